@@ -1,0 +1,55 @@
+"""finchlite: an array compiler. A short loop over tensors becomes a fast, threaded SIMD kernel."""
+
+from math import e, inf, nan, pi
+
+from numpy import (
+    bool, complex64, complex128, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32,
+    uint64,
+)  # fmt: skip
+
+from finchlite import assembly, codegen, notation
+from finchlite.algebra.ops import (
+    abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign,
+    cos, cosh, divide, equal, exp, expm1, floor, floor_divide, greater, greater_equal, hypot, imag,
+    isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2, logaddexp, logical_and,
+    logical_not, logical_or, logical_xor, maximum, minimum, multiply, negative, nextafter,
+    not_equal, positive, pow, real, reciprocal, remainder, round, sign, signbit, sin, sinh, sqrt,
+    square, subtract, tan, tanh, trunc, where,
+)  # fmt: skip
+from finchlite.config import options
+from finchlite.errors import (
+    BoundsError, DTypeError, FinchError, FormatError, NotationError, ScheduleError, ShapeError,
+    UnsupportedError,
+)  # fmt: skip
+from finchlite.frontend.arguments import ftype
+from finchlite.frontend.kernel import kernel, operator
+from finchlite.notation.constructs import astype, declare, loops, padded
+from finchlite.tensors.buffer import NumpyBuffer
+from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
+
+__version__ = "0.1.0"
+
+__all__ = [
+    # Kernels
+    "kernel", "operator", "declare", "loops", "padded", "astype", "options",
+    # Storage
+    "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",
+    # The IRs and backends
+    "assembly", "codegen", "notation",
+    # Errors
+    "BoundsError", "DTypeError", "FinchError", "FormatError", "NotationError", "ScheduleError",
+    "ShapeError", "UnsupportedError",
+    # Element types and constants
+    "bool", "complex64", "complex128", "float32", "float64", "int8", "int16", "int32", "int64",
+    "uint8", "uint16", "uint32", "uint64", "e", "inf", "nan", "pi",
+    # Elementwise functions
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "equal", "exp", "expm1", "floor",
+    "floor_divide", "greater", "greater_equal", "hypot", "imag", "isfinite", "isinf", "isnan",
+    "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply", "negative",
+    "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "remainder", "round", "sign",
+    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+]  # fmt: skip

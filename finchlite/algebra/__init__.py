@@ -1,0 +1,1 @@
+"""What values are (FTypes) and what can be done to them (operators)."""

@@ -1,0 +1,149 @@
+"""FTypes: all that generated code knows about a value, and so the key of every cache."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from finchlite.errors import DTypeError, RangeError
+
+ELEMENT_TYPES = {
+    name: np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float32", "float64", "complex64", "complex128"),
+    )
+}
+_PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
+
+
+class FType:
+    """The static description of a value. FTypes are frozen and hashable."""
+
+
+@dataclass(frozen=True, repr=False)
+class NumberFType(FType):
+    """A scalar, or a SIMD vector of `lanes` scalars.
+
+    A weak type is that of a Python number: it is held as `dtype`, but gives way in promotion.
+    """
+
+    dtype: np.dtype
+    lanes: int = 1
+    weak: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.dtype.kind
+
+    @property
+    def strong(self) -> "NumberFType":
+        return number(self.dtype, self.lanes)
+
+    def with_lanes(self, lanes: int) -> "NumberFType":
+        return number(self.dtype, lanes)
+
+    def __repr__(self) -> str:
+        if self.weak:
+            return _PYTHON_TYPES[self.kind].__name__
+        return self.dtype.name if self.lanes == 1 else f"{self.dtype.name}x{self.lanes}"
+
+
+@dataclass(frozen=True, repr=False)
+class BufferFType(FType):
+    """A flat run of elements."""
+
+    element_type: np.dtype
+    writable: bool = True
+
+    def __repr__(self) -> str:
+        return f"{'buffer' if self.writable else 'readonly'}[{self.element_type.name}]"
+
+
+@dataclass(frozen=True)
+class TensorFType(FType):
+    """What notation needs to know of a tensor. A storage format adds how it is laid out."""
+
+    element_type: np.dtype
+    ndim: int
+
+
+@cache
+def number(dtype: np.dtype, lanes: int = 1) -> NumberFType:
+    return NumberFType(ELEMENT_TYPES.get(dtype.name, dtype), lanes)
+
+
+BOOL = number(np.dtype(np.bool_))
+INT64 = number(np.dtype(np.int64))
+UINT64 = number(np.dtype(np.uint64))
+FLOAT64 = number(np.dtype(np.float64))
+COMPLEX128 = number(np.dtype(np.complex128))
+WEAK_INT = NumberFType(INT64.dtype, weak=True)
+WEAK_UINT = NumberFType(UINT64.dtype, weak=True)
+WEAK_FLOAT = NumberFType(FLOAT64.dtype, weak=True)
+WEAK_COMPLEX = NumberFType(COMPLEX128.dtype, weak=True)
+
+
+def element_type(dtype: Any) -> np.dtype:
+    """The native form of anything that names a supported dtype."""
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        raise DTypeError(f"{dtype!r} is not a dtype") from None
+    if name not in ELEMENT_TYPES:
+        raise DTypeError(f"{name} is not an element type; these are: {', '.join(ELEMENT_TYPES)}")
+    return ELEMENT_TYPES[name]
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, int | float | complex | np.generic)
+
+
+def scalar_ftype(value: Any) -> NumberFType:
+    if isinstance(value, np.generic):
+        return number(element_type(value.dtype))
+    if isinstance(value, bool):
+        return BOOL
+    if isinstance(value, int):
+        return WEAK_UINT if value >= 2**63 else WEAK_INT
+    return WEAK_FLOAT if isinstance(value, float) else WEAK_COMPLEX
+
+
+def numpy_operand(ftype: NumberFType) -> Any:
+    """The form in which `ufunc.resolve_dtypes` takes this type."""
+    return _PYTHON_TYPES[ftype.kind] if ftype.weak else ftype.dtype
+
+
+@cache
+def promote(a: NumberFType, b: NumberFType) -> NumberFType:
+    """The common type of two scalars, as `np.result_type` gives it."""
+    if a.weak and b.weak:
+        return max(a, b, key=lambda ftype: "iufc".index(ftype.kind))
+    return number(np.result_type(*(numpy_operand(t)() if t.weak else t.dtype for t in (a, b))))
+
+
+def fits(value: int, dtype: np.dtype) -> bool:
+    limits = np.iinfo(dtype)
+    return limits.min <= value <= limits.max
+
+
+def convert(value: Any, dtype: np.dtype) -> Any:
+    """A scalar or vector as `dtype`. NumPy values wrap around; a Python integer has to fit."""
+    if isinstance(value, int) and dtype.kind != "b":
+        if not (fits(value, dtype) if dtype.kind in "iu" else value.bit_length() < 1024):
+            shown = value if value.bit_length() < 256 else f"of {value.bit_length()} bits"
+            raise RangeError(f"the Python integer {shown} does not fit {dtype}")
+        value = dtype.type(value) if dtype.kind in "iu" else float(value)
+    array = np.asarray(value)
+    if array.dtype.kind == "c" and dtype.kind not in "bc":
+        array = array.real
+    with np.errstate(all="ignore"):
+        return array.astype(dtype)[()]
+
+
+def can_store(value: NumberFType, dtype: np.dtype) -> bool:
+    """Whether NumPy's `same_kind` rule lets a value be written to an array of `dtype`."""
+    if value.weak:
+        return promote(value, number(dtype)).dtype == dtype
+    return bool(np.can_cast(value.dtype, dtype, "same_kind"))

@@ -1,0 +1,159 @@
+"""The operator table. Names follow the array API standard, and meanings follow NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import BOOL, INT64
+from finchlite.algebra.operator import (
+    Element,
+    Operator,
+    Rule,
+    Signature,
+    common,
+    comparison,
+    component,
+    like,
+    logical,
+    rounding,
+    selection,
+)
+
+TABLE: dict[str, Operator] = {}
+
+
+def _row(name: str, function: Any, arity: int, rule: Rule, **algebra: Any) -> Operator:
+    TABLE[name] = Operator(name, function, arity, rule, **algebra)
+    return TABLE[name]
+
+
+def _ufunc(name: str, rule: Rule | None = None, **algebra: Any) -> Operator:
+    ufunc = getattr(np, name)
+    return _row(name, ufunc, ufunc.nin, rule or like(ufunc), **algebra)
+
+
+def _constant(value: int, kinds: str = "biufc") -> Element:
+    return lambda dtype: np.array(value).astype(dtype)[()] if dtype.kind in kinds else None
+
+
+def _extreme(sign: int, kinds: str = "biuf") -> Element:
+    def element(dtype: np.dtype) -> Any:
+        if dtype.kind not in kinds:
+            return None
+        if dtype.kind in "iu":
+            return dtype.type(np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min)
+        return dtype.type(sign > 0 if dtype.kind == "b" else sign * np.inf)
+
+    return element
+
+
+def _monoid(name: str, identity: Element, rule: Rule | None = None, **algebra: Any) -> Operator:
+    return _ufunc(name, rule, identity=identity, associative=True, commutative=True, **algebra)
+
+
+def _lattice(
+    name: str, identity: Element, absorbing: Element, rule: Rule | None = None
+) -> Operator:
+    return _monoid(name, identity, rule, annihilator=absorbing, idempotent=True)
+
+
+# No float annihilates: 0 * nan and min(-inf, nan) are both nan.
+add = _monoid("add", _constant(0))
+multiply = _monoid("multiply", _constant(1), annihilator=_constant(0, "biu"))
+minimum = _lattice("minimum", _extreme(+1), _extreme(-1, "biu"))
+maximum = _lattice("maximum", _extreme(-1), _extreme(+1, "biu"))
+bitwise_and = _lattice("bitwise_and", _constant(-1, "biu"), _constant(0, "biu"))
+bitwise_or = _lattice("bitwise_or", _constant(0, "biu"), _constant(-1, "biu"))
+bitwise_xor = _monoid("bitwise_xor", _constant(0, "biu"))
+logical_and = _lattice("logical_and", _constant(1, "b"), _constant(0, "b"), logical)
+logical_or = _lattice("logical_or", _constant(0, "b"), _constant(1, "b"), logical)
+logical_xor = _monoid("logical_xor", _constant(0, "b"), logical)
+
+subtract = _ufunc("subtract", merged_by=add)
+divide = _ufunc("divide")
+floor_divide = _ufunc("floor_divide")
+remainder = _ufunc("remainder")
+fmod = _ufunc("fmod")
+pow = _ufunc("pow")
+negative = _ufunc("negative")
+positive = _ufunc("positive")
+abs = _ufunc("abs")
+fabs = _ufunc("fabs")
+sign = _ufunc("sign")
+square = _ufunc("square")
+reciprocal = _ufunc("reciprocal")
+fmin = _ufunc("fmin")
+fmax = _ufunc("fmax")
+clip = _row("clip", np.clip, 3, common)
+where = _row("where", lambda c, a, b: np.where(c, a, b)[()], 3, selection)
+
+bitwise_invert = _ufunc("bitwise_invert")
+bitwise_left_shift = _ufunc("bitwise_left_shift")
+bitwise_right_shift = _ufunc("bitwise_right_shift")
+logical_not = _ufunc("logical_not", logical)
+
+equal = _ufunc("equal", comparison)
+not_equal = _ufunc("not_equal", comparison)
+less = _ufunc("less", comparison)
+less_equal = _ufunc("less_equal", comparison)
+greater = _ufunc("greater", comparison)
+greater_equal = _ufunc("greater_equal", comparison)
+isfinite = _ufunc("isfinite")
+isinf = _ufunc("isinf")
+isnan = _ufunc("isnan")
+signbit = _ufunc("signbit")
+
+ceil = _ufunc("ceil")
+floor = _ufunc("floor")
+trunc = _ufunc("trunc")
+rint = _ufunc("rint")
+round = _row("round", np.round, 1, rounding)
+copysign = _ufunc("copysign")
+nextafter = _ufunc("nextafter")
+
+real = _row("real", np.real, 1, component)
+imag = _row("imag", np.imag, 1, component)
+conj = _ufunc("conj")
+
+sqrt = _ufunc("sqrt")
+cbrt = _ufunc("cbrt")
+hypot = _ufunc("hypot")
+exp = _ufunc("exp")
+exp2 = _ufunc("exp2")
+expm1 = _ufunc("expm1")
+log = _ufunc("log")
+log1p = _ufunc("log1p")
+log2 = _ufunc("log2")
+log10 = _ufunc("log10")
+logaddexp = _ufunc("logaddexp")
+sin = _ufunc("sin")
+cos = _ufunc("cos")
+tan = _ufunc("tan")
+asin = _ufunc("asin")
+acos = _ufunc("acos")
+atan = _ufunc("atan")
+atan2 = _ufunc("atan2")
+sinh = _ufunc("sinh")
+cosh = _ufunc("cosh")
+tanh = _ufunc("tanh")
+asinh = _ufunc("asinh")
+acosh = _ufunc("acosh")
+atanh = _ufunc("atanh")
+
+# The compiler's own operators.
+#: `a * b + c`, rounded once where the machine can.
+multiply_add = _row("multiply_add", lambda a, b, c: a * b + c, 3, common)
+#: `0 <= index < size`, for a size that is not negative.
+within = _row(
+    "within",
+    lambda index, size: (index >= 0) & (index < size),
+    2,
+    lambda types: Signature((INT64, INT64), BOOL),
+)
+
+# These three exist in notation only, so assembly's table leaves them out.
+overwrite = Operator("overwrite", lambda old, new: new, 2, common, idempotent=True)
+lazy_and = Operator("and", lambda a, b: a and b, 2, common)
+lazy_or = Operator("or", lambda a, b: a or b, 2, common)
+
+COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)

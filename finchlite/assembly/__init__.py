@@ -1,0 +1,32 @@
+"""The assembly IR: what a backend compiles. It has typed scalars, vectors and flat buffers.
+
+`parse` reads a function, `str` prints it and `interpret` runs it with every access checked.
+"""
+
+from finchlite.assembly import printer as printer  # it gives the nodes their `str`
+from finchlite.assembly.interpreter import interpret
+from finchlite.assembly.nodes import (
+    Allocate,
+    Assign,
+    Break,
+    Broadcast,
+    Check,
+    For,
+    Function,
+    Lanes,
+    Length,
+    Load,
+    Ramp,
+    Resize,
+    Return,
+    Store,
+    While,
+)
+from finchlite.assembly.parser import parse
+from finchlite.symbolic.expressions import Call, Cast, If, Literal, Variable
+
+__all__ = [
+    "Allocate", "Assign", "Break", "Broadcast", "Call", "Cast", "Check", "For", "Function", "If",
+    "Lanes", "Length", "Literal", "Load", "Ramp", "Resize", "Return", "Store", "Variable", "While",
+    "interpret", "parse",
+]  # fmt: skip

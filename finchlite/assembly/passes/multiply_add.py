@@ -1,0 +1,22 @@
+"""Contract the sums of products that accumulate, as BLAS does. Other arithmetic keeps its roundings.
+
+s += a * b                            s = multiply_add(a, b, s)
+"""
+
+from finchlite.algebra import ops
+from finchlite.assembly.nodes import Assign, Function, Store
+from finchlite.symbolic.expressions import Call
+from finchlite.symbolic.node import Node, rewrite
+
+
+def contract_multiply_adds(function: Function) -> Function:
+    return rewrite(function, _rule)
+
+
+def _rule(node: Node) -> Node | None:
+    if isinstance(node, Assign | Store) and node.value.type.kind in "fc":
+        target = node.variable if isinstance(node, Assign) else node.target
+        match node.value:
+            case Call(ops.add, (total, Call(ops.multiply, factors))) if total == target:
+                return node.replace(value=Call(ops.multiply_add, (*factors, total)))
+    return None

@@ -1,0 +1,37 @@
+"""Fold constants, and drop the control flow that they decide.
+
+for i in range(k, k + 1):             y[k] = x[k]
+    y[i] = x[i + 0] * 1.0
+"""
+
+from finchlite.assembly.nodes import Break, Check, For, Function, While
+from finchlite.assembly.queries import assigned, reads_memory
+from finchlite.symbolic import simplify as algebra
+from finchlite.symbolic.expressions import FALSE, TRUE, substitute
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import Node, contains, rewrite
+
+
+def simplify(function: Function) -> Function:
+    return rewrite(function, _rule)
+
+
+def trip_count(loop: For) -> int | None:
+    span = difference(loop.stop, loop.start)
+    return None if span is None else len(range(0, span, loop.step))
+
+
+def _rule(node: Node) -> Node | tuple[Node, ...] | None:
+    match node:
+        case Check(condition) if condition == TRUE:
+            return ()
+        case While(condition) if condition == FALSE:
+            return ()
+        case For(index, start, _, body):
+            count = trip_count(node)
+            if not body or count == 0:
+                return ()
+            steady = not reads_memory(start) and start.names.isdisjoint(assigned(body))
+            if count == 1 and steady and not contains(body, Break):
+                return rewrite(substitute(body, {index.name: start}), _rule)
+    return algebra.simplify_node(node)

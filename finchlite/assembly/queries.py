@@ -1,0 +1,115 @@
+"""Questions about assembly, and ways through it, that several passes share."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from finchlite.assembly.nodes import (
+    Allocate,
+    Assign,
+    For,
+    Function,
+    Length,
+    Load,
+    Resize,
+    Store,
+    While,
+)
+from finchlite.symbolic.expressions import Body, If, Statement
+from finchlite.symbolic.node import Node, contains, names_in, splice
+
+
+def blocks(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, For | While) else ()
+
+
+def map_blocks(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return statement.replace(then=change(statement.then), otherwise=change(statement.otherwise))
+    if isinstance(statement, For | While):
+        return statement.replace(body=change(statement.body))
+    return statement
+
+
+def operands(statement: Statement) -> list[Node]:
+    """What a statement reads itself, apart from the statements inside it."""
+    parts = [child for child in statement.children if not isinstance(child, Statement)]
+    return parts[1:] if isinstance(statement, Assign | Allocate | For) else parts
+
+
+def map_operands(statement: Statement, change: Callable[[Node], Node]) -> Statement:
+    defines = isinstance(statement, Assign | Allocate | For)
+    return statement.with_children(
+        [
+            child if isinstance(child, Statement) or (defines and not place) else change(child)
+            for place, child in enumerate(statement.children)
+        ]
+    )
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, at any depth, in program order."""
+    stack = list(body)[::-1]
+    while stack:
+        yield (statement := stack.pop())
+        stack += splice(blocks(statement))[::-1]
+
+
+def assigned(body: Iterable[Statement]) -> set[str]:
+    """The variables that get a value, loop indices and reallocated buffers among them."""
+    defining = (s for s in statements(body) if isinstance(s, Assign | Allocate | Resize | For))
+    return {name for statement in defining for name in statement.children[0].names}
+
+
+def stored(body: Iterable[Statement]) -> set[str]:
+    return {s.buffer.name for s in statements(body) if isinstance(s, Store | Allocate | Resize)}
+
+
+def reads_memory(node: Node) -> bool:
+    return contains(node, Load, Length)
+
+
+def defined_after(statement: Statement, defined: frozenset[str]) -> frozenset[str]:
+    """The variables that surely have a value after a statement."""
+    if isinstance(statement, Assign | Allocate):
+        return defined | statement.children[0].names
+    if not isinstance(statement, If):
+        return defined
+    sides = [defined, defined]
+    for side, body in enumerate(blocks(statement)):
+        for inner in body:
+            sides[side] = defined_after(inner, sides[side])
+    return sides[0] & sides[1]
+
+
+def exposed(body: Body, defined: frozenset[str] = frozenset()) -> frozenset[str]:
+    """The variables that a block may read before it assigns them."""
+    names: frozenset[str] = frozenset()
+    for node in body:
+        names |= names_in(operands(node)) - defined
+        for inner in blocks(node):
+            names |= exposed(
+                inner, defined | node.index.names if isinstance(node, For) else defined
+            )
+        defined = defined_after(node, defined)
+    return names
+
+
+def rewrite_loops(
+    function: Function, rule: Callable[[For, frozenset[str]], Body | None]
+) -> Function:
+    """Rewrite each `for`, inner ones first. The rule also gets the variables defined before it."""
+
+    def block(body: Body, defined: frozenset[str]) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            inside = defined | statement.index.names if isinstance(statement, For) else defined
+            statement = map_blocks(statement, lambda inner, known=inside: block(inner, known))  # type: ignore[misc]
+            changed = rule(statement, defined) if isinstance(statement, For) else None
+            result += (statement,) if changed is None else changed
+            defined = defined_after(statement, defined)
+        return tuple(result)
+
+    return function.replace(
+        body=block(function.body, frozenset(p.name for p in function.parameters))
+    )

@@ -1,0 +1,1 @@
+"""Schedules, which take notation to notation: the user's transforms, and the automatic choice."""

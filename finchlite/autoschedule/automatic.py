@@ -1,0 +1,147 @@
+"""The automatic schedule for dense loop nests.
+
+A contraction gets the packed recipe. Any other nest is ordered by strides, tiled if it transposes,
+threaded on its outermost independent loop and vectorized on its innermost. Each step is taken only
+if the dependences allow it.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from finchlite.autoschedule import initialization, strides
+from finchlite.autoschedule.context import Context
+from finchlite.autoschedule.contraction import find_contraction
+from finchlite.autoschedule.cost import grain, has_library_calls
+from finchlite.autoschedule.dependence import Dependences
+from finchlite.autoschedule.legality import check_vectorizable
+from finchlite.autoschedule.recipe import packed
+from finchlite.autoschedule.transforms import tiled
+from finchlite.codegen.target import Target
+from finchlite.errors import ScheduleError
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Function, Loop
+from finchlite.notation.queries import nested, perfect_nest
+from finchlite.symbolic.expressions import Body, If
+from finchlite.symbolic.node import contains, splice
+
+#: The side of a tile of a transposition, and the length of the strip of a row that a thread takes.
+TRANSPOSE_TILE, STRIP = 32, 512
+
+
+def schedule(function: Function, typing: Typing, target: Target) -> Function:
+    context = Context.of(function, typing)
+    ordered = _Planner(typing, target).block(function.body, context)
+    return function.replace(body=ordered)
+
+
+class _Planner:
+    def __init__(self, typing: Typing, target: Target) -> None:
+        self.typing = typing
+        self.target = target
+
+    def block(
+        self, body: Body, context: Context, *, depth: int = 0, threaded: bool = False
+    ) -> Body:
+        done: list[Body] = []
+        for place, (statement, here) in enumerate(context.along(body)):
+            if isinstance(statement, Loop):
+                waiting = initialization.pending(body[:place], statement, here)
+                result, initialized = self.nest(statement, waiting, here, depth, threaded)
+                for first in initialized:
+                    done[first.place] = initialization.uninitialized(body[first.place], here)
+                done.append(result)
+            elif isinstance(statement, If):
+                then, otherwise = (
+                    self.block(b, here, depth=depth, threaded=threaded)
+                    for b in (statement.then, statement.otherwise)
+                )
+                done.append((statement.replace(then=then, otherwise=otherwise),))
+            else:
+                done.append((statement,))
+        return splice(done)
+
+    def nest(
+        self,
+        loop: Loop,
+        waiting: list[initialization.Pending],
+        context: Context,
+        depth: int,
+        threaded: bool,
+    ) -> tuple[Body, list[initialization.Pending]]:
+        """The scheduled nest, and the tensors that it now initializes itself."""
+        nest = perfect_nest(loop)
+        if contraction := find_contraction(nest, context):
+            return packed(contraction, waiting, context, self.target)
+        with suppress(ScheduleError):
+            order = strides.by_strides(nest, self.typing)
+            Dependences(nest, context, exact=True).check_order(order, "reorder")
+            (loop,) = nested(order, nest[-1].body)  # type: ignore[assignment]
+        initialized = []
+        # A deeper place first, since each one ends the perfect nest for those after it.
+        sunk = [(s, first) for first in waiting if (s := initialization.sink(loop, first, context))]
+        for _, first in sorted(sunk, key=lambda pair: -len(perfect_nest(pair[0]))):
+            if changed := initialization.sink(loop, first, context):
+                loop = changed
+                initialized.append(first)
+        return self.tag(
+            self.tile(perfect_nest(loop), context, threaded), context, depth, threaded
+        ), initialized
+
+    def tile(self, nest: list[Loop], context: Context, threaded: bool) -> list[Loop]:
+        if len(nest) < 2 or contains(nest[-1].body, Loop):
+            return nest
+        start, sizes = 0, {}
+        if across := strides.crossed(nest, self.typing):
+            start = nest.index(across)
+            sizes = {loop.index.name: TRANSPOSE_TILE for loop in (across, nest[-1])}
+        elif not threaded and self.is_only_independent(nest, context):
+            sizes = {nest[-1].index.name: STRIP}
+        with suppress(ScheduleError):
+            if sizes:
+                tiles, points = tiled(
+                    nest[start:], sizes, context.inside(*nest[:start]), "tile", exact=True
+                )
+                self.typing.add_indices(*(loop.index for loop in tiles))
+                return perfect_nest(nested([*nest[:start], *tiles, *points], nest[-1].body)[0])  # type: ignore[arg-type]
+        return nest
+
+    def is_only_independent(self, nest: Sequence[Loop], context: Context) -> bool:
+        """Whether only the innermost loop can be threaded, as in a sum over rows."""
+        free = [
+            self.is_independent(loop, context.inside(*nest[:place]))
+            for place, loop in enumerate(nest)
+        ]
+        return free[-1] and not any(free[:-1])
+
+    def is_independent(self, loop: Loop, context: Context) -> bool:
+        try:
+            Dependences([loop], context, exact=True).reductions("thread")
+        except ScheduleError:
+            return False
+        return True
+
+    def tag(self, nest: list[Loop], context: Context, depth: int, threaded: bool) -> Body:
+        loop, *inner = nest
+        is_innermost = not contains(loop.body, Loop)
+        # A launch costs too much for a short innermost loop that runs again and again.
+        wants_threads = not threaded and not (is_innermost and depth)
+        wants_vectors = is_innermost and self.suits_vectors(loop)
+        if (wants_threads or wants_vectors) and self.is_independent(loop, context):
+            loop = loop.replace(
+                vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
+            )
+        threaded |= loop.grain is not None
+        inside = context.inside(loop)
+        body = (
+            self.tag(inner, inside, depth + 1, threaded)
+            if inner
+            else self.block(loop.body, inside, depth=depth + 1, threaded=threaded)
+        )
+        return (loop.replace(body=body),)
+
+    def suits_vectors(self, loop: Loop) -> bool:
+        try:
+            check_vectorizable(loop)
+        except ScheduleError:
+            return False
+        return strides.is_consecutive(loop, self.typing) and not has_library_calls(loop.body)

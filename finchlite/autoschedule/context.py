@@ -1,0 +1,91 @@
+"""What is known at a statement of a program, and a way to rewrite loops with it at hand."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Function, Loop
+from finchlite.notation.queries import (
+    defined_after,
+    facts_after,
+    is_stable,
+    mutable_scalars,
+    size_facts,
+)
+from finchlite.symbolic.expressions import Body, Expression, If, Statement
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import splice
+
+
+@dataclass(frozen=True)
+class Context:
+    facts: Facts
+    #: The names that have a value here.
+    defined: frozenset[str]
+    mutable: set[str]
+    names: Namespace
+    #: None until there are arguments. What depends on types is then checked when they come.
+    typing: Typing | None
+
+    @classmethod
+    def of(cls, function: Function, typing: Typing | None = None) -> "Context":
+        parameters = frozenset(p.name for p in function.parameters)
+        return cls(
+            size_facts(function),
+            parameters,
+            mutable_scalars(function),
+            Namespace(function.names),
+            typing,
+        )
+
+    def is_stable(self, expression: Expression) -> bool:
+        return is_stable(expression, self.mutable)
+
+    def after(self, statement: Statement) -> "Context":
+        facts = facts_after(statement, self.facts, self.mutable)
+        return replace(self, facts=facts, defined=defined_after(statement, self.defined))
+
+    def inside(self, *loops: Loop) -> "Context":
+        facts = self.facts
+        for loop in loops:
+            facts = with_loop(facts, loop, self.mutable)
+        return replace(
+            self, facts=facts, defined=self.defined | {loop.index.name for loop in loops}
+        )
+
+    def along(self, body: Body) -> Iterator[tuple[Statement, "Context"]]:
+        context = self
+        for statement in body:
+            yield statement, context
+            context = context.after(statement)
+
+
+def with_loop(facts: Facts, loop: Loop, mutable: set[str]) -> Facts:
+    extent = loop.extent
+    if extent is None or not is_stable(extent, mutable):
+        return facts.with_small(loop.index)
+    return facts.with_range(loop.index, extent.start, extent.stop, extent.step)
+
+
+def rewrite_loops(
+    body: Body, context: Context, rule: Callable[[Loop, Context], Body | None]
+) -> Body:
+    """Rewrite loops from the outside in. Where the rule gives None, go on inside the loop."""
+
+    def statement(node: Statement, here: Context) -> Statement | Body:
+        if isinstance(node, If):
+            return node.replace(
+                then=rewrite_loops(node.then, here, rule),
+                otherwise=rewrite_loops(node.otherwise, here, rule),
+            )
+        if not isinstance(node, Loop):
+            return node
+        result = rule(node, here)
+        return (
+            node.replace(body=rewrite_loops(node.body, here.inside(node), rule))
+            if result is None
+            else result
+        )
+
+    return splice(statement(*pair) for pair in context.along(body))

@@ -1,0 +1,109 @@
+"""Rough costs, in units of one vectorized update, for deciding how much work is worth a thread."""
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.autoschedule.context import Context
+from finchlite.notation.nodes import Loop, Update
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Cast,
+    Expression,
+    If,
+    Literal,
+    integer_value,
+    substitute,
+)
+from finchlite.symbolic.linear import Linear, atom, linearize, tidy
+from finchlite.symbolic.node import Node, walk
+
+#: The least work that is handed to another thread: a few microseconds.
+THREAD_WORK = 32768
+LIBRARY_CALL = 32
+#: The length assumed for a loop whose range is not known beforehand.
+UNKNOWN_LENGTH = 16
+
+_LIBRARY = {
+    *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
+    *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
+    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
+}
+
+
+def _library_calls(tree: Node | Body) -> int:
+    count = 0
+    for node in walk(tree):
+        if isinstance(node, Call | Update) and node.children[-1] != Literal(2):
+            count += (
+                _library_calls(node.op.definition)
+                if isinstance(node.op, UserOperator)
+                else node.op in _LIBRARY
+            )
+    return count
+
+
+def has_library_calls(body: Body) -> bool:
+    """Whether the body calls the C library, which it can do only one lane at a time."""
+    return _library_calls(body) > 0
+
+
+def grain(loop: Loop, context: Context) -> Expression:
+    """How many iterations make `THREAD_WORK`."""
+    work = _work(loop.body, context, _longest(loop, {}))
+    return (
+        Literal(THREAD_WORK) // work.expression(None)
+        if work.terms
+        else Literal(max(THREAD_WORK // max(work.constant, 1), 1))
+    )
+
+
+def _longest(loop: Loop, ends: dict[str, Expression]) -> dict[str, Expression]:
+    assert loop.extent is not None
+    end = loop.extent.stop if loop.extent.step > 0 else loop.extent.start
+    return ends | {loop.index.name: substitute(end, ends)}
+
+
+def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
+    total = Linear()
+    for statement in body:
+        if isinstance(statement, If):
+            total += _work(statement.then + statement.otherwise, context, ends)
+        elif isinstance(statement, Loop):
+            each, length = (
+                _work(statement.body, context, _longest(statement, ends)),
+                _length(statement, context, ends),
+            )
+            total += linearize(length.expression(None) * each.expression(None))
+        else:
+            total += 1 + LIBRARY_CALL * _library_calls(statement)
+    return total
+
+
+def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear:
+    assert loop.extent is not None
+    low, high = loop.extent.children[:: 1 if loop.extent.step > 0 else -1]
+    assert isinstance(low, Expression) and isinstance(high, Expression)
+    if isinstance(high, Call) and high.op is ops.minimum:
+        high = high.operands[0]  # the full size of a tile
+    length = tidy(high - low)
+    if any(
+        c < 0 and not term.names <= context.defined for term, c in linearize(length).terms.items()
+    ):
+        length = high
+    length = tidy(substitute(length, ends))
+    if not (length.names <= context.defined and context.is_stable(length)):
+        return Linear({}, UNKNOWN_LENGTH)
+    if not context.facts.is_small(length):
+        # A parameter may be of a narrow type, in which sums and products would overflow.
+        return (
+            atom(Cast(high, WEAK_INT))
+            if high.names <= context.defined
+            else Linear({}, UNKNOWN_LENGTH)
+        )
+    step = abs(loop.extent.step)
+    return (
+        linearize(length if step == 1 else length // step)
+        if integer_value(length) is None
+        else Linear({}, max(linearize(length).constant // step, 0))
+    )

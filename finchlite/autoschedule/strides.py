@@ -1,0 +1,58 @@
+"""How a loop nest walks through memory, and so which order and which vectors suit it."""
+
+from collections.abc import Sequence
+
+from finchlite.lowering.protocol import StorageFType
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Access, Loop
+from finchlite.notation.queries import bound_names
+from finchlite.symbolic.expressions import Variable
+from finchlite.symbolic.linear import affine_in
+from finchlite.symbolic.node import Node, find
+
+#: How much dearer a step along an axis is than one along the next axis inwards.
+STRIDE_COST = 16
+
+
+def storage_of(access: Access, typing: Typing) -> StorageFType:
+    return typing.variable(access.base).type
+
+
+def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) -> int:
+    """The cost of one step of an index, over all the accesses in a tree."""
+    return sum(
+        STRIDE_COST**depth
+        for access in dict.fromkeys(find(tree, Access))
+        for depth, axis in enumerate(reversed(storage_of(access, typing).axes))
+        if index.name in access.indices[axis].names
+    )
+
+
+def by_strides(nest: Sequence[Loop], typing: Typing) -> list[Loop]:
+    """The loops, with the dearest steps outermost."""
+    return sorted(nest, key=lambda loop: -stride_cost(loop.index, nest[-1].body, typing))
+
+
+def is_consecutive(loop: Loop, typing: Typing) -> bool:
+    """Whether each access either stands still in the loop, or moves on to the next element."""
+    changing = bound_names(loop.body)
+    for access in find(loop.body, Access):
+        for axis, index in enumerate(access.indices):
+            affine = affine_in(index, loop.index, changing)
+            if affine is None or affine[0] not in (
+                0,
+                int(axis == storage_of(access, typing).unit_axis),
+            ):
+                return False
+    return loop.extent is not None and loop.extent.step == 1
+
+
+def crossed(nest: Sequence[Loop], typing: Typing) -> Loop | None:
+    """An outer loop that is innermost in memory for an access that the inner loop strides across."""
+    for access in find(nest[-1].body, Access):
+        axes = storage_of(access, typing).axes
+        if len(axes) > 1 and nest[-1].index.name in access.names - access.indices[axes[-1]].names:
+            for loop in nest[:-1]:
+                if loop.index.name in access.indices[axes[-1]].names:
+                    return loop
+    return None

@@ -1,0 +1,132 @@
+"""How native kernels are called. A kernel takes one pointer, to a frame of 8-byte slots:
+
+    status, threads, the values for an error's message, the arguments, the results
+
+A complex128 takes two slots. The status is 0, or the number of the statement that failed.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from finchlite import config
+from finchlite.algebra.ftypes import BufferFType, FType, NumberFType, convert
+from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize
+from finchlite.codegen import machine
+from finchlite.codegen.cache import Artifact
+from finchlite.codegen.outline import Outlined
+from finchlite.codegen.support import adopt, support
+from finchlite.errors import RUNTIME_ERRORS, AllocationError, FinchError, filled, too_large
+
+ENTRY = "finchlite_entry"
+STATUS, THREADS, DETAILS = 0, 1, 2
+ARGUMENTS = DETAILS + MAX_DETAILS
+
+Frame = Any  # a ctypes array of int64
+Failure = Check | Allocate | Resize
+
+# NumPy's C interface fixes an array's data pointer just after the object's header. Reading it there
+# is several times faster than `array.ctypes.data`.
+_DATA_OFFSET = object.__basicsize__
+_pointer_at = ctypes.c_int64.from_address
+
+
+def address_of(array: np.ndarray) -> int:
+    return _pointer_at(id(array) + _DATA_OFFSET).value
+
+
+def slots(ftypes: Sequence[FType], first: int) -> list[int]:
+    """The slot of each value, and then the next free one."""
+    sizes = (2 if isinstance(t, NumberFType) and t.dtype.itemsize > 8 else 1 for t in ftypes)
+    return list(accumulate(sizes, initial=first))
+
+
+def details(failure: Failure) -> tuple[Any, ...]:
+    """The expressions whose values a failed statement reports."""
+    return failure.values if isinstance(failure, Check) else failure.children[1:][:MAX_DETAILS]
+
+
+def scalar_writer(ftype: NumberFType, slot: int) -> Callable[[Frame, Any], None]:
+    """A function that puts a scalar of this type into a frame."""
+    code = {"F": "ff", "D": "dd"}.get(ftype.dtype.char, ftype.dtype.char)
+    pack, offset = struct.Struct(code).pack_into, 8 * slot
+    if ftype.kind == "c":
+        return lambda frame, value: pack(frame, offset, value.real, value.imag)
+    return lambda frame, value: pack(frame, offset, value)
+
+
+class NativeExecutable:
+    def __init__(
+        self, outlined: Outlined, failures: Sequence[Failure], source: str, artifact: Artifact
+    ) -> None:
+        support()
+        self.source = source
+        self._outlined = outlined
+        self._failures = failures
+        self._artifact = artifact
+        self._library = machine.Library(artifact)
+        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address(ENTRY))
+        *self.slots, end = slots([p.type for p in outlined.entry.parameters], ARGUMENTS)
+        *places, end = slots([value.type for value in outlined.entry.results], end)
+        self._results = [
+            (value.type, 8 * slot)
+            for value, slot in zip(outlined.entry.results, places, strict=True)
+        ]
+        self.frame_type = ctypes.c_int64 * end
+
+    @property
+    def llvm(self) -> str:
+        return self._artifact.llvm
+
+    @property
+    def machine_code(self) -> str:
+        return machine.listing(self._artifact)
+
+    def __call__(self, *arguments: Any) -> tuple[Any, ...]:
+        return self.run(self.frame(arguments), config.current().threads)
+
+    def frame(self, arguments: Sequence[Any]) -> Frame:
+        """A frame with the arguments in it. The caller keeps their arrays alive."""
+        frame = self.frame_type()
+        values = [*arguments, *(len(arguments[place]) for place in self._outlined.measured)]
+        for parameter, slot, value in zip(
+            self._outlined.entry.parameters, self.slots, values, strict=True
+        ):
+            if isinstance(ftype := parameter.type, BufferFType):
+                frame[slot] = address_of(value)
+            elif ftype.dtype == np.int64 and -(2**63) <= value < 2**63:
+                frame[slot] = value
+            else:
+                scalar_writer(ftype, slot)(frame, convert(value, ftype.dtype))
+        return frame
+
+    def run(self, frame: Frame, threads: int) -> tuple[Any, ...]:
+        frame[THREADS] = threads
+        self._entry(frame)
+        if frame[STATUS]:
+            raise self._error(frame)
+        if not self._results:
+            return ()
+        results = []
+        fields = iter(self._results)
+        for ftype, offset in fields:
+            if isinstance(ftype, BufferFType):
+                length = frame[next(fields)[1] // 8]
+                results.append(adopt(frame[offset // 8], length, ftype.element_type))
+            else:
+                results.append(np.frombuffer(frame, ftype.dtype, 1, offset)[0])
+        return tuple(results)
+
+    def _error(self, frame: Frame) -> FinchError:
+        failure = self._failures[frame[STATUS] - 1]
+        reported = zip(details(failure), frame[DETAILS:ARGUMENTS], strict=False)
+        values = [convert(np.int64(value), detail.type.dtype) for detail, value in reported]
+        if isinstance(failure, Check):
+            return RUNTIME_ERRORS[failure.error](filled(failure.message, values), failure.position)
+        return AllocationError(
+            filled(too_large(failure.buffer.name, len(values)), values), failure.position
+        )

@@ -1,0 +1,50 @@
+"""From LLVM IR to machine code in this process."""
+
+import zlib
+from collections.abc import Collection, Sequence
+
+import llvmlite.binding as llvm
+
+from finchlite.codegen.cache import Artifact
+from finchlite.codegen.target import host
+
+
+def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
+    """Link, optimize and emit modules, of which only the `exported` functions stay visible."""
+    machine = host().machine()
+    module, *others = map(llvm.parse_assembly, modules)
+    for other in others:
+        module.link_in(other)
+    module.triple, module.data_layout = host().triple, str(machine.target_data)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in exported:
+            value.linkage = "internal"
+    module.verify()
+    # Vectors and unrolling are the schedule's choice, and LLVM would only redo the remainder loops.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    text = str(module)
+    return Artifact(machine.emit_object(module), zlib.compress(text.encode()))
+
+
+def listing(artifact: Artifact) -> str:
+    """The machine code, as text."""
+    return host().machine().emit_assembly(llvm.parse_assembly(artifact.llvm))
+
+
+class Library:
+    """Loaded machine code. It is unloaded when this object goes."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)
+
+    def publish(self, name: str) -> None:
+        """Let the libraries that are loaded later call a function of this one."""
+        llvm.add_symbol(name, self.address(name))

@@ -1,0 +1,98 @@
+"""Intrinsics for the operator table, for conversions, and for making and taking apart vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.operator import Operator
+from finchlite.codegen.numba_backend.emit import I32, I64, Emitter, Value
+from finchlite.codegen.numba_backend.types import ftype_of, numba_type_of
+from finchlite.symbolic.expressions import Call
+
+
+def operator_intrinsic(op: Operator) -> Any:
+    def typed(*operands: Any) -> Any:
+        ftypes = tuple(map(ftype_of, operands))
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+            emitter = Emitter(builder, ftypes[0].lanes)
+            return emitter.emit(Call(op, tuple(map(emitter.input, values, ftypes))))
+
+        return numba_type_of(op.signature(ftypes).result)(*operands), emit
+
+    # Numba reads the arity from the signature.
+    by_arity = [
+        lambda _, a: typed(a),
+        lambda _, a, b: typed(a, b),
+        lambda _, a, b, c: typed(a, b, c),
+    ]
+    definition = by_arity[op.arity - 1]
+    definition.__name__ = definition.__qualname__ = op.name
+    return intrinsic(definition)
+
+
+@intrinsic
+def astype(_: Any, value: Any, element: Any) -> Any:
+    source, target = ftype_of(value), ftype_of(element.instance_type)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        return Emitter(builder, source.lanes).convert(values[0], source.with_lanes(1), target)
+
+    return numba_type_of(target.with_lanes(source.lanes))(value, element), emit
+
+
+def shuffled(builder: ir.IRBuilder, lanes: Any, first: Value, second: Value = None) -> Value:
+    picks = [I32(lane) for lane in lanes]
+    return builder.shuffle_vector(first, second or first, ir.VectorType(I32, len(picks))(picks))
+
+
+def splat(builder: ir.IRBuilder, value: Value, lanes: int) -> Value:
+    single = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
+    return shuffled(builder, [0] * lanes, single)
+
+
+def steps(builder: ir.IRBuilder, start: Value, step: Value, lanes: int) -> Value:
+    counts = ir.VectorType(I64, lanes)([I64(lane) for lane in range(lanes)])
+    return builder.add(
+        splat(builder, start, lanes), builder.mul(splat(builder, step, lanes), counts)
+    )
+
+
+@intrinsic
+def broadcast(_: Any, value: Any, vector: Any) -> Any:
+    ftype: NumberFType = ftype_of(vector.instance_type)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        return Emitter(builder, 1).by_parts(
+            ftype, lambda x: splat(builder, x, ftype.lanes), values[0]
+        )
+
+    return vector.instance_type(value, vector), emit
+
+
+@intrinsic
+def ramp(_: Any, start: Any, step: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        return steps(builder, values[0], values[1], vector.instance_type.lanes)
+
+    return vector.instance_type(types.int64, types.int64, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def lanes_of(_: Any, vector: Any, start: Any, part: Any) -> Any:
+    ftype = ftype_of(part.instance_type)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        def take(whole: Value) -> Value:
+            if ftype.lanes == 1:
+                return builder.extract_element(whole, values[1])
+            return shuffled(
+                builder, range(start.literal_value, start.literal_value + ftype.lanes), whole
+            )
+
+        return Emitter(builder, 1).by_parts(ftype, take, values[0])
+
+    return part.instance_type(vector, start, part), emit

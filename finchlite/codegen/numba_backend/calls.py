@@ -1,0 +1,78 @@
+"""Intrinsics for the frame of a call: results, errors, and launching tasks on the thread pool."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from finchlite.codegen.frame import DETAILS, STATUS
+from finchlite.codegen.numba_backend.emit import I64, Value, call_function
+from finchlite.codegen.numba_backend.memory import BYTES
+
+Frame = types.CPointer(types.int64)
+#: What the pool calls: the frame, the captured values, and a range of iterations.
+TASK = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), BYTES, I64, I64])
+
+
+def task_symbol(name: str) -> str:
+    return f"{name}.task"
+
+
+def slot_pointer(
+    context: Any, builder: ir.IRBuilder, frame: Value, slot: Value, numba_type: Any
+) -> Value:
+    return builder.bitcast(
+        builder.gep(frame, [slot]), context.get_data_type(numba_type).as_pointer()
+    )
+
+
+@intrinsic
+def put(_: Any, frame: Any, slot: Any, value: Any) -> Any:
+    value = types.unliteral(value)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        context.pack_value(
+            builder, value, values[2], slot_pointer(context, builder, values[0], values[1], value)
+        )
+
+    return types.none(frame, types.int64, value), emit
+
+
+@intrinsic
+def fail(_: Any, frame: Any, status: Any, details: Any) -> Any:
+    """Report an error, unless another thread already has."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        race = builder.cmpxchg(
+            builder.gep(values[0], [I64(STATUS)]), I64(0), values[1], "monotonic"
+        )
+        with builder.if_then(builder.extract_value(race, 1)):
+            for place, detail in enumerate(cgutils.unpack_tuple(builder, values[2], len(details))):
+                wide = detail if detail.type == I64 else builder.zext(detail, I64)
+                builder.store(wide, builder.gep(values[0], [I64(DETAILS + place)]))
+
+    return types.none(frame, types.int64, types.unliteral(details)), emit
+
+
+@intrinsic
+def failed(_: Any, frame: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        status = builder.load_atomic(builder.gep(values[0], [I64(STATUS)]), "monotonic", 8)
+        return builder.icmp_signed("!=", status, I64(0))
+
+    return types.boolean(frame), emit
+
+
+@intrinsic
+def parallel(_: Any, frame: Any, task: Any, count: Any, grain: Any, captured: Any) -> Any:
+    name = task_symbol(task.dispatcher.py_func.__name__)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        parts = cgutils.unpack_tuple(builder, values[4], len(captured))
+        closure = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, parts))
+        function = cgutils.get_or_insert_function(builder.module, TASK, name)
+        arguments = values[0], function, builder.bitcast(closure, BYTES), values[2], values[3]
+        call_function(builder, "finchlite_parallel", ir.VoidType(), arguments, "nounwind")
+
+    return types.none(frame, task, types.int64, types.int64, types.unliteral(captured)), emit

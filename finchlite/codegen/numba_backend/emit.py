@@ -1,0 +1,261 @@
+"""LLVM IR for the operations that `expansions` leaves to the machine, on scalars and vectors alike.
+
+A complex value, scalar or vector, is a pair of its real and imaginary parts.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, NumberFType, number
+from finchlite.algebra.operator import Operator
+from finchlite.codegen import expansions
+from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+Value = Any
+
+#: The builder's method for signed integers, unsigned ones (and bool), and floats.
+_INSTRUCTIONS = {
+    ops.add: ("add", "add", "fadd"),
+    ops.subtract: ("sub", "sub", "fsub"),
+    ops.multiply: ("mul", "mul", "fmul"),
+    ops.divide: (None, None, "fdiv"),
+    ops.negative: (None, None, "fneg"),
+    ops.bitwise_and: ("and_", "and_", None),
+    ops.bitwise_or: ("or_", "or_", None),
+    ops.bitwise_xor: ("xor", "xor", None),
+    expansions.quotient: ("sdiv", "udiv", None),
+    expansions.modulus: ("srem", "urem", None),
+    expansions.shift_left: ("shl", "shl", None),
+    expansions.shift_right: ("ashr", "lshr", None),
+}
+_INTRINSICS = {
+    op: op.name
+    for op in (ops.sqrt, ops.fabs, ops.copysign, ops.floor, ops.ceil, ops.trunc, ops.rint)
+}
+_INTRINSICS[ops.multiply_add] = "fmuladd"
+_PREDICATES = dict(zip(ops.COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
+
+
+def part_type(ftype: NumberFType) -> NumberFType:
+    return number(np.empty(0, ftype.dtype).real.dtype, ftype.lanes)
+
+
+def llvm_type(ftype: NumberFType) -> ir.Type:
+    size = ftype.dtype.itemsize
+    if ftype.kind == "c":
+        return ir.LiteralStructType([llvm_type(part_type(ftype))] * 2)
+    if ftype.kind == "f":
+        scalar = ir.FloatType() if size == 4 else ir.DoubleType()
+    else:
+        scalar = I1 if ftype.kind == "b" else ir.IntType(8 * size)
+    return scalar if ftype.lanes == 1 else ir.VectorType(scalar, ftype.lanes)
+
+
+def mangled(llvm: ir.Type) -> str:
+    """A type as the names of LLVM's intrinsics spell it."""
+    if isinstance(llvm, ir.VectorType):
+        return f"v{llvm.count}{mangled(llvm.element)}"
+    return "p0" if isinstance(llvm, ir.PointerType) else llvm.intrinsic_name
+
+
+def call_function(
+    builder: ir.IRBuilder, name: str, result: ir.Type, arguments: Sequence[Value], *attributes: str
+) -> Value:
+    function = builder.module.globals.get(name)
+    if function is None:
+        function = ir.Function(
+            builder.module, ir.FunctionType(result, [x.type for x in arguments]), name
+        )
+        for attribute in attributes:
+            (function.return_value if attribute == "noalias" else function).attributes.add(
+                attribute
+            )
+    return builder.call(function, arguments)
+
+
+class Emitter:
+    """Emits scalar expressions as code that works on `lanes` lanes."""
+
+    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
+        self.builder = builder
+        self.lanes = lanes
+        self.values: dict[Expression, Value] = {}
+
+    def type(self, ftype: NumberFType) -> ir.Type:
+        return llvm_type(ftype.with_lanes(self.lanes))
+
+    def input(self, value: Value, ftype: NumberFType) -> Variable:
+        self.values[variable := Variable(f"x{len(self.values)}", ftype.with_lanes(1))] = value
+        return variable
+
+    def emit(self, node: Expression) -> Value:
+        if node not in self.values:
+            match node:
+                case Literal(value):
+                    result = self.constant(value, node.type)
+                case Cast(value, ftype):
+                    result = self.convert(self.emit(value), value.type, ftype)
+                case Call(op, operands):
+                    if (expanded := expansions.expand(node)) is not None:
+                        result = self.emit(expanded)
+                    else:
+                        result = self.primitive(
+                            op, [self.emit(x) for x in operands], operands[-1].type
+                        )
+            self.values[node] = result
+        return self.values[node]
+
+    def constant(self, value: Any, ftype: NumberFType) -> Value:
+        if ftype.kind == "c":
+            return self.pair(
+                *(self.constant(x, part_type(ftype)) for x in (value.real, value.imag))
+            )
+        scalar = llvm_type(ftype.with_lanes(1))(float(value) if ftype.kind == "f" else int(value))
+        return scalar if self.lanes == 1 else self.type(ftype)([scalar] * self.lanes)
+
+    def pair(self, real: Value, imag: Value) -> Value:
+        whole = ir.LiteralStructType([real.type, imag.type])(ir.Undefined)
+        return self.builder.insert_value(self.builder.insert_value(whole, real, 0), imag, 1)
+
+    def parts(self, value: Value) -> list[Value]:
+        return [self.builder.extract_value(value, place) for place in (0, 1)]
+
+    def by_parts(self, ftype: NumberFType, change: Callable[..., Value], *values: Value) -> Value:
+        if ftype.kind != "c":
+            return change(*values)
+        return self.pair(*(change(*parts) for parts in zip(*map(self.parts, values), strict=True)))
+
+    def primitive(self, op: Operator, values: list[Value], ftype: NumberFType) -> Value:
+        builder, kind = self.builder, ftype.kind
+        if op is ops.where:
+            return self.by_parts(ftype, lambda a, b: builder.select(values[0], a, b), *values[1:])
+        if op is expansions.make_complex:
+            return self.pair(*values)
+        if op in (ops.real, ops.imag):
+            return self.parts(values[0])[op is ops.imag]
+        if op in _PREDICATES:
+            return self.compare(_PREDICATES[op], kind, *values)
+        if op in _INSTRUCTIONS:
+            return getattr(builder, _INSTRUCTIONS[op]["iuf".index(kind.replace("b", "u"))] or "")(
+                *values
+            )
+        if op is ops.bitwise_invert:
+            return builder.xor(values[0], self.constant(1 if kind == "b" else -1, ftype))
+        if kind == "f" and op in _INTRINSICS:
+            return self.intrinsic(_INTRINSICS[op], *values)
+        if kind in "iu" and op is ops.pow:
+            return self.each_lane(ftype, values, self.integer_power)
+        return self.each_lane(ftype, values, lambda *scalars: self.library(op.name, ftype, scalars))
+
+    def compare(self, predicate: str, kind: str, a: Value, b: Value) -> Value:
+        if kind == "f":
+            test = self.builder.fcmp_unordered if predicate == "!=" else self.builder.fcmp_ordered
+        else:
+            test = self.builder.icmp_signed if kind == "i" else self.builder.icmp_unsigned
+        return test(predicate, a, b)
+
+    def intrinsic(self, name: str, *values: Value) -> Value:
+        return call_function(
+            self.builder, f"llvm.{name}.{mangled(values[0].type)}", values[0].type, values
+        )
+
+    def each_lane(
+        self, ftype: NumberFType, values: list[Value], scalar: Callable[..., Value]
+    ) -> Value:
+        if self.lanes == 1:
+            return scalar(*values)
+        builder, result = self.builder, self.constant(0, ftype)
+        for lane in map(I32, range(self.lanes)):
+            picked = [
+                self.by_parts(ftype, lambda v, at=lane: builder.extract_element(v, at), x)
+                for x in values
+            ]
+            result = self.by_parts(
+                ftype,
+                lambda v, x, at=lane: builder.insert_element(v, x, at),
+                result,
+                scalar(*picked),
+            )
+        return result
+
+    def library(self, name: str, ftype: NumberFType, values: Sequence[Value]) -> Value:
+        """Call the C library on scalars. Only `double complex` is passed alike on every ABI."""
+        pure = ("readnone", "nounwind")
+        if ftype.kind == "f":
+            return call_function(
+                self.builder, name + "f" * (ftype != FLOAT64), values[0].type, values, *pure
+            )
+        scalars = Emitter(self.builder, 1)
+        parts = [part for x in values for part in self.parts(scalars.convert(x, ftype, COMPLEX128))]
+        result = call_function(self.builder, f"c{name}", llvm_type(COMPLEX128), parts, *pure)
+        return scalars.convert(result, COMPLEX128, ftype)
+
+    def integer_power(self, base: Value, exponent: Value) -> Value:
+        """By repeated squaring."""
+        builder, llvm = self.builder, base.type
+        before = builder.block
+        loop, after = builder.append_basic_block("power"), builder.append_basic_block("power.end")
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        state = result, square, bits = [builder.phi(llvm) for _ in range(3)]
+        product = builder.select(builder.trunc(bits, I1), builder.mul(result, square), result)
+        following = product, builder.mul(square, square), builder.lshr(bits, llvm(1))
+        for phi, first, then in zip(state, (llvm(1), base, exponent), following, strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(then, loop)
+        builder.cbranch(builder.icmp_unsigned("!=", following[2], llvm(0)), loop, after)
+        builder.position_at_end(after)
+        return product
+
+    def convert(self, value: Value, source: NumberFType, target: NumberFType) -> Value:
+        builder, llvm = self.builder, self.type(target)
+        if source == target:
+            return value
+        if source.kind == "c":
+            part = part_type(source)
+            if target.kind == "c":
+                return self.by_parts(
+                    source, lambda x: self.convert(x, part, part_type(target)), value
+                )
+            real, imag = (self.convert(x, part, target) for x in self.parts(value))
+            return builder.or_(real, imag) if target.kind == "b" else real
+        if target.kind == "c":
+            return self.pair(
+                self.convert(value, source, part_type(target)), self.constant(0, part_type(target))
+            )
+        if target.kind == "b":
+            return self.compare("!=", source.kind, value, self.constant(0, source))
+        wider = target.dtype.itemsize > source.dtype.itemsize or source.kind == "b"
+        if source.kind == "f":
+            if target.kind != "f":
+                return self.truncate(value, source, target)
+            return (builder.fpext if wider else builder.fptrunc)(value, llvm)
+        if target.kind == "f":
+            return (builder.sitofp if source.kind == "i" else builder.uitofp)(value, llvm)
+        if not wider:
+            return value if value.type == llvm else builder.trunc(value, llvm)
+        return (builder.sext if source.kind == "i" else builder.zext)(value, llvm)
+
+    def truncate(self, value: Value, source: NumberFType, target: NumberFType) -> Value:
+        """Float to integer. Out of range, which LLVM leaves undefined, it does what x86 does."""
+        builder = self.builder
+        through = INT64 if np.iinfo(target.dtype).max >= 2**31 else number(np.dtype(np.int32))
+        least = np.iinfo(through.dtype).min
+        limit = self.constant(-least, source)
+
+        def signed(x: Value) -> Value:
+            inside = builder.fcmp_ordered("<", self.intrinsic("fabs", x), limit)
+            return builder.select(
+                inside, builder.fptosi(x, self.type(through)), self.constant(least, through)
+            )
+
+        result = signed(value)
+        if target.dtype == np.uint64:
+            upper = builder.xor(signed(builder.fsub(value, limit)), self.constant(least, through))
+            result = builder.select(builder.fcmp_ordered(">=", value, limit), upper, result)
+        return self.convert(result, through, target)

@@ -1,0 +1,47 @@
+"""The names that generated source imports."""
+
+from functools import cache
+from math import inf, nan
+from typing import Any
+
+from numba.core.types import CPointer as pointer
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import ELEMENT_TYPES, number
+from finchlite.codegen.numba_backend.arithmetic import (
+    astype,
+    broadcast,
+    lanes_of,
+    operator_intrinsic,
+    ramp,
+)
+from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, put
+from finchlite.codegen.numba_backend.memory import (
+    allocate,
+    is_null,
+    load,
+    null,
+    release,
+    resize,
+    stack,
+    store,
+)
+from finchlite.codegen.numba_backend.pipeline import njit_entry, njit_task
+from finchlite.codegen.numba_backend.types import Vector as vector
+from finchlite.codegen.numba_backend.types import numba_type_of
+
+__all__ = [
+    "Frame", "allocate", "astype", "broadcast", "fail", "failed", "inf", "is_null", "lanes_of",
+    "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer", "put", "ramp",
+    "release", "resize", "stack", "store", "vector",
+]  # fmt: skip
+
+
+@cache
+def __getattr__(name: str) -> Any:
+    """Each element type, and each operator of the table, under its own name."""
+    if name in ELEMENT_TYPES:
+        return numba_type_of(number(ELEMENT_TYPES[name]))
+    if name in ops.TABLE:
+        return operator_intrinsic(ops.TABLE[name])
+    raise AttributeError(name)

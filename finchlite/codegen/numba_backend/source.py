@@ -1,0 +1,232 @@
+"""Assembly as Python source for Numba.
+
+An operator stays infix only where Numba gives it the type and meaning that assembly does. The rest
+are calls of the intrinsics in `prelude`.
+"""
+
+import math
+import re
+from textwrap import fill
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import BOOL, ELEMENT_TYPES, FLOAT64, INT64, BufferFType, NumberFType
+from finchlite.algebra.operator import Operator
+from finchlite.assembly.nodes import (
+    Allocate,
+    Broadcast,
+    Check,
+    For,
+    Function,
+    Lanes,
+    Load,
+    Ramp,
+    Resize,
+    Return,
+    Store,
+    While,
+)
+from finchlite.assembly.printer import AssemblyPrinter, signature
+from finchlite.assembly.queries import blocks, statements
+from finchlite.codegen import frame
+from finchlite.codegen.outline import Launch, Outlined, outline
+from finchlite.errors import UnsupportedError
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    Variable,
+    integer_value,
+    substitute,
+)
+from finchlite.symbolic.limits import LOOP_DEPTH
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import Node, find
+from finchlite.symbolic.printer import COLUMNS, INDENT, Text, applied, indented
+
+_PRELUDE = {
+    *ops.TABLE,
+    *ELEMENT_TYPES,
+    *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
+    *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
+    *("null", "is_null", "stack", "allocate", "resize", "release"),
+}
+_RESERVED = {*_PRELUDE, "range", "complex", "frame"}
+_ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
+_INFIX = {
+    "b": (ops.bitwise_and, ops.bitwise_or, ops.logical_not),
+    "i": _ARITHMETIC,
+    "f": (*_ARITHMETIC, ops.divide),
+}
+#: The most that one function keeps on the stack, in bytes.
+STACK_BYTES = 64 * 1024
+
+
+def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
+    """The source, its functions, and the statement that each nonzero status stands for."""
+    names = Namespace(function.names | _RESERVED)
+    clashes = {v.name: v for v in find(function, Variable) if _is_reserved(v.name)}
+    function = substitute(
+        function, {name: names.variable(name, v.type) for name, v in clashes.items()}
+    )
+    name = function.name + "_kernel" * _is_reserved(function.name)
+    outlined = outline(function.replace(name=names.fresh(name)), names)
+    printer = _Printer()
+    code = "\n\n\n".join(
+        [
+            *(printer.function(task, "njit_task") for task in outlined.tasks),
+            printer.function(outlined.entry, "njit_entry"),
+        ]
+    )
+    used = sorted(
+        set(re.findall(r"\w+", code)) & _PRELUDE
+        | {t.dtype.name for t in printer.vectors}
+        | ({"vector"} if printer.vectors else set())
+    )
+    imports = fill(", ".join(used) + ",", COLUMNS, initial_indent=INDENT, subsequent_indent=INDENT)
+    header = [
+        f'"""The kernel {function.name}, for numba.njit."""\n',
+        f"from {__package__}.prelude import (\n{imports}\n)\n",
+        *(f"{t} = vector({t.dtype.name}, {t.lanes})\n" for t in printer.vectors),
+    ]
+    return "\n".join([*header, "", code, ""]), outlined, printer.failures
+
+
+def _is_reserved(name: str) -> bool:
+    return name in _RESERVED or bool(re.fullmatch(r"(bool|[a-z]+\d+)x\d+|__\w+__", name))
+
+
+class _Printer(AssemblyPrinter):
+    def __init__(self) -> None:
+        self.failures: list[frame.Failure] = []
+        self.vectors: dict[NumberFType, None] = {}
+
+    def function(self, function: Function, decorator: str) -> str:
+        if _loop_depth(function.body) > LOOP_DEPTH:
+            raise UnsupportedError(
+                f"loops are nested more than {LOOP_DEPTH} deep", function.position
+            )
+        self.current = function
+        self.on_stack = _stack_buffers(function)
+        local = dict.fromkeys(
+            s.buffer for s in statements(function.body) if isinstance(s, Allocate)
+        )
+        self.on_heap = [buffer for buffer in local if buffer not in self.on_stack]
+        setup = [
+            f"{b} = stack({b.type.element_type}, {count})" for b, count in self.on_stack.items()
+        ]
+        setup += [f"{b} = null({b.type.element_type})" for b in self.on_heap]
+        body = [line for node in function.body for line in self.statement(node)]
+        parameters = [
+            "frame: Frame",
+            *(f"{p.name}: {self.type_name(p.type)}" for p in function.parameters),
+        ]
+        lines = [
+            f"@{decorator}",
+            *signature(function.name, parameters),
+            *indented(setup + body + self.releases(function.results)),
+        ]
+        return self.joined(lines)
+
+    def releases(self, kept: tuple[Expression, ...] = ()) -> list[str]:
+        return [f"release({buffer})" for buffer in self.on_heap if buffer not in kept]
+
+    def type_name(self, ftype: NumberFType | BufferFType) -> str:
+        if isinstance(ftype, BufferFType):
+            return f"pointer({ftype.element_type})"
+        if ftype.lanes > 1:
+            self.vectors[ftype] = None
+        return str(ftype)
+
+    def is_bare(self, ftype: NumberFType) -> bool:
+        return ftype in (BOOL, INT64, FLOAT64)
+
+    def is_infix(self, node: Call) -> bool:
+        first, last = node.operands[0].type, node.operands[-1].type
+        if first != last or first.lanes > 1 or (first.kind == "i" and first != INT64):
+            return False
+        if first == INT64 and node.op in (ops.floor_divide, ops.remainder):
+            return (integer_value(node.operands[1]) or 0) > 0
+        return node.op in _INFIX.get(first.kind, ())
+
+    def function_name(self, op: Operator) -> str:
+        return op.name
+
+    def cast(self, value: Text, ftype: NumberFType) -> Text:
+        return applied("astype", value, ftype.dtype.name)
+
+    def expression(self, node: Node, parts: list[Text]) -> Text:
+        match node:
+            case Load() if node.type.lanes > 1:
+                return applied("load", parts[0], parts[1], self.type_name(node.type), *parts[2:])
+            case Broadcast() | Ramp():
+                return applied(type(node).__name__.lower(), *parts, self.type_name(node.type))
+            case Lanes(_, start, count) if count > 1:
+                return applied(
+                    "lanes_of", parts[0], integer_value(start), self.type_name(node.type)
+                )
+            case Lanes():
+                return applied("lanes_of", *parts, self.type_name(node.type))
+        return super().expression(node, parts)
+
+    def statement(self, node: Node) -> list[str]:
+        match node:
+            case Store(_, _, value) if value.type.lanes > 1:
+                return [applied("store", *map(self.text, node.children)).text]  # type: ignore[arg-type]
+            case Allocate(buffer) if buffer in self.on_stack:
+                return []
+            case Allocate(buffer, sizes):
+                call = applied("allocate", buffer, self.tuple_text(sizes))
+                return [f"{buffer} = {call}", *self.failing(f"is_null({buffer})", node)]
+            case Resize(buffer, length):
+                call = applied("resize", buffer, self.text(length))
+                return [f"{buffer} = {call}", *self.failing(f"is_null({buffer})", node)]
+            case Check(condition):
+                return self.failing(self.text(Call(ops.logical_not, (condition,))), node)
+            case Launch(task, count, grain, arguments):
+                call = applied(
+                    "parallel",
+                    "frame",
+                    task,
+                    self.text(count),
+                    self.text(grain),
+                    self.tuple_text(arguments),
+                )
+                return [call.text, "if failed(frame):", *indented([*self.releases(), "return"])]
+            case Return(values):
+                first = frame.slots([p.type for p in self.current.parameters], frame.ARGUMENTS)[-1]
+                slots = frame.slots([value.type for value in values], first)
+                return [
+                    f"put(frame, {slot}, {self.text(value)})"
+                    for slot, value in zip(slots, values, strict=False)
+                ]
+        return super().statement(node)
+
+    def failing(self, test: str, failure: frame.Failure) -> list[str]:
+        self.failures.append(failure)
+        report = applied(
+            "fail", "frame", len(self.failures), self.tuple_text(frame.details(failure))
+        )
+        return [f"if {test}:", *indented([report.text, *self.releases(), "return"])]
+
+
+def _stack_buffers(function: Function) -> dict[Variable, int]:
+    """The small buffers of constant length that never leave the function, with their lengths."""
+    lengths: dict[Variable, float] = {}
+    for node in statements(function.body):
+        if isinstance(node, Allocate | Resize):
+            sizes = [integer_value(size) for size in node.children[1:]]  # type: ignore[arg-type]
+            fixed = isinstance(node, Allocate) and all(n is not None and n >= 0 for n in sizes)
+            fixed = fixed and node.buffer not in function.results
+            lengths[node.buffer] = max(
+                lengths.get(node.buffer, 1), math.prod(sizes) if fixed else math.inf
+            )  # type: ignore[arg-type]
+    chosen, room = {}, float(STACK_BYTES)
+    for buffer, length in lengths.items():
+        if (size := length * buffer.type.element_type.itemsize) <= room:
+            chosen[buffer], room = int(length), room - size
+    return chosen
+
+
+def _loop_depth(body: Body) -> int:
+    depths = (isinstance(s, For | While) + _loop_depth(inner) for s in body for inner in blocks(s))
+    return max(depths, default=0)

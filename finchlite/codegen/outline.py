@@ -1,0 +1,103 @@
+"""Prepare assembly for a native backend, which has raw pointers and a thread pool.
+
+Each parallel loop becomes a function of a range of its iterations, and each `len(buffer)` a variable.
+"""
+
+from dataclasses import dataclass
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import INT64, BufferFType
+from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Resize, Return
+from finchlite.assembly.passes.unroll import iterations
+from finchlite.assembly.queries import exposed, rewrite_loops
+from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, chain, constant
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import Node, find, rewrite, splice
+from finchlite.symbolic.simplify import simplify
+
+
+class Launch(Statement):
+    """Run a task over `count` iterations on the pool. Its first two parameters are a range of them."""
+
+    task: str
+    count: Expression
+    grain: Expression
+    arguments: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class Outlined:
+    #: A returned buffer is followed by its length.
+    entry: Function
+    #: Each comes before the function that launches it.
+    tasks: tuple[Function, ...]
+    #: The places of the buffer parameters whose lengths the entry takes, after all others.
+    measured: tuple[int, ...]
+
+
+def outline(function: Function, names: Namespace) -> Outlined:
+    function, measured = _explicit_lengths(function, names)
+    first, last = names.variable("first", INT64), names.variable("last", INT64)
+    tasks: list[Function] = []
+
+    def rule(loop: For, defined: frozenset[str]) -> Body | None:
+        if loop.grain is None:
+            return None
+        setup: Body = ()
+        if (start := loop.start).children:
+            setup = (
+                Assign(start := names.variable(f"{loop.index.name}_start", INT64), loop.start),
+            )
+        bounds = (simplify(start + end * loop.step) for end in (first, last))
+        part = For(loop.index, *bounds, loop.body, loop.step, position=loop.position)  # type: ignore[call-arg, arg-type]
+        read = (exposed((part,)) & defined) | start.names
+        arguments = tuple(dict.fromkeys(v for v in find(part, Variable) if v.name in read))
+        tasks.append(
+            Function(
+                names.fresh(f"{function.name}_{loop.index.name}"),
+                (first, last, *arguments),
+                (part,),
+            )
+        )
+        return (*setup, Launch(tasks[-1].name, iterations(loop), loop.grain, arguments))
+
+    entry = rewrite_loops(function, rule)
+    return Outlined(entry, tuple(tasks), measured)
+
+
+def _explicit_lengths(function: Function, names: Namespace) -> tuple[Function, tuple[int, ...]]:
+    returned = [value for value in function.results if isinstance(value.type, BufferFType)]
+    buffers = dict.fromkeys([*(length.buffer for length in find(function, Length)), *returned])
+    lengths = {buffer: names.variable(f"{buffer}_length", INT64) for buffer in buffers}
+
+    def rule(node: Node) -> Node | Body | None:
+        match node:
+            case Length(buffer):
+                return lengths[buffer]
+            case Allocate(buffer) | Resize(buffer):
+                # A size may read the buffer itself, so it is taken before that changes.
+                sizes = [
+                    names.variable("size", INT64) if buffer.name in x.names else x
+                    for x in node.children[1:]
+                ]
+                taken = (
+                    Assign(v, x)
+                    for v, x in zip(sizes, node.children[1:], strict=True)
+                    if v is not x
+                )  # type: ignore[arg-type]
+                body: Body = (*taken, node.with_children([buffer, *sizes]))
+                if buffer in lengths:
+                    body += (Assign(lengths[buffer], chain(ops.multiply, sizes or [constant(1)])),)  # type: ignore[arg-type]
+                return body
+            case Return(values):
+                return node.replace(
+                    values=splice((v, lengths[v]) if v in lengths else v for v in values)
+                )
+        return None
+
+    measured = tuple(place for place, p in enumerate(function.parameters) if p in lengths)
+    parameters = (
+        *function.parameters,
+        *(lengths[function.parameters[place]] for place in measured),
+    )
+    return rewrite(function, rule).replace(parameters=parameters), measured

@@ -1,0 +1,289 @@
+; The run-time support of native kernels: buffers and a thread pool.
+; support.py fills in the two words that start with a dollar sign.
+
+declare ptr @realloc(ptr, i64)
+declare void @free(ptr)
+declare i32 @madvise(ptr, i64, i32)
+declare i32 @sched_yield()
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+
+; ---- Buffers ----
+; Data is aligned to 64 bytes. The two words before it hold its capacity and its malloc block.
+
+define void @finchlite_release(ptr %data) {
+  %none = icmp eq ptr %data, null
+  br i1 %none, label %done, label %some
+some:
+  %block.at = getelementptr ptr, ptr %data, i64 -1
+  %block = load ptr, ptr %block.at
+  call void @free(ptr %block)
+  br label %done
+done:
+  ret void
+}
+
+; Room for `bytes`, in `old` if that has it. With `keep` the contents move along, and the capacity
+; at least doubles. On failure `old` is released and the result is null.
+define ptr @finchlite_reserve(ptr %old, i64 %bytes, i64 %keep) {
+entry:
+  %absurd = icmp ugt i64 %bytes, 1152921504606846976
+  br i1 %absurd, label %fail, label %plausible
+plausible:
+  %none = icmp eq ptr %old, null
+  br i1 %none, label %grow, label %inspect
+inspect:
+  %capacity.at = getelementptr i64, ptr %old, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  %fits = icmp ule i64 %bytes, %capacity
+  br i1 %fits, label %same, label %small
+same:
+  ret ptr %old
+small:
+  %keeps = icmp ne i64 %keep, 0
+  br i1 %keeps, label %carry, label %drop
+drop:
+  call void @finchlite_release(ptr %old)
+  br label %grow
+carry:
+  %block.at = getelementptr ptr, ptr %old, i64 -1
+  %old.block = load ptr, ptr %block.at
+  %old.address = ptrtoint ptr %old to i64
+  %old.block.address = ptrtoint ptr %old.block to i64
+  %old.gap = sub i64 %old.address, %old.block.address
+  br label %grow
+grow:
+  %source = phi ptr [null, %plausible], [null, %drop], [%old.block, %carry]
+  %kept = phi i64 [0, %plausible], [0, %drop], [%capacity, %carry]
+  %kept.gap = phi i64 [0, %plausible], [0, %drop], [%old.gap, %carry]
+  %doubled = shl i64 %kept, 1
+  %room = call i64 @llvm.umax.i64(i64 %bytes, i64 %doubled)
+  %total = add i64 %room, 80
+  %block = call ptr @realloc(ptr %source, i64 %total)
+  %refused = icmp eq ptr %block, null
+  br i1 %refused, label %no.memory, label %align
+align:
+  %address = ptrtoint ptr %block to i64
+  %beyond = add i64 %address, 79
+  %aligned = and i64 %beyond, -64
+  %gap = sub i64 %aligned, %address
+  %data = getelementptr i8, ptr %block, i64 %gap
+  %contents = getelementptr i8, ptr %block, i64 %kept.gap
+  %shifted = icmp ne i64 %gap, %kept.gap
+  %moved = select i1 %shifted, i64 %kept, i64 0
+  call void @llvm.memmove.p0.p0.i64(ptr %data, ptr %contents, i64 %moved, i1 false)
+  %room.at = getelementptr i64, ptr %data, i64 -2
+  store i64 %room, ptr %room.at
+  %own.at = getelementptr ptr, ptr %data, i64 -1
+  store ptr %block, ptr %own.at
+  %large = icmp uge i64 %room, 4194304
+  %huge = and i1 %large, $huge_pages
+  br i1 %huge, label %advise, label %done
+advise:                                           ; MADV_HUGEPAGE, as NumPy does: far fewer faults
+  %skew = and i64 %address, 4095
+  %back = sub i64 0, %skew
+  %page = getelementptr i8, ptr %block, i64 %back
+  %span = add i64 %total, %skew
+  call i32 @madvise(ptr %page, i64 %span, i32 14)
+  br label %done
+done:
+  ret ptr %data
+no.memory:
+  call void @free(ptr %source)
+  ret ptr null
+fail:
+  call void @finchlite_release(ptr %old)
+  ret ptr null
+}
+
+; ---- Threads ----
+; The caller always works through a loop itself, and offers seats to whichever workers turn up. So a
+; loop finishes with no workers at all, as after a fork, and a caller that finds the pool busy just
+; runs alone.
+
+;           task frame closure count grain shares next
+%Job = type {ptr, ptr,  ptr,    i64,  i64,  i64,   i64}
+
+@seats = global i64 0, align 64
+@job = global ptr null
+@finished = global i64 0, align 64
+@busy = global i64 0, align 64
+@workers = global i64 0
+@sleepers = global i64 0
+@mutex = global [128 x i8] zeroinitializer, align 64
+@condition = global [128 x i8] zeroinitializer, align 64
+
+; Called once on loading, and again in the child of each fork.
+define void @finchlite_reset() {
+  store i64 0, ptr @seats
+  store i64 0, ptr @busy
+  store i64 0, ptr @workers
+  store i64 0, ptr @sleepers
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @condition, ptr null)
+  ret void
+}
+
+; One turn of a spin loop. Now and then it lets another thread have the core.
+define void @relax(i64 %turn) {
+  $pause
+  %phase = and i64 %turn, 63
+  %due = icmp eq i64 %phase, 63
+  br i1 %due, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
+; Take shares of what is left, each smaller than the last, until all is taken or a check has failed.
+define void @work(ptr %job) {
+entry:
+  %fields = load {ptr, ptr, ptr, i64, i64, i64}, ptr %job
+  %task = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 0
+  %frame = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 1
+  %closure = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 2
+  %count = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 3
+  %grain = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 4
+  %shares = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 5
+  %next = getelementptr %Job, ptr %job, i32 0, i32 6
+  br label %look
+look:
+  %first = load atomic i64, ptr %next monotonic, align 8
+  %status = load atomic i64, ptr %frame monotonic, align 8
+  %left = sub i64 %count, %first
+  %some = icmp sgt i64 %left, 0
+  %well = icmp eq i64 %status, 0
+  %more = and i1 %some, %well
+  br i1 %more, label %claim, label %done
+claim:
+  %share = udiv i64 %left, %shares
+  %wanted = call i64 @llvm.smax.i64(i64 %share, i64 %grain)
+  %size = call i64 @llvm.smin.i64(i64 %wanted, i64 %left)
+  %last = add i64 %first, %size
+  %race = cmpxchg ptr %next, i64 %first, i64 %last monotonic monotonic
+  %won = extractvalue {i64, i1} %race, 1
+  br i1 %won, label %run, label %look
+run:
+  call void %task(ptr %frame, ptr %closure, i64 %first, i64 %last)
+  br label %look
+done:
+  ret void
+}
+
+; A worker spins for about half a millisecond after each job, and then sleeps.
+define ptr @worker(ptr %unused) {
+entry:
+  br label %look
+look:
+  %turn = phi i64 [0, %entry], [0, %join], [0, %wake], [%next.turn, %wait]
+  %free = load atomic i64, ptr @seats monotonic, align 8
+  %offered = icmp sgt i64 %free, 0
+  br i1 %offered, label %sit, label %wait
+sit:
+  %fewer = sub i64 %free, 1
+  %race = cmpxchg ptr @seats, i64 %free, i64 %fewer seq_cst monotonic
+  %won = extractvalue {i64, i1} %race, 1
+  br i1 %won, label %join, label %wait
+join:
+  %current = load ptr, ptr @job
+  call void @work(ptr %current)
+  atomicrmw add ptr @finished, i64 1 seq_cst
+  br label %look
+wait:
+  call void @relax(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  %patient = icmp ult i64 %turn, 16384
+  br i1 %patient, label %look, label %tire
+tire:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  %late = load atomic i64, ptr @seats seq_cst, align 8
+  %quiet = icmp eq i64 %late, 0
+  br i1 %quiet, label %sleep, label %wake
+sleep:
+  call i32 @pthread_cond_wait(ptr @condition, ptr @mutex)
+  br label %wake
+wake:
+  atomicrmw sub ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %look
+}
+
+; Run task(frame, closure, first, last) over the iterations from 0 to `count`.
+; A frame begins with the status of the call and the number of threads that it may use.
+define void @finchlite_parallel(ptr %frame, ptr %task, ptr %closure, i64 %count, i64 %asked) {
+entry:
+  %job = alloca %Job, align 64
+  %handle = alloca [2 x i64]
+  %grain = call i64 @llvm.smax.i64(i64 %asked, i64 1)
+  %allowed.at = getelementptr i64, ptr %frame, i64 1
+  %allowed = load i64, ptr %allowed.at
+  %useful = sdiv i64 %count, %grain
+  %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %useful)
+  %helpers = sub i64 %threads, 1
+  %worthwhile = icmp sgt i64 %helpers, 0
+  br i1 %worthwhile, label %enter, label %alone
+enter:
+  %race = cmpxchg ptr @busy, i64 0, i64 1 acquire monotonic
+  %ours = extractvalue {i64, i1} %race, 1
+  br i1 %ours, label %staff, label %alone
+alone:
+  call void %task(ptr %frame, ptr %closure, i64 0, i64 %count)
+  ret void
+staff:
+  %present = load i64, ptr @workers
+  %short = icmp slt i64 %present, %helpers
+  br i1 %short, label %hire, label %offer
+hire:
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr null)
+  %started = icmp eq i32 %error, 0
+  br i1 %started, label %hired, label %offer
+hired:
+  %grown = add i64 %present, 1
+  store i64 %grown, ptr @workers
+  br label %staff
+offer:
+  %shares = shl i64 %threads, 1
+  %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
+  %job.1 = insertvalue %Job %job.0, ptr %frame, 1
+  %job.2 = insertvalue %Job %job.1, ptr %closure, 2
+  %job.3 = insertvalue %Job %job.2, i64 %count, 3
+  %job.4 = insertvalue %Job %job.3, i64 %grain, 4
+  %job.5 = insertvalue %Job %job.4, i64 %shares, 5
+  store %Job %job.5, ptr %job
+  store ptr %job, ptr @job
+  store atomic i64 0, ptr @finished monotonic, align 8
+  store atomic i64 %helpers, ptr @seats seq_cst, align 8
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %rouse = icmp sgt i64 %asleep, 0
+  br i1 %rouse, label %signal, label %labour
+signal:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @condition)
+  br label %labour
+labour:
+  call void @work(ptr %job)
+  %empty = atomicrmw xchg ptr @seats, i64 0 seq_cst
+  %taken = sub i64 %helpers, %empty
+  br label %await
+await:
+  %turn = phi i64 [0, %labour], [%next.turn, %wait]
+  %back = load atomic i64, ptr @finished acquire, align 8
+  %all = icmp eq i64 %back, %taken
+  br i1 %all, label %leave, label %wait
+wait:
+  call void @relax(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  br label %await
+leave:
+  store atomic i64 0, ptr @busy release, align 8
+  ret void
+}

@@ -1,0 +1,63 @@
+"""Loads `support.ll`, the buffers and thread pool of native kernels, once per process."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from finchlite.codegen import machine
+from finchlite.codegen.cache import cached
+from finchlite.codegen.target import host
+
+_FOR_KERNELS = ("finchlite_reserve", "finchlite_release", "finchlite_parallel")
+
+
+class Support:
+    def __init__(self) -> None:
+        text = Template((files(__package__) / "support.ll").read_text()).substitute(
+            huge_pages="true" if sys.platform == "linux" else "false",
+            pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
+        )
+        self.library = machine.Library(
+            cached(text, lambda: machine.build([text], (*_FOR_KERNELS, "finchlite_reset")))
+        )
+        # Workers may be running this code until the process ends, so it must never be unloaded.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
+        for name in _FOR_KERNELS:
+            self.library.publish(name)
+        self.release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+            self.library.address("finchlite_release")
+        )
+        reset = ctypes.CFUNCTYPE(None)(self.library.address("finchlite_reset"))
+        reset()
+        os.register_at_fork(after_in_child=reset)
+
+
+@cache
+def support() -> Support:
+    return Support()
+
+
+class _Owner:
+    """Frees a buffer that a kernel returned, once no array uses it."""
+
+    def __init__(self, address: int, length: int, dtype: np.dtype) -> None:
+        self._release, self._address = support().release, address
+        self.__array_interface__: dict[str, Any] = {
+            "data": (address, False),
+            "shape": (length,),
+            "typestr": dtype.str,
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        self._release(self._address)
+
+
+def adopt(address: int, length: int, dtype: np.dtype) -> np.ndarray:
+    return np.asarray(_Owner(address, length, dtype))

@@ -1,0 +1,45 @@
+"""The processor that code is made for. As in Numba, NUMBA_CPU_NAME and NUMBA_CPU_FEATURES set it."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, opt=3, reloc="static" if self.is_x86 else "default", jit=True
+        )
+
+
+@cache
+def host() -> Target:
+    cpu = os.environ.get("NUMBA_CPU_NAME")
+    features = os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features)

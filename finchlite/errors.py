@@ -1,0 +1,114 @@
+"""The exception tree, and the source positions that its messages show."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A line of the user's program."""
+
+    filename: str
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        text = self.text if len(self.text) <= 200 else self.text[:200] + " ..."
+        return f'  File "{self.filename}", line {self.line}\n    {text}'
+
+
+class FinchError(Exception):
+    """The base of every error that finchlite raises. It shows the user's line when it has one."""
+
+    def __init__(self, message: str, position: Position | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.position = position
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.position}" if self.position else self.message
+
+
+class ShapeError(FinchError, ValueError):
+    """Sizes or ranks disagree."""
+
+
+class BoundsError(FinchError, IndexError):
+    """An index is out of range."""
+
+
+class DTypeError(FinchError, TypeError):
+    """An operation cannot take this element type."""
+
+
+class FormatError(FinchError, ValueError):
+    """Storage is inconsistent, or cannot be written."""
+
+
+class NotationError(FinchError):
+    """A program means nothing."""
+
+
+class ScheduleError(FinchError):
+    """A schedule would change the meaning of its program."""
+
+
+class UnsupportedError(FinchError):
+    """A request is valid, but beyond a stated limit."""
+
+
+# The classes below are internal. Each is also the built-in that Python or NumPy would raise.
+
+
+class AssemblyError(NotationError):
+    """An assembly program does not parse, or is ill-typed."""
+
+
+class ArgumentError(FinchError, TypeError):
+    """The arguments of a call do not match the parameters."""
+
+
+class DomainError(FinchError, ValueError):
+    """A value is outside the domain of an operation or an option."""
+
+
+class RangeError(DTypeError, OverflowError):
+    """A Python integer does not fit the type that it has to take."""
+
+
+class AllocationError(FinchError, MemoryError):
+    """A tensor is too large for memory."""
+
+
+class InternalError(FinchError):
+    """A fault of the compiler, not of the user."""
+
+
+#: The errors that generated code can raise, by the name that assembly gives them.
+RUNTIME_ERRORS: dict[str, type[FinchError]] = {
+    error.__name__: error
+    for error in (ShapeError, BoundsError, FormatError, DomainError, RangeError, AllocationError)
+}
+
+
+def filled(template: str, values: Iterable[object]) -> str:
+    """A message with each `{}` replaced by the next value."""
+    for value in values:
+        template = template.replace("{}", str(value), 1)
+    return template
+
+
+def too_large(tensor: str, rank: int) -> str:
+    """The message of an `AllocationError`, to be filled with a shape."""
+    return f"no memory for {tensor}, of shape ({', '.join(['{}'] * rank)})"
+
+
+@contextmanager
+def located(position: Position | None) -> Iterator[None]:
+    """Give this line to the errors that are raised without one."""
+    try:
+        yield
+    except FinchError as error:
+        error.position = error.position or position
+        raise

@@ -1,0 +1,228 @@
+"""A kernel compiled for given FTypes."""
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from finchlite import config
+from finchlite.algebra.ftypes import FType, NumberFType, TensorFType, can_store, convert, is_scalar
+from finchlite.assembly import nodes as assembly
+from finchlite.assembly.parser import parse
+from finchlite.errors import (
+    ArgumentError,
+    DTypeError,
+    FinchError,
+    ShapeError,
+    UnsupportedError,
+    located,
+)
+from finchlite.frontend import replay
+from finchlite.frontend.arguments import Arguments, blame, ftype, wrap
+from finchlite.notation import interpreter
+from finchlite.notation import nodes as notation
+from finchlite.notation.queries import written_tensors
+from finchlite.runtime.program import Program, compiling
+from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
+
+
+def call_signature(function: notation.Function) -> Signature:
+    positional = len(function.parameters) - function.keyword_only
+    return Signature(
+        [
+            Parameter(
+                p.name,
+                Parameter.POSITIONAL_OR_KEYWORD if place < positional else Parameter.KEYWORD_ONLY,
+                default=function.defaults.get(p.name, Parameter.empty),
+            )
+            for place, p in enumerate(function.parameters)
+        ],
+        __validate_parameters__=False,
+    )
+
+
+def bind(
+    function: notation.Function, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    """A value for each parameter."""
+    names = [parameter.name for parameter in function.parameters[len(arguments) :]]
+    values = function.defaults | keywords
+    if len(arguments) > len(function.parameters):
+        problem = f"takes {len(function.parameters)} arguments, not {len(arguments)}"
+    elif stray := [name for name in keywords if name not in names]:
+        problem = f"has no parameter {stray[0]} that is still without a value"
+    elif missing := [name for name in names if name not in values]:
+        problem = f"needs a value for {', '.join(missing)}"
+    else:
+        return (*arguments, *(values[name] for name in names))
+    raise ArgumentError(f"{function.name} {problem}", function.position)
+
+
+def written_places(function: notation.Function) -> frozenset[int]:
+    written = written_tensors(function.body)
+    return frozenset(place for place, p in enumerate(function.parameters) if p.name in written)
+
+
+class CompiledKernel:
+    """A kernel for given FTypes, with each stage of its compilation. It runs on any shapes."""
+
+    def __init__(self, program: Program, *, interpreted: bool = False) -> None:
+        self._program = program
+        self._interpreted = interpreted
+        self._function = program.notation
+        self._written = written_places(program.notation)
+        self._finish = _finisher(program)
+        self._replays: dict[Any, replay.Replay] = {}
+
+    @property
+    def notation(self) -> notation.Function:
+        """The program as it was scheduled."""
+        return self._function
+
+    @property
+    def assembly(self) -> assembly.Function:
+        return self._program.assembly
+
+    @property
+    def source(self) -> str:
+        """The backend's code."""
+        return str(self.notation) if self._interpreted else self._program.executable.source
+
+    @property
+    def llvm(self) -> str:
+        """The optimized LLVM IR."""
+        return self._native("llvm")
+
+    @property
+    def machine_code(self) -> str:
+        """The processor's instructions, as text."""
+        return self._native("machine_code")
+
+    def _native(self, stage: str) -> str:
+        with compiling():
+            text = getattr(self._program.executable, stage, None)
+        if text is None:
+            raise UnsupportedError(f"this kernel's backend makes no {stage}")
+        return text
+
+    def with_assembly(self, edited: "assembly.Function | str") -> "CompiledKernel":
+        """A copy that runs edited assembly, as text or as nodes, with every access checked."""
+        with compiling():
+            if not isinstance(edited, str | assembly.Function):
+                raise ArgumentError(
+                    f"expected assembly, or its text, not a {type(edited).__name__}"
+                )
+            return CompiledKernel(
+                self._program.with_assembly(parse(edited) if isinstance(edited, str) else edited)
+            )
+
+    def __repr__(self) -> str:
+        return f"<compiled kernel {self._function.name}({', '.join(map(_describe, self._program.ftypes))})>"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if keywords or len(arguments) != len(self._function.parameters):
+            arguments = bind(self._function, arguments, keywords)
+        key = replay.signature(arguments)
+        if (known := self._replays.get(key)) and (
+            result := known(arguments, config.current().threads)
+        ) is not replay.DECLINED:
+            return result
+        wrapped = wrap(self._function, arguments, self._written)
+        for place, wanted in enumerate(self._program.ftypes):
+            try:
+                _conform(wrapped, place, wanted, place in self._written)
+            except FinchError as error:
+                raise blame(error, self._function, place) from None
+        return self.run(arguments, wrapped, self._replays, key)
+
+    def run(
+        self, given: Sequence[Any], wrapped: Arguments, replays: dict[Any, replay.Replay], key: Any
+    ) -> Any:
+        """The long way through a call, which leaves a replay for the next if it can."""
+        program = self._program
+        with located(self._function.position):
+            if self._interpreted:
+                arrays = [x if is_scalar(x) else x.to_numpy() for x in wrapped.values]
+                results = interpreter.run(program.typed, arrays)
+                wrapped.write_back()
+                own = {
+                    id(array): value
+                    for array, value in zip(arrays, given, strict=True)
+                    if not is_scalar(array)
+                }
+                return _shaped(
+                    self._function, [own.get(id(x), x if x.ndim else x[()]) for x in results]
+                )
+            values, fields = program.prepare(wrapped.values)
+            returned = program.rebuild(program.executable(*fields))
+        wrapped.write_back()
+        if not wrapped.copied and (
+            recorded := replay.record(program, given, values, self._written, self._finish)
+        ):
+            if len(replays) >= replay.MAX_REPLAYS:
+                replays.clear()
+            replays[key] = recorded
+        new = [
+            x.to_numpy() if isinstance(x, BufferizedNDArray) else x
+            for x in (*values[len(given) :], *returned)
+        ]
+        return self._finish([*given, *new])
+
+
+def _finisher(program: Program) -> Callable[[list[Any]], Any]:
+    """From the arguments, outputs and returned values, to what the kernel gives."""
+    function, places = program.notation, program.lowered.results
+    ftypes = [
+        *program.ftypes,
+        *(o.ftype for o in program.lowered.outputs),
+        *program.lowered.returned,
+    ]
+    # A new tensor of rank 0 is given as a scalar.
+    scalars = {
+        place
+        for place in places
+        if place >= len(program.ftypes) and getattr(ftypes[place], "ndim", 1) == 0
+    }
+    if function.result and not isinstance(function.result.value, tuple) and not scalars:
+        return itemgetter(places[0])
+    return lambda values: _shaped(
+        function, [values[p][()] if p in scalars else values[p] for p in places]
+    )
+
+
+def _shaped(function: notation.Function, results: list[Any]) -> Any:
+    if function.result is None:
+        return None
+    return tuple(results) if isinstance(function.result.value, tuple) else results[0]
+
+
+def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> None:
+    """Fit an argument to the FType that was compiled for, without changing its values."""
+    value = wrapped.values[place]
+    if (found := ftype(value)) == wanted:
+        return
+    mismatch = f"this was compiled for {_describe(wanted)}, not {_describe(found)}"
+    if getattr(found, "ndim", None) != getattr(wanted, "ndim", None):
+        raise ShapeError(mismatch)
+    if isinstance(wanted, NumberFType) and isinstance(found, NumberFType):
+        if not (
+            can_store(found, wanted.dtype) if found.weak else np.can_cast(found.dtype, wanted.dtype)
+        ):
+            raise DTypeError(mismatch)
+        wrapped.values[place], wrapped.copied = convert(value, wanted.dtype), True
+    elif isinstance(wanted, BufferizedNDArrayFType) and value.element_type == wanted.element_type:
+        if not wanted.holds(value):
+            wrapped.copied = True
+            if written:
+                wrapped.borrowed.setdefault(place, value.to_numpy())
+        wrapped.values[place] = wanted(value)
+    else:
+        raise DTypeError(mismatch)
+
+
+def _describe(ftype: FType) -> str:
+    if isinstance(ftype, TensorFType):
+        return f"{ftype.element_type}[{', '.join(':' * ftype.ndim) or '()'}]"
+    return str(ftype)

@@ -1,0 +1,187 @@
+"""`fl.kernel` and `fl.operator`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, overload
+
+from finchlite import config
+from finchlite.algebra.ftypes import FType, NumberFType
+from finchlite.algebra.operator import Operator
+from finchlite.autoschedule import automatic, transforms
+from finchlite.autoschedule.legality import check_tags
+from finchlite.autoschedule.reductions import split_reductions
+from finchlite.codegen.target import host
+from finchlite.errors import DTypeError, FinchError
+from finchlite.frontend import replay
+from finchlite.frontend.arguments import blame, ftype, wrap
+from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
+from finchlite.lowering.protocol import StorageFType
+from finchlite.notation.checker import check
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.elaborate import elaborate
+from finchlite.notation.nodes import Function, Loop
+from finchlite.notation.parser import parse, parse_kernel, parse_operator
+from finchlite.notation.queries import assigned_scalars
+from finchlite.runtime.program import compile_program, compiling
+from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.symbolic.node import find
+from finchlite.tensors.dense import BufferizedNDArrayFType
+
+
+class Kernel:
+    """A notation program. Calling it compiles it, once for each combination of FTypes.
+
+    It is scheduled automatically. Each schedule method instead gives a new kernel that runs
+    exactly as scheduled, or raises `ScheduleError`.
+    """
+
+    def __init__(
+        self, written: Function, steps: tuple[transforms.Transform, ...] | None, scheduled: Function
+    ) -> None:
+        self._written = written
+        #: The user's schedule, or None for the automatic one.
+        self._steps = steps
+        self._notation = scheduled
+        self._compiled: dict[Any, CompiledKernel] = {}
+        self._replays: dict[Any, replay.Replay] = {}
+        self.__name__ = self.__qualname__ = written.name
+        self.__doc__ = written.doc
+        self.__signature__ = call_signature(written)
+
+    @property
+    def notation(self) -> Function:
+        """The program. Its `str` is source that parses back."""
+        return self._notation
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}({', '.join(p.name for p in self._written.parameters)})>"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        function = self._written
+        if keywords or len(arguments) != len(function.parameters):
+            arguments = bind(function, arguments, keywords)
+        options = config.current()
+        key = options.backend, replay.signature(arguments)
+        if (known := self._replays.get(key)) and (
+            result := known(arguments, options.threads)
+        ) is not replay.DECLINED:
+            return result
+        wrapped = wrap(function, arguments, self._outputs(arguments))
+        return self._compile(wrapped.ftypes, options.backend).run(
+            arguments, wrapped, self._replays, key
+        )
+
+    def _outputs(self, arguments: Sequence[Any]) -> frozenset[int]:
+        """The places of the arguments that are written. `s += e` writes an array of rank 0."""
+        assigned = assigned_scalars(self._written.body)
+        bare = {place for place, p in enumerate(self._written.parameters) if p.name in assigned}
+        return written_places(self._written) | bare
+
+    def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
+        """Compile for these arguments, or for these FTypes, on the current backend."""
+        ftypes = []
+        for place, value in enumerate(bind(self._written, arguments, keywords)):
+            try:
+                ftypes.append(found := ftype(value))
+                if not isinstance(found, StorageFType) and not (
+                    isinstance(found, NumberFType) and found.lanes == 1
+                ):
+                    raise DTypeError(f"a kernel takes tensors and scalars, not {found}")
+            except FinchError as error:
+                raise blame(error, self._written, place) from None
+        return self._compile(tuple(ftypes), config.current().backend)
+
+    def _compile(self, ftypes: tuple[FType, ...], backend: Any) -> CompiledKernel:
+        key = backend, ftypes
+        if key not in self._compiled:
+            with compiling():
+                if key not in self._compiled:
+                    program = compile_program(
+                        self._scheduled(ftypes), ftypes, BufferizedNDArrayFType, backend
+                    )
+                    self._compiled[key] = CompiledKernel(program, interpreted=backend == "notation")
+        return self._compiled[key]
+
+    def _scheduled(self, ftypes: tuple[FType, ...]) -> Function:
+        def typed(function: Function) -> Typing:
+            return Typing(function, ftypes, BufferizedNDArrayFType)
+
+        function = elaborate(self._written, ftypes)
+        typing = typed(function)
+        typing.typed()  # type errors are reported in the program as it was written
+        if self._steps is None:
+            function = automatic.schedule(function, typing, host())
+        else:
+            check_tags(function, typing)
+            for step in self._steps:
+                function = step(function, typed(function))
+        return split_reductions(function, typed(function))
+
+    @refusing_deep_programs()
+    def _then(self, step: transforms.Transform) -> "Kernel":
+        return Kernel(self._written, (*(self._steps or ()), step), step(self._notation, None))
+
+    def as_written(self) -> "Kernel":
+        """Run the loops as they stand, with no automatic schedule."""
+        return Kernel(self._written, self._steps or (), self._notation)
+
+    def reorder(self, *indices: str) -> "Kernel":
+        """Nest these loops in this order, outermost first."""
+        return self._then(partial(transforms.reorder, indices=indices))
+
+    def tile(self, /, **sizes: int) -> "Kernel":
+        """Run these loops tile by tile. The new outer loop for `i` is named `i_tile`."""
+        return self._then(partial(transforms.tile, sizes=sizes))
+
+    def vectorize(self, index: str) -> "Kernel":
+        """Run this loop in the lanes of SIMD vectors."""
+        return self._then(partial(transforms.vectorize, index=index))
+
+    def unroll(self, /, **factors: int) -> "Kernel":
+        """Repeat the body of each of these loops so many times."""
+        return self._then(partial(transforms.unroll, factors=factors))
+
+    def parallelize(self, index: str) -> "Kernel":
+        """Share the iterations of this loop among threads."""
+        return self._then(partial(transforms.parallelize, index=index))
+
+
+@refusing_deep_programs()
+def kernel(program: Callable[..., Any] | str | Function) -> Kernel:
+    """Make a kernel of a Python function, of its source as text, or of a notation function.
+
+    The program is read, not run. Names from the enclosing scope are looked up now.
+    """
+    if isinstance(program, Kernel):
+        return program
+    if isinstance(program, Function):
+        check(function := program)
+    else:
+        function = parse(program) if isinstance(program, str) else parse_kernel(program)
+    check_tags(elaborate(function))
+    is_scheduled = any(loop.is_tagged for loop in find(function, Loop))
+    return Kernel(function, () if is_scheduled else None, function)
+
+
+@overload
+def operator(function: Callable[..., Any], /) -> Operator: ...
+@overload
+def operator(
+    *,
+    identity: Any = None,
+    annihilator: Any = None,
+    associative: bool = False,
+    commutative: bool = False,
+    idempotent: bool = False,
+) -> Callable[[Callable[..., Any]], Operator]: ...
+def operator(function: Callable[..., Any] | None = None, /, **algebra: Any) -> Any:
+    """Make a scalar function that kernels can call. It is read like a kernel.
+
+    The compiler trusts the algebra that is stated. An associative and commutative operator with an
+    identity is threaded, vectorized and blocked like `+`.
+    """
+    return (
+        partial(parse_operator, algebra=algebra)
+        if function is None
+        else parse_operator(function, algebra)
+    )

@@ -1,0 +1,165 @@
+"""Lower expressions. What needs a statement, such as a range check, is emitted before its use."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import UINT64, NumberFType
+from finchlite.assembly.nodes import Assign
+from finchlite.assembly.queries import reads_memory
+from finchlite.errors import BoundsError, DomainError, InternalError, RangeError
+from finchlite.lowering import affine
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import Fiber, Leaf, Run, Switch
+from finchlite.lowering.places import Place
+from finchlite.notation import messages
+from finchlite.notation.nodes import Conditional, Function, Narrow
+from finchlite.notation.queries import assigned_scalars, mutable_scalars
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    Literal,
+    Variable,
+    call,
+    cast,
+    constant,
+    substitute,
+)
+from finchlite.symbolic.node import Node, contains, find, walk
+
+
+class ExpressionLowering(ABC):
+    code: Builder
+
+    @abstractmethod
+    def block(self, body: Body) -> None: ...
+
+    def expression(self, node: Expression) -> Expression:
+        match node:
+            case Place():
+                return self.read(node)
+            case Conditional():
+                return self.conditional(node)
+            case Narrow(value, ftype):
+                return self.narrowed(self.steady("integer", self.expression(value)), ftype)
+            case Call(UserOperator(definition=definition), operands):
+                return self.inlined(definition, [self.expression(x) for x in operands])
+            case Call(ops.pow, (base, exponent)) if exponent.type.kind == "i":
+                base, exponent = (
+                    self.expression(base),
+                    self.steady("exponent", self.expression(exponent)),
+                )
+                self.code.check(
+                    call(ops.greater_equal, exponent, 0),
+                    DomainError,
+                    messages.NEGATIVE_POWER,
+                    exponent,
+                )
+                return Call(ops.pow, (base, exponent))
+        return node.with_children([self.expression(child) for child in node.children])  # type: ignore[arg-type]
+
+    def steady(self, hint: str, value: Expression) -> Expression:
+        """A value that is cheap to repeat in a check."""
+        return self.code.bind(hint, value) if reads_memory(value) else self.code.simplify(value)
+
+    def read(self, place: Expression) -> Expression:
+        if not isinstance(place, Place):
+            return self.expression(place)
+        match place.part:
+            case Leaf(value):
+                return cast(value, place.type)  # type: ignore[arg-type]
+            case Switch(condition, then, otherwise):
+                sides = [lambda side=side: self.read(place.at(side)) for side in (then, otherwise)]
+                return self.choose(f"{place.base.name}_value", place.type, condition, *sides)  # type: ignore[arg-type]
+        return self.read(self.descend(place))
+
+    def leaf(self, place: Expression) -> Leaf:
+        while isinstance(place, Place):
+            if isinstance(place.part, Leaf):
+                return place.part
+            place = self.descend(place)
+        raise InternalError("an update reaches no element", self.code.position)
+
+    def descend(self, place: Place) -> Expression:
+        """One step of random access."""
+        code, name = self.code, place.base.name
+        if isinstance(place.part, Run):
+            return place.at(place.part.child)
+        if not isinstance(place.part, Fiber):
+            raise InternalError(f"cannot step into a {type(place.part).__name__}", code.position)
+        index = self.steady(f"{name}_index", self.expression(place.indices[0]))
+        if place.padding is None:
+            message = messages.out_of_range(name, place.axis)
+            code.check(call(ops.within, index, place.size), BoundsError, message, index, place.size)
+            looplet = affine.reindex(code, place.part.unfurl(code), 0, index)
+        else:
+            looplet = affine.padded(code, place.part.unfurl(code), place.size, 0, index)
+        return place.replace(part=looplet, indices=place.indices[1:])
+
+    def conditional(self, node: Conditional) -> Expression:
+        condition = self.expression(node.condition)
+        if all(map(self.is_harmless, walk((node.then, node.otherwise)))):
+            return call(
+                ops.where, condition, self.expression(node.then), self.expression(node.otherwise)
+            )
+        sides = [lambda side=side: self.expression(side) for side in (node.then, node.otherwise)]
+        return self.choose("chosen", node.type, condition, *sides)
+
+    def is_harmless(self, node: Node) -> bool:
+        """Whether a node can be evaluated where the program does not ask for it."""
+        match node:
+            case Place(_, indices):
+                sizes = node.view.shape[node.axis :]
+                return not contains(indices, Place) and all(
+                    map(self.code.facts.within, indices, sizes)
+                )
+            case Call(op):
+                return not isinstance(op, UserOperator) and not (
+                    op is ops.pow and node.operands[1].type.kind == "i"
+                )
+        return not isinstance(node, Narrow)
+
+    def choose(
+        self, hint: str, ftype: NumberFType, condition: Expression, *sides: Callable[[], Expression]
+    ) -> Expression:
+        code = self.code
+        if isinstance(condition := code.simplify(condition), Literal):
+            return sides[not condition.value]()
+        result = code.names.variable(hint, ftype)
+        then, otherwise = (lambda side=side: code.emit(Assign(result, side())) for side in sides)
+        code.branch(condition, then, otherwise, changing=set())
+        return result
+
+    def narrowed(self, value: Expression, ftype: NumberFType) -> Expression:
+        limits = np.iinfo(ftype.dtype)
+        if value.type == UINT64:
+            fits = call(ops.less_equal, value, limits.max)
+        elif ftype == UINT64:
+            fits = call(ops.greater_equal, value, 0)
+        else:
+            fits = call(
+                ops.within, self.code.simplify(value - limits.min), constant(2**limits.bits)
+            )
+        self.code.check(fits, RangeError, messages.does_not_fit(ftype), value)
+        return cast(value, ftype)
+
+    def inlined(self, definition: Function, arguments: list[Expression]) -> Expression:
+        """The body of a user's operator, under new names."""
+        code = self.code
+        assigned, mutable = assigned_scalars(definition.body), mutable_scalars(definition)
+        values: dict[str, Expression] = {}
+        for parameter, argument in zip(definition.parameters, arguments, strict=True):
+            hold = code.variable if parameter.name in assigned else code.bind
+            values[parameter.name] = hold(parameter.name, argument)
+        for variable in find(definition, Variable):
+            if variable.name not in values:
+                values[variable.name] = fresh = code.names.variable(variable.name, variable.type)
+                code.mutable |= fresh.names if variable.name in mutable else set()
+        *body, result = substitute(definition.body, values)
+        with code.scope():
+            self.block(tuple(body))
+        return result.children[0]  # type: ignore[return-value]

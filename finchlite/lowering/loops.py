@@ -1,0 +1,232 @@
+"""Lower one loop: find the strongest looplet in its body, emit that looplet's control flow, put its
+children in its place, and go on with a smaller extent, until only lookups are left.
+
+    for j in range(n):                    j_split = min(i + 1, n)
+        if j <= i:                        for j in range(j_split):
+            s += A[i, j]                      s += A[i * n + j]
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from finchlite.algebra import ops
+from finchlite.assembly.nodes import Reduction, TaggedFor
+from finchlite.lowering import affine
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import RANKED, Leaf, Lookup, Looplet, Run, Sequence, Switch
+from finchlite.lowering.places import Place, advance, looplets_in
+from finchlite.lowering.range_checks import hoist_checks
+from finchlite.lowering.simplify import simplify_body
+from finchlite.lowering.unfurl import Unfurler
+from finchlite.notation.nodes import Loop
+from finchlite.notation.queries import bound_names, written_tensors
+from finchlite.symbolic.expressions import Body, Expression, call, cast, chain
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.linear import Linear
+from finchlite.symbolic.node import Node, rewrite, walk
+
+#: Once a kernel has this many loops, masks and padding are tested instead of split on.
+MAX_LOOPS = 96
+#: A piece of a loop that is known to be this short is neither threaded nor vectorized.
+SHORT = 8
+
+
+class Statements(Protocol):
+    """The rest of lowering, as a loop needs it."""
+
+    code: Builder
+    loop_count: int
+
+    def block(self, body: Body) -> None: ...
+    def expression(self, node: Expression) -> Expression: ...
+    def reductions(self, body: Body) -> tuple[Reduction, ...]: ...
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of the loop's extent, and the body as it stands there."""
+
+    start: Expression
+    stop: Expression
+    body: Body
+    #: What the splits so far say of the index. It is simpler to reason with than the bounds.
+    known: tuple[Linear, ...] = ()
+    tagged: bool = True
+
+    def advanced(self, looplet: Looplet, part: object) -> "Piece":
+        return replace(self, body=advance(self.body, {looplet: part}))
+
+
+class LoopLowering:
+    def __init__(self, statements: Statements, loop: Loop) -> None:
+        self.statements = statements
+        self.code = statements.code
+        self.loop = loop
+        self.index = loop.index
+        self.inner = bound_names(loop.body)
+        self.written = written_tensors(loop.body)
+
+    def lower(self) -> None:
+        assert self.loop.extent is not None
+        code, self.step = self.code, self.loop.extent.step
+        start, stop = (
+            self.bound(x, hint)
+            for x, hint in zip(self.loop.extent.children, ("start", "stop"), strict=True)
+        )
+        self.grain = self.loop.grain and self.bound(self.loop.grain, "grain")
+        whole = Facts(small=code.facts.small, aliases=code.facts.aliases).with_range(
+            self.index, start, stop, self.step
+        )
+        small = code.facts.is_small(start) and code.facts.is_small(stop)
+        splits = self.step == 1 and self.statements.loop_count < MAX_LOOPS
+        if not small:  # `stop - start` must not wrap around
+            stop = code.simplify(call(ops.maximum if self.step > 0 else ops.minimum, stop, start))
+        self.unfurler = Unfurler(code, self.loop, splits=splits, small=small)
+        self.whole = Piece(start, stop, self.loop.body, whole.known)
+        body = simplify_body(self.loop.body, self.inside(self.whole), self.inner)
+        self.piece(replace(self.whole, body=self.unfurler.masks(body)))
+
+    def bound(self, node: Node, hint: str) -> Expression:
+        """A bound as it is when the loop begins."""
+        value = self.code.simplify(self.statements.expression(node))  # type: ignore[arg-type]
+        return (
+            value
+            if self.code.is_stable(value)
+            else self.code.bind(f"{self.index.name}_{hint}", value)
+        )
+
+    def inside(self, piece: Piece) -> Facts:
+        facts = self.code.facts.with_small(self.index)
+        return replace(facts, known=facts.known + piece.known)
+
+    def piece(self, piece: Piece) -> None:
+        low, high = (piece.start, piece.stop)[:: 1 if self.step > 0 else -1]
+        if self.code.facts.ordered(high, low):
+            return
+        inside = self.inside(piece)
+        if not (body := simplify_body(piece.body, inside, self.inner)):
+            return
+        piece = replace(piece, body=self.unfurler.accesses(body, inside))
+        looplets = looplets_in(walk(piece.body))
+        strongest = min(looplets, key=lambda looplet: RANKED.index(type(looplet)), default=None)
+        match strongest:
+            case Run():
+                runs = {run: run.child for run in looplets if isinstance(run, Run)}
+                self.piece(replace(piece, body=advance(piece.body, runs)))
+            case Switch(condition, then, otherwise):
+                sides = (piece.advanced(strongest, side) for side in (then, otherwise))
+                self.code.branch(condition, *map(self.later, sides), changing=self.inner)
+            case Sequence() if len([x for x in looplets if affine.interior(x)]) > 1:
+                self.peel(piece, looplets)
+            case Sequence(head, split, tail):
+                self.split(
+                    piece,
+                    split,
+                    lambda p: self.piece(p.advanced(strongest, head)),
+                    lambda p: self.piece(p.advanced(strongest, tail)),
+                )
+            case _:
+                self.iterate(piece, looplets)
+
+    def later(self, piece: Piece) -> Callable[[], None]:
+        return lambda: self.piece(piece)
+
+    def split(
+        self,
+        piece: Piece,
+        at: Expression,
+        head: Callable[[Piece], None],
+        tail: Callable[[Piece], None],
+    ) -> None:
+        code, inside = self.code, self.inside(piece)
+        at = code.simplify(at)
+        if inside.ordered(self.index, at, 1):
+            return head(piece)
+        if inside.ordered(at, self.index):
+            return tail(piece)
+        clamped = call(ops.minimum, call(ops.maximum, at, piece.start), piece.stop)
+        middle = code.bind(f"{self.index.name}_split", code.simplify(clamped))
+        count = len(inside.known)
+        head(
+            replace(
+                piece,
+                stop=middle,
+                known=piece.known + inside.with_order(self.index, at, 1).known[count:],
+            )
+        )
+        return tail(
+            replace(
+                piece,
+                start=middle,
+                known=piece.known + inside.with_order(at, self.index).known[count:],
+            )
+        )
+
+    def peel(self, piece: Piece, looplets: list[Looplet]) -> None:
+        """Split once into the edges, and the interior where no access meets its padding.
+
+        Splitting on each padded access in turn would copy a stencil for every mix of them.
+        """
+        windows = {x: window for x in looplets if (window := affine.interior(x))}
+        start = chain(ops.maximum, [window[0] for window in windows.values()])
+        stop = chain(ops.minimum, [window[2] for window in windows.values()])
+
+        def edge(part: Piece) -> None:
+            self.piece(
+                replace(part, body=self.unfurler.pointwise(part.body, windows), tagged=False)
+            )
+
+        def middle(part: Piece) -> None:
+            self.piece(
+                replace(part, body=advance(part.body, {x: w[1] for x, w in windows.items()}))
+            )
+
+        self.split(piece, start, edge, lambda rest: self.split(rest, stop, middle, edge))
+
+    def iterate(self, piece: Piece, looplets: list[Looplet]) -> None:
+        code, loop = self.code, self.loop
+        body = self.read_fixed(piece.body)
+        self.statements.loop_count += 1
+
+        def each() -> None:
+            children = {x: x.child(code, self.index) for x in looplets if isinstance(x, Lookup)}
+            self.statements.block(advance(body, children))
+
+        inside = self.inside(piece)
+        is_whole = (piece.start, piece.stop) == (self.whole.start, self.whole.stop)
+        if not is_whole:
+            inside = inside.with_range(self.index, piece.start, piece.stop)
+        result = TaggedFor(
+            self.index,
+            piece.start,
+            piece.stop,
+            code.block(each, inside),
+            self.step,
+            position=code.position,
+        )
+        if piece.tagged and (is_whole or not code.facts.ordered(piece.stop, piece.start, -SHORT)):
+            reductions = self.statements.reductions(body) if loop.vectorized else ()
+            result = result.replace(
+                grain=self.grain,
+                vectorized=loop.vectorized,
+                reductions=reductions,
+                unroll=loop.unroll,
+            )
+        code.emit(*hoist_checks(result, code.facts))
+
+    def read_fixed(self, body: Body) -> Body:
+        """Read before the loop the elements that it neither moves over nor writes."""
+        values: dict[Leaf, Expression] = {}
+
+        def rule(node: Node) -> Node | None:
+            if (
+                not (isinstance(node, Place) and isinstance(node.part, Leaf))
+                or node.base.name in self.written
+            ):
+                return None
+            if node.part not in values:
+                values[node.part] = self.code.bind(f"{node.base.name}_value", node.part.value)
+            return cast(values[node.part], node.type)  # type: ignore[arg-type]
+
+        return rewrite(body, rule)

@@ -1,0 +1,122 @@
+"""At a loop, turn the accesses and the index comparisons in its body into looplets over its index."""
+
+from collections.abc import Collection
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import INT64
+from finchlite.lowering import affine
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import Fiber, Looplet
+from finchlite.lowering.places import Mask, Place
+from finchlite.notation.nodes import Loop
+from finchlite.notation.queries import bound_names
+from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, Variable
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.linear import affine_in
+from finchlite.symbolic.node import Node, rewrite, walk
+
+#: Each mask can double the code for a body. Past this many at one loop, the rest are tested.
+MAX_MASKS = 4
+_MIRRORED = {
+    ops.less: ops.greater,
+    ops.less_equal: ops.greater_equal,
+    ops.greater: ops.less,
+    ops.greater_equal: ops.less_equal,
+}
+
+
+class Unfurler:
+    def __init__(self, code: Builder, loop: Loop, *, splits: bool, small: bool) -> None:
+        self.code = code
+        self.index = loop.index
+        self.changing = bound_names(loop.body)
+        #: Whether the loop may be cut into pieces.
+        self.splits = splits
+        #: Whether its bounds are small. If not, a clamped offset could still fall between them.
+        self.small = small
+        #: Each padded access as it was before it was unfurled.
+        self.origins: dict[Looplet, Place] = {}
+
+    def affine(self, expression: Expression) -> tuple[int, Expression] | None:
+        """`scale * index + offset`, for an offset that can be computed before the loop."""
+        if expression.type != INT64 or not all(map(is_arithmetic, walk(expression))):
+            return None
+        found = affine_in(expression, self.index, self.changing)
+        return found and (found[0], found[1].expression())
+
+    def accesses(self, body: Body, inside: Facts) -> Body:
+        """Unfurl each fiber whose next index is known to be in range, or is padded."""
+        shared: dict[object, Looplet | None] = {}
+
+        def rule(node: Node) -> Node | None:
+            if not (isinstance(node, Place) and isinstance(node.part, Fiber)) or node.pointwise:
+                return None
+            key = node.part, node.indices[0], node.padding is None
+            if key not in shared:
+                shared[key] = self._access(node, inside)
+            return shared[key] and node.replace(part=shared[key], indices=node.indices[1:])
+
+        return rewrite(body, rule)
+
+    def _access(self, place: Place, inside: Facts) -> Looplet | None:
+        if (found := self.affine(place.indices[0])) is None:
+            return None
+        scale, offset = found
+        # A fixed index is followed before the loop, even if that never runs.
+        if (inside if scale else self.code.facts).within(place.indices[0], place.size):
+            return affine.reindex(self.code, place.part.unfurl(self.code), scale, offset)
+        if place.padding is None or not self._splits_at(offset):
+            return None
+        looplet = affine.padded(self.code, place.part.unfurl(self.code), place.size, scale, offset)
+        self.origins[looplet] = place
+        return looplet
+
+    def _splits_at(self, *offsets: Expression) -> bool:
+        wild = [offset for offset in offsets if not self.code.facts.is_small(offset)]
+        return self.splits and len(wild) <= self.small
+
+    def pointwise(self, body: Body, looplets: Collection[Looplet]) -> Body:
+        """Take back padded looplets, and test all padding in the body element by element."""
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, Loop):
+                return node.replace(vectorized=False)
+            if not isinstance(node, Place) or node.padding is None:
+                return None
+            if node.part in looplets:
+                origin = self.origins[node.part]
+                node = node.replace(part=origin.part, indices=(origin.indices[0], *node.indices))
+            return node.replace(pointwise=True)
+
+        return rewrite(body, rule)
+
+    def masks(self, body: Body) -> Body:
+        shared: dict[Node, Looplet] = {}
+
+        def rule(node: Node) -> Node | None:
+            if not (isinstance(node, Call) and node.op in ops.COMPARISONS):
+                return None
+            if node not in shared and len(shared) < MAX_MASKS and (mask := self._mask(node)):
+                shared[node] = mask
+            return Mask(shared[node]) if node in shared else None
+
+        return rewrite(body, rule)
+
+    def _mask(self, test: Call) -> Looplet | None:
+        left, right = map(self.affine, test.operands)
+        if left is None or right is None or left[0] == right[0]:
+            return None
+        op = test.op
+        if not left[0]:
+            op, left, right = _MIRRORED.get(op, op), right, left
+        if not self._splits_at(left[1], right[1]):
+            return None
+        truth = affine.compared(op, affine.tamed(right[1], self.code.facts))
+        return affine.reindex(self.code, truth, left[0] - right[0], left[1])
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether a node is the same in assembly, and needs no check."""
+    if isinstance(node, Call):
+        return ops.TABLE.get(node.op.name) is node.op and node.op is not ops.pow
+    return isinstance(node, Literal | Variable | Cast)

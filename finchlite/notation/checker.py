@@ -1,0 +1,174 @@
+"""The rules of scope and use that a program must keep, whatever its types."""
+
+from finchlite.algebra import ops
+from finchlite.errors import NotationError
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    CastLike,
+    Conditional,
+    Declare,
+    Freeze,
+    Function,
+    Loop,
+    Padded,
+    Range,
+    Reset,
+    Return,
+    Size,
+    Thaw,
+    Update,
+)
+from finchlite.notation.queries import assigned_scalars, defined_after, ranks, statements
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
+from finchlite.symbolic.linear import MAX_COEFFICIENT
+from finchlite.symbolic.names import is_identifier
+from finchlite.symbolic.node import Node, find, names_in, walk
+
+MAX_UNROLL = 256
+_EXPRESSIONS = (Literal, Variable, Call, Cast, CastLike, Conditional, Access, Padded, Size, Range)
+_STATEMENTS = (Declare, Update, Reset, Loop, If, Agree, Freeze, Thaw, Return)
+
+
+def check(function: Function) -> None:
+    """Raise a `NotationError` unless the function is a kernel."""
+    _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
+    for statement in statements(function.body):
+        if isinstance(statement, Return) and statement is not function.body[-1]:
+            raise NotationError(
+                "`return` can only be a kernel's last statement", statement.position
+            )
+
+
+def check_operator(function: Function) -> None:
+    """Raise a `NotationError` unless the function gives a scalar, from scalars, on every path."""
+    _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
+    last = list(_last_statements(function.body))
+    for statement in statements(function.body):
+        if any(
+            isinstance(node, Access | Size | Declare | Reset | Agree) for node in walk(statement)
+        ):
+            raise NotationError("an operator works on scalars, not tensors", statement.position)
+        if isinstance(statement, Return) and not any(statement is s for s in last):
+            raise NotationError("an operator cannot return from inside a loop", statement.position)
+    if not all(isinstance(s, Return) and not isinstance(s.value, tuple) for s in last):
+        raise NotationError("an operator must return one scalar on every path", function.position)
+
+
+def _last_statements(body: Body) -> list[Statement | None]:
+    if body and isinstance(last := body[-1], If):
+        return _last_statements(last.then) + _last_statements(last.otherwise)
+    return [body[-1] if body else None]
+
+
+class _Checker:
+    def __init__(self, function: Function) -> None:
+        self.position = function.position
+        self.parameters = [p.name for p in function.parameters]
+        self.ranks = ranks(function)
+        self.scalars = set(assigned_scalars(function.body))
+        self.declared: set[str] = set()
+        self.indices: list[str] = []
+        for name in (function.name, *function.names):
+            self.require(is_identifier(name), f"{name!r} is not a valid name")
+        self.require(len(set(self.parameters)) == len(self.parameters), "parameters share a name")
+
+    def require(self, holds: object, message: str) -> None:
+        if not holds:
+            raise NotationError(message, self.position)
+
+    def block(self, body: Body, defined: frozenset[str]) -> None:
+        for statement in body:
+            self.require(
+                isinstance(statement, _STATEMENTS),
+                f"{type(statement).__name__} is not a notation statement",
+            )
+            self.position = statement.position or self.position
+            self.statement(statement, defined)
+            defined = defined_after(statement, defined)
+
+    def statement(self, node: Statement, defined: frozenset[str]) -> None:
+        parts = [child for child in node.children if not isinstance(child, Statement)]
+        match node:
+            case Declare(Variable(name)):
+                parts = parts[1:]
+                self.require(
+                    name not in self.parameters,
+                    f"{name} is a parameter; `{name}[...] = 0` resets it",
+                )
+                self.require(name not in self.declared | defined, f"{name} already has a meaning")
+                self.declared.add(name)
+            case Update(Variable(name), op):
+                parts = parts[1:] if op is ops.overwrite else parts
+                self.require(name not in self.indices, f"cannot assign to the loop index {name}")
+            case Reset(tensor):
+                self.tensor(tensor)
+            case Loop(Variable(name), extent):
+                parts = parts[1:]
+                self.require(name not in defined, f"the loop index {name} already has a meaning")
+                self.require(
+                    name not in self.scalars, f"{name} is both a loop index and assigned to"
+                )
+                self.require(name not in self.ranks, f"{name} is both a loop index and a tensor")
+                step = extent.step if extent else 1
+                self.require(
+                    0 < abs(step) <= MAX_COEFFICIENT,
+                    f"a step is from 1 to {MAX_COEFFICIENT}, or the negative",
+                )
+                self.require(
+                    1 <= node.unroll <= MAX_UNROLL, f"a loop unrolls 1 to {MAX_UNROLL} times"
+                )
+        if isinstance(node, Update):
+            self.require(
+                node.op.arity == 2, f"an update needs a binary operator, not {node.op.name}"
+            )
+        for name in sorted(names_in(parts) - defined):
+            self.require(
+                False,
+                f"{name} may have no value here: it is set later, or only inside a loop or a branch",
+            )
+        self.expressions(parts)
+        if isinstance(node, If):
+            self.block(node.then, defined)
+            self.block(node.otherwise, defined)
+        elif isinstance(node, Loop):
+            self.indices.append(node.index.name)
+            self.block(node.body, defined | node.index.names)
+            self.indices.pop()
+
+    def expressions(self, parts: list[Node]) -> None:
+        indexed = [access.tensor for access in find(parts, Access)]
+        for node in walk(parts):
+            self.require(
+                isinstance(node, _EXPRESSIONS),
+                f"{type(node).__name__} is not a notation expression",
+            )
+            match node:
+                case Access(_, indices):
+                    self.tensor(node.base)
+                    rank = self.ranks[node.base.name]
+                    self.require(
+                        len(indices) == rank,
+                        f"{node.base.name} has {len(indices)} indices here, but rank {rank} elsewhere",
+                    )
+                case Size(tensor):
+                    self.tensor(tensor)
+                case Padded():
+                    self.require(
+                        any(node is x for x in indexed), "a padded tensor can only be indexed"
+                    )
+                case Call(op, operands):
+                    known = isinstance(op, UserOperator) or op in (
+                        *ops.TABLE.values(),
+                        ops.lazy_and,
+                        ops.lazy_or,
+                    )
+                    self.require(known, f"{op!r} cannot be called")
+                    self.require(len(operands) == op.arity, f"{op.name} takes {op.arity} operands")
+
+    def tensor(self, variable: Variable) -> None:
+        name = variable.name
+        self.require(
+            name in self.declared or name in self.parameters, f"{name} is a scalar, not a tensor"
+        )

@@ -1,0 +1,59 @@
+"""The words of the notation, such as `fl.loops`. The parser reads them; Python never runs them."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.errors import NotationError
+
+
+def _outside(name: str) -> NotationError:
+    return NotationError(f"fl.{name} has a meaning only inside a function marked @fl.kernel")
+
+
+def declare(init: Any, *, shape: Any = None, dtype: Any = None) -> Any:
+    """In a kernel, a new tensor whose every element is `init`.
+
+    Its shape and dtype follow from its updates, unless they are given. Inside a loop it is a
+    workspace, new in each iteration.
+    """
+    raise _outside("declare")
+
+
+def loops() -> Any:
+    """In a kernel, `for i, j in fl.loops():` loops over the extents that the accesses give."""
+    raise _outside("loops")
+
+
+def padded(tensor: Any, value: Any) -> Any:
+    """In a kernel, a view of `tensor` in which a read out of range gives `value`."""
+    raise _outside("padded")
+
+
+def astype(value: Any, dtype: Any) -> Any:
+    """In a kernel, a scalar converted to `dtype` as NumPy's `astype` would."""
+    raise _outside("astype")
+
+
+#: Words of scheduled notation. They are read after `fl.`, but are no attributes of the package.
+SCHEDULE_WORDS = {
+    name: SimpleNamespace(word=name)
+    for name in ("parallel", "vectorized", "unrolled", "freeze", "thaw")
+}
+DECORATORS = {name: SimpleNamespace(word=name) for name in ("kernel", "operator")}
+
+#: What `fl` is bound to in a program given as text.
+FL = SimpleNamespace(
+    __name__="finchlite",
+    **{construct.__name__: construct for construct in (declare, loops, padded, astype)},
+    **{name: dtype.type for name, dtype in ELEMENT_TYPES.items()},
+    **{name: getattr(math, name) for name in ("e", "inf", "nan", "pi")},
+    **ops.TABLE,
+    **SCHEDULE_WORDS,
+    **DECORATORS,
+)
+TEXT_SCOPE = {"fl": FL, "np": np, "math": math}

@@ -1,0 +1,401 @@
+"""Infer the type of every scalar and tensor, and write out every conversion.
+
+    s = 0.0                               s = np.float32(0.0)
+    s += x[i] * n      # x: float32       s += x[i] * fl.astype(n, np.float32)
+
+A variable's type is the promotion of all that is assigned to it. In the typed program each
+variable carries its FType, nothing is weak, and each operator gets exactly its operand types.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import (
+    BOOL,
+    INT64,
+    WEAK_INT,
+    FType,
+    NumberFType,
+    TensorFType,
+    can_store,
+    fits,
+    number,
+    promote,
+)
+from finchlite.algebra.operator import Operator, Signature, Types
+from finchlite.errors import DTypeError, located
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    CastLike,
+    Conditional,
+    Declare,
+    Freeze,
+    Function,
+    Loop,
+    Narrow,
+    Padded,
+    Range,
+    Reset,
+    Return,
+    Size,
+    Thaw,
+    Update,
+    assign,
+)
+from finchlite.notation.normalize import split_deep_expressions
+from finchlite.notation.queries import statements
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.expressions import (
+    FALSE,
+    TRUE,
+    Body,
+    Call,
+    Cast,
+    Expression,
+    If,
+    Literal,
+    Statement,
+    Variable,
+    cast,
+    integer_value,
+)
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import Node, rewrite
+
+#: Chooses the storage of a declared tensor from its element type and rank.
+Storage = Callable[[np.dtype, int], TensorFType]
+
+
+class Typed(NamedTuple):
+    """A typed expression, and the type it has in promotion, which may be weak."""
+
+    node: Expression
+    type: NumberFType
+
+    def to(self, ftype: NumberFType) -> Expression:
+        ftype = ftype.strong
+        narrows = self.type.weak and self.type.kind in "iu" and ftype.kind in "iu"
+        if narrows and not isinstance(self.node, Literal) and self.node.type != ftype:
+            return Narrow(self.node, ftype)
+        return cast(self.node, ftype)
+
+    @property
+    def strong(self) -> Expression:
+        return self.to(self.type)
+
+
+class Typing:
+    """The types in a program whose extents are explicit, for given arguments."""
+
+    def __init__(self, function: Function, ftypes: Sequence[FType], storage: Storage = TensorFType):
+        self.function = function
+        self.storage = storage
+        self.given = dict(zip((p.name for p in function.parameters), ftypes, strict=True))
+        #: The type of each scalar, and of each tensor's elements.
+        self.types: dict[str, NumberFType] = {}
+        self.ranks: dict[str, int] = {}
+        self.fixed: set[str] = set()
+        for name, ftype in self.given.items():
+            if isinstance(ftype, TensorFType):
+                self.types[name], self.ranks[name] = number(ftype.element_type), ftype.ndim
+                self.fixed.add(name)
+            elif isinstance(ftype, NumberFType):
+                self.types[name] = ftype
+        everything = list(statements(function.body))
+        self._settle(everything)
+        self._tighten(everything)
+        self._settle(everything)
+
+    def _settle(self, sources: list[Statement]) -> None:
+        """Widen types until these statements need no more."""
+        self._widened = True
+        while self._widened:
+            self._widened = False
+            for statement in sources:
+                with located(statement.position):
+                    self._learn(statement)
+
+    def _tighten(self, everything: list[Statement]) -> None:
+        """Infer each type afresh, now that the others are known.
+
+        A type that was read while still weak may have given too wide a result: a Python float
+        times int8 is float64, but is float32 once that float has become a float32.
+        """
+        sources: dict[str, list[Statement]] = {}
+        for statement in everything:
+            if isinstance(statement, Declare | Reset | Update):
+                variable = statement.variable if isinstance(statement, Update) else statement.tensor
+                sources.setdefault(variable.name, []).append(statement)
+        for name in [*sources, *sources]:
+            if name in self.given and name not in self.fixed:
+                self.types[name] = self.given[name]  # type: ignore[assignment]
+            elif name not in self.fixed:
+                del self.types[name]
+            self._settle(sources[name])
+            if (
+                name in self.ranks
+            ):  # if only Python numbers were written, it takes their default type
+                self.types[name] = self.types[name].strong
+
+    def _learn(self, statement: Statement) -> None:
+        match statement:
+            case Loop(Variable(name)):
+                self.types[name] = WEAK_INT
+            case Declare(Variable(name), init, tuple(shape), dtype):
+                self.ranks[name] = len(shape)
+                if dtype is not None:
+                    self._set(
+                        name,
+                        (self.types[dtype.name] if isinstance(dtype, Variable) else dtype).strong,
+                    )
+                    self.fixed.add(name)
+                elif init is None:
+                    raise DTypeError(f"{name} is declared without a value, so it needs dtype=")
+                else:
+                    self._widen(name, init)
+            case Reset(Variable(name), value):
+                self._widen(name, value)
+            case Update(target, op, value):
+                self._widen(
+                    statement.variable.name,
+                    value if op is ops.overwrite else Call(op, (target, value)),
+                )
+
+    def _widen(self, name: str, value: Expression) -> None:
+        if name not in self.fixed:
+            ftype = self.type_of(value)
+            self._set(name, promote(self.types.get(name, ftype), ftype))
+
+    def _set(self, name: str, ftype: NumberFType) -> None:
+        self._widened |= self.types.get(name) != ftype
+        self.types[name] = ftype
+
+    def add_indices(self, *indices: Variable) -> None:
+        """Take in loop indices that a schedule has made."""
+        self.types |= {index.name: WEAK_INT for index in indices}
+
+    def add_tensor(self, tensor: Variable, ftype: NumberFType, rank: int) -> None:
+        """Take in a workspace that a schedule has made."""
+        self.types[tensor.name], self.ranks[tensor.name] = ftype.strong, rank
+        self.fixed.add(tensor.name)
+
+    def type_of(self, expression: Expression) -> NumberFType:
+        return self.expression(expression).type
+
+    def variable(self, variable: Variable) -> Variable:
+        name = variable.name
+        if name not in self.ranks:
+            return Variable(name, self.types[name].strong)
+        return Variable(
+            name, self.given.get(name) or self.storage(self.types[name].dtype, self.ranks[name])
+        )
+
+    def expression(self, node: Expression) -> Typed:
+        match node:
+            case Literal():
+                return Typed(node, node.type)
+            case Variable(name):
+                return Typed(self.variable(node), self.types[name])
+            case Size(tensor, axis):
+                return Typed(Size(self.variable(tensor), axis), WEAK_INT)
+            case Access(tensor):
+                indices = tuple(self.integer(index, "an index") for index in node.from_start())
+                ftype, base = self.types[node.base.name], self.variable(node.base)
+                if not isinstance(tensor, Padded):
+                    return Typed(Access(base, indices), ftype)
+                padding = self.expression(tensor.value)
+                if not (ftype == BOOL and _is_zero_or_one(padding.node)):
+                    ftype = promote(ftype, padding.type)
+                return Typed(Access(Padded(base, padding.to(ftype)), indices), ftype)
+            case Cast(value, ftype):
+                return Typed(cast(self.expression(value).node, ftype.strong), ftype)
+            case CastLike(value, Variable(name)):
+                ftype = self.types[name]
+                return Typed(
+                    cast(self.expression(value).node, ftype.strong),
+                    ftype.strong if name in self.fixed else ftype,
+                )
+            case Conditional(condition, then, otherwise):
+                return _choice(*map(self.expression, (condition, then, otherwise)))
+            case Call(op, operands):
+                return applied(op, [self.expression(operand) for operand in operands])
+        raise DTypeError(f"`{node}` is not a scalar")
+
+    def integer(self, node: Expression, what: str) -> Expression:
+        typed = self.expression(node)
+        if typed.type.kind not in "iu":
+            raise DTypeError(
+                f"{what} must be an integer, but `{node}` is {typed.type}; convert it with int()"
+            )
+        return typed.to(INT64)
+
+    def typed(self) -> Function:
+        """The typed program."""
+        parameters, prologue = [], []
+        names = Namespace(self.function.names)
+        for parameter in map(self.variable, self.function.parameters):
+            given = self.given[parameter.name]
+            if isinstance(given, NumberFType) and given.strong != parameter.type:
+                outer = names.variable(f"{parameter.name}_given", given.strong)
+                prologue.append(
+                    assign(
+                        parameter,
+                        Typed(outer, given).to(parameter.type),
+                        position=self.function.position,
+                    )
+                )
+                parameter = outer
+            parameters.append(parameter)
+        return self.function.replace(
+            parameters=parameters, body=(*prologue, *self.block(self.function.body))
+        )
+
+    def block(self, body: Body) -> Body:
+        return tuple(map(self.statement, body))
+
+    def statement(self, node: Statement) -> Statement:
+        with located(node.position):
+            match node:
+                case Declare(tensor, init, tuple(shape)):
+                    return node.replace(
+                        tensor=self.variable(tensor),
+                        init=init and self._stored(self.expression(init), tensor.name),
+                        shape=tuple(self.integer(size, "a size") for size in shape),
+                        dtype=self.types[tensor.name],
+                    )
+                case Update():
+                    return self._update(node)
+                case Reset(tensor, value):
+                    return node.replace(
+                        tensor=self.variable(tensor),
+                        value=self._stored(self.expression(value), tensor.name),
+                    )
+                case Loop(index, Range(start, stop, step), body, grain):
+                    return node.replace(
+                        index=self.variable(index),
+                        extent=Range(
+                            self.integer(start, "a bound"), self.integer(stop, "a bound"), step
+                        ),
+                        body=self.block(body),
+                        grain=grain and self.integer(grain, "a grain"),
+                    )
+                case If(condition, then, otherwise):
+                    test = self.expression(condition).to(BOOL)
+                    return node.replace(
+                        condition=test, then=self.block(then), otherwise=self.block(otherwise)
+                    )
+                case Agree(left, right):
+                    return node.replace(
+                        left=self.integer(left, "a size"), right=self.integer(right, "a size")
+                    )
+                case Freeze(tensor) | Thaw(tensor):
+                    return node.replace(tensor=self.variable(tensor))
+            return node.with_children([self._result(value) for value in node.children])  # type: ignore[arg-type]
+
+    def _result(self, value: Expression) -> Expression:
+        return (
+            self.variable(value) if isinstance(value, Variable) else self.expression(value).strong
+        )
+
+    def _update(self, node: Update) -> Update:
+        target, value = self.expression(node.target), self.expression(node.value)
+        if node.op is not ops.overwrite:
+            value = applied(node.op, [target, value])
+            match value.node:
+                case Call(op, (first, rest)) if (
+                    first is target.node and value.type.strong == first.type
+                ):
+                    return node.replace(target=first, op=op, value=rest)
+        # An update that converts its target is no reduction, so it is spelled as an assignment.
+        return assign(target.node, self._stored(value, node.variable.name), position=node.position)  # type: ignore[arg-type]
+
+    def _stored(self, value: Typed, name: str) -> Expression:
+        ftype = self.types[name]
+        if name in self.fixed and not (
+            can_store(value.type, ftype.dtype) or _is_zero_or_one(value.node)
+        ):
+            raise DTypeError(
+                f"cannot store {value.type} in {name}, which holds {ftype}; convert it with fl.astype"
+            )
+        return value.to(ftype)
+
+    def update_operator(self, update: Update) -> Operator | None:
+        """The typed operator of an update, unless each application converts its result."""
+        typed = self._update(update)
+        return None if typed.op is ops.overwrite else typed.op
+
+
+def applied(op: Operator, operands: list[Typed]) -> Typed:
+    if op in (ops.lazy_and, ops.lazy_or):
+        a, b = operands
+        # As in Python, the result is the operand that decides. A bool's value is then known.
+        decided = Typed(FALSE if op is ops.lazy_and else TRUE, BOOL) if a.type == BOOL else a
+        return _choice(a, b, decided) if op is ops.lazy_and else _choice(a, decided, b)
+    if isinstance(op, UserOperator):
+        typed, result = specialize(op, tuple(operand.type for operand in operands))
+        return Typed(Call(typed, tuple(operand.strong for operand in operands)), result)
+    if op in ops.COMPARISONS:
+        operands = [_comparable(*operands), _comparable(*operands[::-1])]
+    signature = op.signature(tuple(operand.type for operand in operands))
+    converted = (x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True))
+    return Typed(Call(op, tuple(converted)), signature.result)
+
+
+@lru_cache(maxsize=1024)
+def specialize(op: UserOperator, types: Types) -> tuple[UserOperator, NumberFType]:
+    """A user's operator with a typed definition, and its result type."""
+    definition = split_deep_expressions(op.definition)
+    result = Namespace(definition.names).variable("result")
+
+    def assigned(node: Node) -> Node | None:
+        return (
+            assign(result, node.values[0], position=node.position)
+            if isinstance(node, Return)
+            else None
+        )
+
+    typing = Typing(
+        definition.replace(body=(*rewrite(definition.body, assigned), Return(result))), types
+    )
+    ftype = typing.types[result.name]
+    signature = Signature(tuple(t.strong for t in types), ftype.strong)
+    return replace(op, definition=typing.typed(), rule=lambda _: signature, untyped=op), ftype
+
+
+def merge_operator(op: Operator, ftype: NumberFType) -> Operator | None:
+    """The typed operator that joins two partial results of a typed one, if it keeps their type."""
+    merge = op.untyped if isinstance(op, UserOperator) and op.untyped else op.merge
+    partial = Typed(Variable("partial", ftype), ftype)
+    match applied(merge, [partial, partial]):
+        case Typed(Call(typed, (first, _)), result) if result == ftype and first is partial.node:
+            return typed
+    return None
+
+
+def _choice(condition: Typed, then: Typed, otherwise: Typed) -> Typed:
+    ftype = promote(then.type, otherwise.type)
+    return Typed(Conditional(condition.to(BOOL), then.to(ftype), otherwise.to(ftype)), ftype)
+
+
+def _comparable(operand: Typed, other: Typed) -> Typed:
+    """A literal takes the integer type that it is compared with, if it fits."""
+    value = integer_value(operand.node)
+    if (
+        value is not None
+        and operand.type.weak
+        and other.type.kind in "iu"
+        and fits(value, other.type.dtype)
+    ):
+        return Typed(operand.to(other.type), other.type.strong)
+    return operand
+
+
+def _is_zero_or_one(value: Expression) -> bool:
+    """Every element type holds these two Python constants exactly."""
+    return isinstance(value, Literal) and value.type.weak and value.value in (0, 1)

@@ -1,0 +1,243 @@
+"""The reference interpreter: it runs notation literally, one element at a time, on NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import (
+    FType,
+    TensorFType,
+    convert,
+    element_type,
+    fits,
+    is_scalar,
+    scalar_ftype,
+)
+from finchlite.errors import (
+    ArgumentError,
+    BoundsError,
+    DomainError,
+    FormatError,
+    InternalError,
+    NotationError,
+    RangeError,
+    ShapeError,
+    filled,
+)
+from finchlite.notation import messages
+from finchlite.notation.checker import check
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.elaborate import elaborate
+from finchlite.notation.lifecycle import infer_lifecycle
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    Conditional,
+    Declare,
+    Freeze,
+    Function,
+    Loop,
+    Narrow,
+    Padded,
+    Range,
+    Reset,
+    Return,
+    Size,
+    Thaw,
+    Update,
+)
+from finchlite.notation.queries import written_tensors
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.evaluate import RESULT, Closure, Environment, Evaluator
+from finchlite.symbolic.expressions import Call, Statement, Variable
+from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.symbolic.node import Node
+
+
+@refusing_deep_programs()
+def interpret(function: Function, *arguments: Any) -> Any:
+    """Run a notation function on NumPy arrays and scalars, without compiling it."""
+    check(function)
+    names = [parameter.name for parameter in function.parameters]
+    given = function.defaults | dict(zip(names, arguments, strict=False))
+    if len(arguments) > len(names) or given.keys() != set(names):
+        raise ArgumentError(f"{function.name} takes {len(names)} arguments, not {len(arguments)}")
+    values = [x if is_scalar(x := given[name]) else np.asarray(x) for name in names]
+    ftypes: list[FType] = [
+        TensorFType(element_type(x.dtype), x.ndim) if isinstance(x, np.ndarray) else scalar_ftype(x)
+        for x in values
+    ]
+    function = infer_lifecycle(elaborate(function, ftypes))
+    written = written_tensors(function.body)
+    for name, value in zip(names, values, strict=True):
+        if name in written and not value.flags.writeable:
+            raise FormatError(f"{name} is read-only, but {function.name} writes to it")
+    # As in compiled code, an input keeps its values while an output that overlaps it is written.
+    values = [
+        x if name in written or is_scalar(x) else x.copy()
+        for name, x in zip(names, values, strict=True)
+    ]
+    results = [x[()] if not x.ndim else x for x in run(Typing(function, ftypes).typed(), values)]
+    if function.result is None:
+        return None
+    return tuple(results) if isinstance(function.result.value, tuple) else results[0]
+
+
+def run(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Run a typed function. It gives a tuple of arrays and scalars."""
+    environment: Environment = {RESULT: ()}
+    for parameter, value in zip(function.parameters, arguments, strict=True):
+        is_tensor = isinstance(parameter.type, TensorFType)
+        environment[parameter.name] = (
+            _Tensor(value) if is_tensor else convert(value, parameter.type.dtype)
+        )
+    _Interpreter().run(function.body, environment)
+    return tuple(x.array if isinstance(x, _Tensor) else x for x in environment[RESULT])
+
+
+class _Tensor:
+    def __init__(self, array: np.ndarray, *, frozen: bool = True) -> None:
+        self.array = array
+        self.frozen = frozen
+        #: Which elements have no value yet, if it was declared without one.
+        self.unset: np.ndarray | None = None
+
+    def checked(self, indices: tuple[Any, ...], name: str) -> tuple[Any, ...]:
+        for axis, (index, size) in enumerate(zip(indices, self.array.shape, strict=True)):
+            if not 0 <= index < size:
+                raise BoundsError(filled(messages.out_of_range(name, axis), (index, size)))
+        return indices
+
+    def read(self, indices: tuple[Any, ...], name: str) -> Any:
+        value = self.array[self.checked(indices, name)]
+        if self.unset is not None and self.unset[indices]:
+            raise NotationError(f"an element of {name} is read before it has a value")
+        return value
+
+    def write(self, indices: Any, value: Any) -> None:
+        if self.frozen:
+            raise InternalError("a frozen tensor is updated")
+        self.array[indices] = value
+        if self.unset is not None:
+            self.unset[indices] = False
+
+
+class _Interpreter(Evaluator):
+    def expression(self, node: Node) -> Closure | None:
+        match node:
+            case Size(Variable(name), axis):
+                return lambda environment: np.int64(environment[name].array.shape[axis])
+            case Access(Variable(name), indices):
+                where = self.several(indices)
+                return lambda environment: environment[name].read(where(environment), name)
+            case Access(Padded(Variable(name), value), indices):
+                where, padding = self.several(indices), self.closure(value)
+
+                def padded(environment: Environment) -> Any:
+                    tensor, at = environment[name], where(environment)
+                    if all(0 <= i < n for i, n in zip(at, tensor.array.shape, strict=True)):
+                        return convert(tensor.read(at, name), value.type.dtype)
+                    return padding(environment)
+
+                return padded
+            case Conditional():
+                test, then, otherwise = map(self.closure, node.children)
+                return lambda environment: (then if test(environment) else otherwise)(environment)
+            case Narrow(value, ftype):
+                inner = self.closure(value)
+
+                def narrow(environment: Environment) -> Any:
+                    if not fits(integer := int(inner(environment)), ftype.dtype):
+                        raise RangeError(filled(messages.does_not_fit(ftype), [integer]))
+                    return ftype.dtype.type(integer)
+
+                return narrow
+            case Call(UserOperator(definition=definition), operands):
+                values, body = self.several(operands), self.block(definition.body)
+                names = [parameter.name for parameter in definition.parameters]
+
+                def called(environment: Environment) -> Any:
+                    body(frame := dict(zip(names, values(environment), strict=True)))
+                    return frame[RESULT][0]
+
+                return called
+            case Call(ops.pow, (_, exponent) as operands) if exponent.type.kind == "i":
+                values = self.several(operands)
+
+                def power(environment: Environment) -> Any:
+                    base, count = values(environment)
+                    if count < 0:
+                        raise DomainError(filled(messages.NEGATIVE_POWER, [count]))
+                    return np.power(base, count)
+
+                return power
+        return None
+
+    def statement(self, node: Statement) -> Closure | None:
+        match node:
+            case Update(target, op, value):
+                new = self.closure(value if op is ops.overwrite else Call(op, (target, value)))
+                name = node.variable.name
+                if isinstance(target, Variable):
+                    return lambda environment: environment.__setitem__(name, new(environment))
+                where = self.several(target.indices)
+
+                def update(environment: Environment) -> None:
+                    tensor, result = environment[name], new(environment)
+                    tensor.write(tensor.checked(where(environment), name), result)
+
+                return update
+            case Loop(Variable(name), Range(start, stop, step), statements):
+                bounds, body = self.several((start, stop)), self.block(statements)
+
+                def loop(environment: Environment) -> None:
+                    for index in range(*bounds(environment), step):  # type: ignore[call-overload]
+                        environment[name] = np.int64(index)
+                        body(environment)
+
+                return loop
+            case Declare():
+                return self.declaration(node)
+            case Reset(Variable(name), value):
+                new = self.closure(value)
+
+                def reset(environment: Environment) -> None:
+                    result = new(environment)
+                    environment[name].frozen = False
+                    environment[name].write(..., result)
+
+                return reset
+            case Freeze(Variable(name)) | Thaw(Variable(name)):
+                frozen = isinstance(node, Freeze)
+                return lambda environment: setattr(environment[name], "frozen", frozen)
+            case Agree(left, right):
+                sizes = self.several((left, right))
+
+                def agree(environment: Environment) -> None:
+                    if len(set(found := sizes(environment))) > 1:
+                        raise ShapeError(filled(messages.disagreement(node), found))
+
+                return agree
+            case Return():
+                results = self.several(node.values)
+                return lambda environment: environment.__setitem__(RESULT, results(environment))
+        return None
+
+    def declaration(self, node: Declare) -> Closure:
+        assert isinstance(node.shape, tuple)
+        name, sizes = node.tensor.name, self.several(node.shape)
+        init = node.init and self.closure(node.init)
+
+        def declare(environment: Environment) -> None:
+            with messages.allocating(name, shape := sizes(environment)):
+                array = np.empty(shape, node.tensor.type.element_type)
+            tensor = _Tensor(array, frozen=False)
+            if init:
+                array[...] = init(environment)
+            else:
+                tensor.unset = np.ones(array.shape, bool)
+            environment[name] = tensor
+
+        return declare

@@ -1,0 +1,46 @@
+"""The wording of errors found at run time, shared by the interpreter and by compiled code.
+
+Each `{}` is filled with a value when the error is raised.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from finchlite.algebra.ftypes import NumberFType
+from finchlite.errors import AllocationError, ShapeError, filled, too_large
+from finchlite.notation.nodes import Agree, Size
+
+NEGATIVE_POWER = "an integer cannot be raised to the negative power {}"
+
+
+def disagreement(agree: Agree) -> str:
+    sides = [
+        f"{side} is {{}}" if isinstance(side, Size) else "one is {}"
+        for side in (agree.left, agree.right)
+    ]
+    index = agree.index.replace("{", "(").replace("}", ")")
+    return f"sizes disagree{f' on index {index}' if index else ''}: {sides[0]} but {sides[1]}"
+
+
+def out_of_range(tensor: str, axis: int) -> str:
+    return f"index {{}} is out of range for axis {axis} of {tensor}, of size {{}}"
+
+
+def negative_size(tensor: str, axis: int) -> str:
+    return f"axis {axis} of {tensor} cannot have the negative size {{}}"
+
+
+def does_not_fit(ftype: NumberFType) -> str:
+    return f"the Python integer {{}} does not fit {ftype}"
+
+
+@contextmanager
+def allocating(tensor: str, shape: Sequence[int]) -> Iterator[None]:
+    """Around making a declared tensor: the errors that a kernel would raise for its shape."""
+    for axis, size in enumerate(shape):
+        if size < 0:
+            raise ShapeError(filled(negative_size(tensor, axis), [size]))
+    try:
+        yield
+    except (MemoryError, ValueError):
+        raise AllocationError(filled(too_large(tensor, len(shape)), shape)) from None

@@ -1,0 +1,206 @@
+"""The notation IR: loops over indices that read and update tensors."""
+
+from dataclasses import field
+from typing import Any
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import INT64, NumberFType, number
+from finchlite.algebra.operator import Operator
+from finchlite.symbolic.expressions import (
+    Body,
+    Expression,
+    Literal,
+    Statement,
+    Variable,
+    integer_value,
+)
+from finchlite.symbolic.node import Node
+
+
+class Padded(Expression):
+    """`fl.padded(tensor, value)`: the tensor, with `value` all around it."""
+
+    tensor: Variable
+    value: Expression
+
+    @property
+    def type(self) -> Any:
+        return self.tensor.type
+
+
+class Access(Expression):
+    """`tensor[indices]`"""
+
+    tensor: Variable | Padded
+    indices: tuple[Expression, ...]
+
+    @property
+    def base(self) -> Variable:
+        return self.tensor.tensor if isinstance(self.tensor, Padded) else self.tensor
+
+    @property
+    def type(self) -> NumberFType | None:
+        if isinstance(self.tensor, Padded) and self.base.type:
+            return self.tensor.value.type  # inference has promoted it with the elements
+        return self.base.type and number(self.base.type.element_type)
+
+    def from_start(self) -> tuple[Expression, ...]:
+        """The indices, with each negative literal counted from the end of its axis."""
+        if isinstance(self.tensor, Padded):
+            return self.indices
+        return tuple(
+            Size(self.tensor, axis) - -value if (value := integer_value(index) or 0) < 0 else index
+            for axis, index in enumerate(self.indices)
+        )
+
+
+class Size(Expression):
+    """`tensor.shape[axis]`"""
+
+    tensor: Variable
+    axis: int
+
+    @property
+    def type(self) -> NumberFType | None:
+        return self.tensor.type and INT64
+
+
+class Conditional(Expression):
+    """`then if condition else otherwise`. Only the chosen side is evaluated."""
+
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+    @property
+    def type(self) -> Any:
+        return self.condition.type and self.otherwise.type and self.then.type
+
+
+class CastLike(Expression):
+    """`fl.astype(value, like.dtype)`"""
+
+    value: Expression
+    like: Variable
+    type = None
+
+
+class Narrow(Expression):
+    """A Python integer, converted to an integer type that it has to fit. In typed programs only."""
+
+    value: Expression
+    type: NumberFType = INT64
+
+
+class Declare(Statement):
+    """`tensor = fl.declare(init, shape=..., dtype=...)`
+
+    A variable as `shape` or `dtype` stands for that of another tensor. With no `init`, each
+    element has to be written before it is read.
+    """
+
+    tensor: Variable
+    init: Expression | None
+    shape: tuple[Expression, ...] | Variable | None = None
+    dtype: NumberFType | Variable | None = None
+
+
+class Update(Statement):
+    """`target = op(target, value)`. Plain assignment is the operator `overwrite`."""
+
+    target: Access | Variable
+    op: Operator
+    value: Expression
+
+    @property
+    def variable(self) -> Variable:
+        return self.target.base if isinstance(self.target, Access) else self.target
+
+
+class Reset(Statement):
+    """`tensor[...] = value`"""
+
+    tensor: Variable
+    value: Expression
+
+
+class Range(Node):
+    """`range(start, stop, step)`"""
+
+    start: Expression
+    stop: Expression
+    step: int = 1
+
+
+class Loop(Statement):
+    """`for index in extent`. Without an extent, the accesses in the body supply one.
+
+    The other fields are the schedule's tags. A loop with a `grain` is parallel, and no thread is
+    handed fewer iterations than that.
+    """
+
+    index: Variable
+    extent: Range | None
+    body: Body
+    grain: Expression | None = None
+    vectorized: bool = False
+    unroll: int = 1
+
+    @property
+    def is_tagged(self) -> bool:
+        return self.grain is not None or self.vectorized or self.unroll > 1
+
+
+class Agree(Statement):
+    """`assert left == right, index`: two sizes that share an index, or a `ShapeError`."""
+
+    left: Expression
+    right: Expression
+    index: str = ""
+
+
+class Freeze(Statement):
+    """`fl.freeze(tensor)`: from here on the tensor is only read."""
+
+    tensor: Variable
+
+
+class Thaw(Statement):
+    """`fl.thaw(tensor)`: from here on the tensor is updated."""
+
+    tensor: Variable
+
+
+class Return(Statement):
+    """`return value`"""
+
+    value: Expression | tuple[Expression, ...]
+
+    @property
+    def values(self) -> tuple[Expression, ...]:
+        return self.value if isinstance(self.value, tuple) else (self.value,)
+
+
+class Function(Node):
+    """A kernel, or the definition of an operator."""
+
+    name: str
+    parameters: tuple[Variable, ...]
+    body: Body
+    #: Values for parameters that a call may leave out, captured arrays among them.
+    defaults: dict[str, Any] = field(default_factory=dict, compare=False)
+    #: How many of the last parameters are keyword-only.
+    keyword_only: int = field(default=0, compare=False)
+    doc: str | None = field(default=None, compare=False)
+
+    @property
+    def result(self) -> Return | None:
+        last = self.body[-1] if self.body else None
+        return last if isinstance(last, Return) else None
+
+
+ZERO = Literal(0)
+
+
+def assign(target: Access | Variable, value: Expression, **where: Any) -> Update:
+    return Update(target, ops.overwrite, value, **where)

@@ -1,0 +1,228 @@
+"""Python expressions to notation expressions."""
+
+import ast
+import math
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import (
+    BOOL,
+    WEAK_FLOAT,
+    WEAK_INT,
+    NumberFType,
+    element_type,
+    is_scalar,
+    number,
+)
+from finchlite.algebra.spellings import find_operator
+from finchlite.errors import FinchError
+from finchlite.notation import constructs
+from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size
+from finchlite.notation.scope import NOT_STATIC, Scope
+from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, cast, chain
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.syntax import BY_SYNTAX, Infix
+
+_PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: BOOL}
+_LARGEST_FOLDED_BITS = 4096
+
+
+class ExpressionParser:
+    def __init__(self, scope: Scope, names: Namespace) -> None:
+        self.scope = scope
+        self.fail = scope.source.fail
+        self.names = names
+        #: What a local name now stands for, where that is not the variable of that name.
+        self.aliases: dict[str, Variable | Padded] = {}
+        #: Arrays of the enclosing scope, by the name of the parameter that each becomes.
+        self.captured: dict[str, Any] = {}
+
+    def expression(self, node: ast.expr) -> Expression:
+        # Walk down a long chain such as a + b + c + ... without recursing.
+        spine: list[ast.BinOp] = []
+        while isinstance(node, ast.BinOp):
+            spine.append(node)
+            node = node.left
+        try:
+            result = self._operand(node)
+        except FinchError as error:
+            error.position = error.position or self.scope.source.position(node)
+            raise
+        for link in reversed(spine):
+            result = _applied(self.infix(link.op, link), result, self.expression(link.right))
+        return result
+
+    def infix(self, op: ast.AST, node: ast.AST) -> Infix:
+        if type(op) not in BY_SYNTAX:
+            raise self.fail("a kernel has no `@`, `in` or `is`: write a loop or a comparison", node)
+        return BY_SYNTAX[type(op)]
+
+    def _operand(self, node: ast.expr) -> Expression:
+        if (value := self.scope.value(node)) is not NOT_STATIC:
+            if is_scalar(value):
+                return Literal(value)
+            if _is_array(value):
+                return self._capture(value, node)
+            raise self.fail(f"{_quote(node)} is a {type(value).__name__}, not a number", node)
+        match node:
+            case ast.Name(name):
+                return self.aliases.get(name, Variable(name))
+            case ast.UnaryOp(op, operand):
+                return _applied(self.infix(op, node), self.expression(operand))
+            case ast.BoolOp(op, values):
+                return chain(self.infix(op, node).op, [self.expression(x) for x in values])
+            case ast.Compare(left, tests, rights):
+                sides = [self.expression(side) for side in (left, *rights)]
+                pairs = zip(tests, sides, sides[1:], strict=False)
+                return chain(
+                    ops.lazy_and, [_applied(self.infix(t, node), a, b) for t, a, b in pairs]
+                )
+            case ast.IfExp(test, body, orelse):
+                return Conditional(*map(self.expression, (test, body, orelse)))
+            case ast.Subscript(ast.Attribute(owner, "shape"), axis):
+                return Size(self.tensor(owner), self.integer(axis, "an axis"))
+            case ast.Subscript(owner, subscript):
+                return self._access(owner, subscript)
+            case ast.Attribute(owner, "real" | "imag" as part):
+                return Call(ops.TABLE[part], (self.expression(owner),))
+            case ast.Call():
+                return self._call(node)
+        raise self.fail(f"a kernel cannot hold the expression {_quote(node)}", node)
+
+    def _capture(self, array: Any, node: ast.expr) -> Variable:
+        for name, known in self.captured.items():
+            if known is array:
+                return Variable(name)
+        if isinstance(node, ast.Name):
+            name = node.id
+        else:
+            name = self.names.fresh(node.attr if isinstance(node, ast.Attribute) else "captured")
+        self.captured[name] = array
+        return Variable(name)
+
+    def tensor(self, node: ast.expr) -> Variable:
+        match self.expression(node):
+            case Variable() as tensor:
+                return tensor
+        raise self.fail(f"{_quote(node)} is not the name of a tensor", node)
+
+    def integer(self, node: ast.expr, what: str) -> int:
+        match self.expression(node):
+            case Literal(value) as literal if literal.type.kind in "iu":
+                return int(value)
+        raise self.fail(f"{what} must be a constant integer, not {_quote(node)}", node)
+
+    def dtype(self, node: ast.expr) -> NumberFType | Variable:
+        value = self.scope.value(node)
+        if value is not NOT_STATIC:
+            try:
+                return number(element_type(value))
+            except FinchError as error:
+                error.position = self.scope.source.position(node)
+                raise
+        if isinstance(node, ast.Attribute) and node.attr == "dtype":
+            return self.tensor(node.value)
+        raise self.fail(f"{_quote(node)} is neither a constant dtype nor a tensor's .dtype", node)
+
+    def arguments(self, node: ast.Call, required: str, optional: str = "") -> dict[str, ast.expr]:
+        """The arguments of a call by parameter name."""
+        needed = required.split()
+        given = dict(zip(needed, node.args, strict=False))
+        keywords = {keyword.arg or "**": keyword.value for keyword in node.keywords}
+        unknown = keywords.keys() - {*needed[len(given) :], *optional.split()}
+        if unknown or len(node.args) > len(needed) or set(needed) - given.keys() - keywords.keys():
+            usage = ", ".join(needed + [f"{name}=" for name in optional.split()])
+            raise self.fail(f"{_quote(node.func)} takes ({usage})", node)
+        return given | keywords
+
+    def _access(self, owner: ast.expr, subscript: ast.expr) -> Access:
+        items = subscript.elts if isinstance(subscript, ast.Tuple) else [subscript]
+        if any(isinstance(item, ast.Slice) for item in items):
+            raise self.fail("a kernel indexes single elements, not slices: write a loop", owner)
+        indices = () if is_ellipsis(subscript) else tuple(map(self.expression, items))
+        match self.expression(owner):
+            case Variable() | Padded() as tensor:
+                return Access(tensor, indices)
+            case Access(tensor, outer):
+                return Access(tensor, outer + indices)
+        raise self.fail(f"{_quote(owner)} is not a tensor", owner)
+
+    def _call(self, node: ast.Call) -> Expression:
+        callee = self.scope.value(node.func, called=True)
+        if callee is constructs.padded:
+            given = self.arguments(node, "tensor value")
+            return Padded(self.tensor(given["tensor"]), self.expression(given["value"]))
+        if callee is constructs.astype or callee is np.astype:
+            given = self.arguments(node, "value dtype")
+            value, dtype = self.expression(given["value"]), self.dtype(given["dtype"])
+            return CastLike(value, dtype) if isinstance(dtype, Variable) else _cast(value, dtype)
+        if callee is len:
+            return Size(self.tensor(self.arguments(node, "tensor")["tensor"]), 0)
+        if isinstance(callee, type) and (callee in _PYTHON_CASTS or issubclass(callee, np.generic)):
+            value = self.expression(self.arguments(node, "value")["value"])
+            return _cast(value, _PYTHON_CASTS.get(callee) or number(element_type(callee)))
+        op = None if isinstance(callee, str) else find_operator(callee)
+        if op is None and callee is not complex and callee is not math.pow:
+            raise self.fail(
+                f"a kernel cannot call {_quote(node.func)} here; "
+                "mark a scalar function of your own with @fl.operator",
+                node,
+            )
+        operands = [self.expression(argument) for argument in node.args]
+        if callee is complex:
+            parts = [x.value for x in operands if isinstance(x, Literal)]
+            if node.keywords or not len(parts) == len(operands) <= 2:
+                raise self.fail("complex() takes two constants; write a + b * 1j", node)
+            return Literal(complex(*parts))
+        if op is None:  # math.pow, which works in floats
+            op, operands[:1] = ops.pow, [x * Literal(1.0) for x in operands[:1]]
+        variadic = (callee is min or callee is max) and len(operands) > 2
+        if node.keywords or (len(operands) != op.arity and not variadic):
+            raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
+        return chain(op, operands) if variadic else Call(op, tuple(operands))
+
+
+def is_ellipsis(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is Ellipsis
+
+
+def _is_array(value: object) -> bool:
+    protocols = ("__array__", "__dlpack__")
+    return isinstance(value, list | tuple) or any(hasattr(type(value), name) for name in protocols)
+
+
+def _quote(node: ast.AST) -> str:
+    text = ast.unparse(node)
+    return f"`{text if len(text) < 60 else text[:56] + ' ...'}`"
+
+
+def _cast(value: Expression, ftype: NumberFType) -> Expression:
+    if not isinstance(value, Literal):
+        return Cast(value, ftype)
+    return Literal(cast(value, ftype.strong).value.item()) if ftype.weak else cast(value, ftype)  # type: ignore[attr-defined]
+
+
+def _applied(infix: Infix, *operands: Expression) -> Expression:
+    """An operation on constants is done at once, as Python would before NumPy sees it."""
+    values = [
+        x.value.item() if x.type == BOOL else x.value for x in operands if isinstance(x, Literal)
+    ]
+    if len(values) == len(operands) and not _explodes(infix, values):
+        try:
+            with np.errstate(all="ignore"):
+                if infix.op is not ops.bitwise_invert or operands[0].type != BOOL:
+                    return Literal(infix.python(*values))
+        except (ArithmeticError, TypeError, ValueError):
+            pass  # left to NumPy's meaning, or to a type error that shows the line
+    return Call(infix.op, operands)
+
+
+def _explodes(infix: Infix, values: list[Any]) -> bool:
+    if not all(isinstance(value, int) for value in values):
+        return False
+    bits = values[0].bit_length()
+    if infix.op in (ops.pow, ops.bitwise_left_shift):
+        bits = bits * values[1] if infix.op is ops.pow else bits + values[1]
+    return bits > _LARGEST_FOLDED_BITS

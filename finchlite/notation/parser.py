@@ -1,0 +1,156 @@
+"""Notation from a Python function or from text."""
+
+import ast
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from finchlite.errors import NotationError
+from finchlite.notation import constructs
+from finchlite.notation.checker import check, check_operator
+from finchlite.notation.nodes import Function, Return
+from finchlite.notation.parse_statements import StatementParser, returns_last
+from finchlite.notation.scope import NOT_STATIC, Scope
+from finchlite.notation.user_operator import UserOperator, define_operator
+from finchlite.symbolic.expressions import Literal, Variable
+from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.source import Source
+
+_MODULES = {
+    "finchlite": constructs.FL,
+    "numpy": constructs.TEXT_SCOPE["np"],
+    "math": constructs.TEXT_SCOPE["math"],
+}
+
+
+@refusing_deep_programs()
+def parse(text: str) -> Function:
+    """Parse a kernel from text, in which `fl`, `np` and `math` are bound.
+
+    Constants and `@fl.operator` definitions may come before the kernel. The text is never run.
+    """
+    source = Source(text, "<kernel>", NotationError)
+    outer = dict(constructs.TEXT_SCOPE)
+    scope = Scope(source, outer, set())
+    statements = source.statements()
+    if not statements or not isinstance(statements[-1], ast.FunctionDef):
+        raise NotationError("a kernel's text must end with a function definition")
+    for statement in statements[:-1]:
+        match statement:
+            case ast.Import(modules) if all(module.name in _MODULES for module in modules):
+                outer.update({m.asname or m.name: _MODULES[m.name] for m in modules})
+            case ast.Assign([ast.Name(name)], value):
+                outer[name] = _constant(scope, value)
+            case ast.FunctionDef(name, decorator_list=[decorator]):
+                definition = _function(source, statement, outer, _defaults(scope, statement))
+                outer[name] = _operator(definition, _algebra(scope, decorator), None)
+            case _:
+                raise source.fail(
+                    "only constants and operators can come before a kernel", statement
+                )
+    last = statements[-1]
+    for decorator in last.decorator_list:
+        if scope.value(decorator) is not constructs.DECORATORS["kernel"]:
+            raise source.fail(
+                "the last function is the kernel, marked at most @fl.kernel", decorator
+            )
+    return _kernel(_function(source, last, outer, _defaults(scope, last)))
+
+
+@refusing_deep_programs()
+def parse_kernel(function: Callable[..., Any]) -> Function:
+    return _kernel(_read(function))
+
+
+@refusing_deep_programs()
+def parse_operator(function: Callable[..., Any], algebra: dict[str, Any]) -> UserOperator:
+    return _operator(_read(function), algebra, function)
+
+
+def _kernel(function: Function) -> Function:
+    if function.result == Return(()):
+        function = function.replace(body=function.body[:-1])
+    check(function)
+    return function
+
+
+def _operator(definition: Function, algebra: dict[str, Any], function: Any) -> UserOperator:
+    definition = definition.replace(body=returns_last(definition.body))
+    check_operator(definition)
+    return define_operator(definition, algebra, function)
+
+
+def _read(function: Any) -> Function:
+    function = inspect.unwrap(function)
+    if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+        raise NotationError(f"expected a function written with `def`, not {function!r}")
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except OSError:
+        raise NotationError(
+            f"Python has not kept the source of {function.__name__}; "
+            "put it in a file or a notebook, or give fl.kernel the source as a string"
+        ) from None
+    source = Source("".join(lines), function.__code__.co_filename, NotationError, first_line)
+    definition, *_ = source.statements()
+    if not isinstance(definition, ast.FunctionDef):
+        raise source.fail("expected a plain function definition", definition)
+    cells = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            cells[name] = cell.cell_contents
+    parameters = inspect.signature(function).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    return _function(source, definition, ChainMap(cells, function.__globals__), defaults)
+
+
+def _function(
+    source: Source, node: ast.FunctionDef, outer: Mapping[str, Any], defaults: dict[str, Any]
+) -> Function:
+    given = node.args
+    if given.vararg or given.kwarg:
+        raise source.fail("each parameter needs a name of its own: no *args or **kwargs", node)
+    parameters = [p.arg for p in given.posonlyargs + given.args + given.kwonlyargs]
+    used = [x for statement in node.body for x in ast.walk(statement) if isinstance(x, ast.Name)]
+    local_names = {*parameters, *(x.id for x in used if isinstance(x.ctx, ast.Store))}
+    names = Namespace([*parameters, *(x.id for x in used)])
+    parser = StatementParser(Scope(source, outer, local_names), names, parameters)
+    body = parser.block(node.body)
+    return Function(
+        node.name,
+        tuple(map(Variable, [*parameters, *parser.captured])),
+        body,
+        defaults | parser.captured,
+        len(given.kwonlyargs) + len(parser.captured),
+        ast.get_docstring(node),
+        position=source.position(node),
+    )
+
+
+def _constant(scope: Scope, node: ast.expr) -> Any:
+    if (value := scope.value(node)) is not NOT_STATIC:
+        return value
+    match StatementParser(scope, Namespace(), []).expression(node):
+        case Literal(value):
+            return value
+    raise scope.source.fail(f"`{ast.unparse(node)}` is not a constant", node)
+
+
+def _defaults(scope: Scope, node: ast.FunctionDef) -> dict[str, Any]:
+    given = node.args
+    pairs = [
+        *zip((given.posonlyargs + given.args)[::-1], given.defaults[::-1], strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: _constant(scope, value) for parameter, value in pairs if value}
+
+
+def _algebra(scope: Scope, decorator: ast.expr) -> dict[str, Any]:
+    call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+    if scope.value(call.func) is not constructs.DECORATORS["operator"] or call.args:
+        raise scope.source.fail("a function before the kernel must be an @fl.operator", decorator)
+    return {keyword.arg or "**": _constant(scope, keyword.value) for keyword in call.keywords}

@@ -1,0 +1,127 @@
+"""Questions about a notation program that several passes ask."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    Declare,
+    Function,
+    Loop,
+    Reset,
+    Size,
+    Update,
+)
+from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.node import Node, contains, find, walk
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, at any depth, in program order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+        elif isinstance(statement, If):
+            yield from statements(statement.then + statement.otherwise)
+
+
+def written_tensors(body: Body) -> set[str]:
+    return {
+        s.tensor.name if isinstance(s, Reset | Declare) else s.variable.name
+        for s in statements(body)
+        if isinstance(s, Reset | Declare)
+        or (isinstance(s, Update) and isinstance(s.target, Access))
+    }
+
+
+def assigned_scalars(body: Body) -> Counter[str]:
+    targets = (s.target for s in statements(body) if isinstance(s, Update))
+    return Counter(target.name for target in targets if isinstance(target, Variable))
+
+
+def bound_names(body: Body) -> set[str]:
+    """The indices, scalars and declared tensors that get a value in the body."""
+    names = set(assigned_scalars(body))
+    for statement in statements(body):
+        if isinstance(statement, Loop | Declare):
+            names |= (statement.index if isinstance(statement, Loop) else statement.tensor).names
+    return names
+
+
+def mutable_scalars(function: Function) -> set[str]:
+    """The scalars that get a value in more than one place."""
+    counts = assigned_scalars(function.body) + Counter(p.name for p in function.parameters)
+    return {name for name, count in counts.items() if count > 1}
+
+
+def is_stable(expression: Node, mutable: set[str]) -> bool:
+    """Whether an expression has one value wherever its variables are in scope."""
+    return expression.names.isdisjoint(mutable) and not contains(expression, Access)
+
+
+def defined_after(statement: Statement, defined: frozenset[str]) -> frozenset[str]:
+    """The names that surely have a value after a statement."""
+    match statement:
+        case Update(Variable(name)) | Declare(Variable(name)):
+            return defined | {name}
+        case If(_, then, otherwise):
+            sides = [defined, defined]
+            for side, body in enumerate((then, otherwise)):
+                for inner in body:
+                    if not isinstance(inner, Declare):
+                        sides[side] = defined_after(inner, sides[side])
+            return sides[0] & sides[1]
+    return defined
+
+
+def perfect_nest(loop: Loop) -> list[Loop]:
+    """The loop and those inside it, as long as each is the only statement of the last."""
+    nest = [loop]
+    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], Loop):
+        nest.append(inner)
+    return nest
+
+
+def nested(loops: Iterable[Loop], body: Body) -> Body:
+    """The loops, outermost first, around another body."""
+    for loop in reversed(list(loops)):
+        body = (loop.replace(body=body),)
+    return body
+
+
+def ranks(function: Function) -> dict[str, int]:
+    """The rank of each tensor, as far as the program shows it."""
+    found: dict[str, int] = {}
+    for node in walk(function):
+        match node:
+            case Access(_, indices):
+                found.setdefault(node.base.name, len(indices))
+            case Declare(tensor, _, tuple(shape)):
+                found.setdefault(tensor.name, len(shape))
+    return found
+
+
+def size_facts(function: Function) -> Facts:
+    """What the declarations and agreements at the top level say about sizes."""
+    sizes = [Size(Variable(name), a) for name, rank in ranks(function).items() for a in range(rank)]
+    facts = Facts().with_sizes(*dict.fromkeys([*sizes, *find(function, Size)]))
+    mutable = mutable_scalars(function)
+    for statement in function.body:
+        facts = facts_after(statement, facts, mutable)
+    return facts
+
+
+def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
+    pairs: list[tuple[Expression, Expression]] = []
+    match statement:
+        case Agree(left, right):
+            pairs = [(right, left)]
+        case Declare(tensor, _, tuple(shape)):
+            pairs = [(Size(tensor, axis), size) for axis, size in enumerate(shape)]
+    for name, value in pairs:
+        if is_stable(name, mutable) and is_stable(value, mutable):
+            facts = facts.with_equal(name, value)
+    return facts

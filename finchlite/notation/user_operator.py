@@ -1,0 +1,78 @@
+"""Operators that users define in notation, with the algebra that they state for them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import convert, is_scalar
+from finchlite.algebra.operator import Element, Operator, Signature, Types
+from finchlite.errors import NotationError, RangeError
+from finchlite.notation.nodes import Function
+from finchlite.symbolic.expressions import Literal
+
+FLAGS = ("associative", "commutative", "idempotent")
+ELEMENTS = ("identity", "annihilator")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UserOperator(Operator):
+    """Two of these are equal if they differ at most in name."""
+
+    definition: Function = field(kw_only=True)
+    stated: tuple[tuple[str, Literal], ...] = field(kw_only=True)
+    #: If the definition is typed, the operator that it was made from.
+    untyped: "UserOperator | None" = field(default=None, kw_only=True)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return type(self), self.definition.parameters, self.definition.body, self.stated
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserOperator) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def define_operator(definition: Function, algebra: dict[str, Any], function: Any) -> UserOperator:
+    """`function` is the Python function behind the definition, if there is one."""
+    name, arity = definition.name, len(definition.parameters)
+    for key, value in algebra.items():
+        if key not in FLAGS + ELEMENTS:
+            raise NotationError(f"fl.operator has no option {key}", definition.position)
+        if value is not None and not is_scalar(value):
+            raise NotationError(f"{key} must be a number or a bool", definition.position)
+    elements = {key: algebra[key] for key in ELEMENTS if algebra.get(key) is not None}
+    flags = {key: True for key in FLAGS if algebra.get(key)}
+    if not arity or ((elements or flags) and arity != 2):
+        needed = "two operands to have an algebra" if arity else "an operand"
+        raise NotationError(f"operator {name} needs {needed}", definition.position)
+
+    def only_in_kernels(*operands: Any) -> Any:
+        raise NotationError(f"operator {name} was defined as text, so only a kernel can call it")
+
+    def untyped(types: Types) -> Signature:
+        raise NotationError(f"operator {name} has no type until its program is typed")
+
+    return UserOperator(
+        name,
+        function or only_in_kernels,
+        arity,
+        untyped,
+        definition=definition,
+        stated=tuple((key, Literal(value)) for key, value in (elements | flags).items()),
+        **{key: _element(value) for key, value in elements.items()},
+        **flags,  # type: ignore[arg-type]
+    )
+
+
+def _element(value: Any) -> Element:
+    def element(dtype: np.dtype) -> Any:
+        try:
+            converted = convert(value, dtype)
+        except RangeError:
+            return None
+        return converted if dtype.kind in "fc" or converted.item() == value else None
+
+    return element

@@ -1,0 +1,1 @@
+"""Compiling scheduled notation, and calling the result on tensors."""

@@ -1,0 +1,1 @@
+"""What the IRs share: nodes, expressions, rewriting, simplifying, proving and text."""

@@ -1,0 +1,182 @@
+"""The base of every IR node, and the traversals over it. None of them recurses."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from finchlite.errors import Position
+
+T = TypeVar("T")
+Tree = TypeVar("Tree", bound="Node | tuple[Node, ...]")
+N = TypeVar("N", bound="Node")
+
+#: How to print the nodes of each module. The printers add themselves, as they import the nodes.
+PRINTERS: dict[str, Callable[[Any], str]] = {}
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+class _Record:
+    """Makes each subclass a frozen dataclass."""
+
+    _fields: ClassVar[tuple[str, ...]]
+    _compared: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        made = fields(dataclass(frozen=True, eq=False, repr=False)(cls))  # type: ignore[arg-type]
+        cls._fields = tuple(f.name for f in made)
+        cls._compared = tuple(f.name for f in made if f.compare)
+
+
+class Node(_Record):
+    """An immutable tree. Its children are the nodes in its fields, alone or in tuples.
+
+    Equality is structural, and ignores `position`.
+    """
+
+    position: Position | None = field(default=None, kw_only=True, compare=False)
+
+    # Derived once, from the children's values.
+    children: ClassVar[tuple["Node", ...]]
+    names: ClassVar[frozenset[str]]  #: of every variable in the tree
+    depth: ClassVar[int]
+    _label: ClassVar[tuple[Any, ...]]
+    _hash: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        state = self.__dict__
+        children: list[Node] = []
+        label: list[Any] = [type(self)]
+        for name in self._compared:
+            value = state[name]
+            if isinstance(value, list):
+                value = state[name] = tuple(value)
+            if isinstance(value, Node):
+                children.append(value)
+                label.append(Node)
+            elif isinstance(value, tuple) and all(isinstance(item, Node) for item in value):
+                children += value
+                label.append(len(value))
+            else:
+                label.append(self._key(value))
+        state["children"] = tuple(children)
+        state["names"] = frozenset().union(*[child.names for child in children])
+        state["depth"] = 1 + max([child.depth for child in children], default=0)
+        state["_label"] = tuple(label)
+        state["_hash"] = hash((*label, *[child._hash for child in children]))
+
+    @staticmethod
+    def _key(value: Any) -> Any:
+        """The form in which a field that holds no node is compared."""
+        return value
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Node):
+            return NotImplemented
+        pairs = [(self, other)]
+        while pairs:
+            a, b = pairs.pop()
+            if a is not b:
+                if a._hash != b._hash or a._label != b._label:
+                    return False
+                pairs += zip(a.children, b.children, strict=True)
+        return True
+
+    def __str__(self) -> str:
+        modules = [module for node in walk(self) if (module := type(node).__module__) in PRINTERS]
+        own = (module for module in modules if not module.startswith(__package__))
+        return PRINTERS[next(own, modules[0])](self)
+
+    def __repr__(self) -> str:
+        first, *rest = str(self).splitlines()
+        return f"<{type(self).__name__} {first}{' ...' if rest else ''}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**{name: self.__dict__[name] for name in self._fields} | changes)
+
+    def with_children(self, children: list[Any]) -> Self:
+        """A copy with other children. In a tuple field, a tuple of children is spliced in."""
+        if all(new is old for new, old in zip(children, self.children, strict=True)):
+            return self
+        rest = iter(children)
+        changes: dict[str, Any] = {}
+        for name in self._compared:
+            value = self.__dict__[name]
+            if isinstance(value, Node):
+                changes[name] = next(rest)
+            elif isinstance(value, tuple) and value and isinstance(value[0], Node):
+                changes[name] = splice([next(rest) for _ in value])
+        return self.replace(**changes)
+
+
+def splice(items: Iterable[Any]) -> tuple[Any, ...]:
+    """Flatten nodes and tuples of nodes into one tuple."""
+    return tuple(x for item in items for x in (item if isinstance(item, tuple) else (item,)))
+
+
+def walk(tree: Node | Iterable[Node]) -> Iterator[Node]:
+    """Every node, parents first, in program order."""
+    stack = [tree] if isinstance(tree, Node) else list(tree)[::-1]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += node.children[::-1]
+
+
+def find(tree: Node | Iterable[Node], kind: type[N]) -> list[N]:
+    return [node for node in walk(tree) if isinstance(node, kind)]
+
+
+def contains(tree: Node | Iterable[Node], *kinds: type) -> bool:
+    return any(isinstance(node, kinds) for node in walk(tree))
+
+
+def names_in(nodes: Iterable[Node]) -> frozenset[str]:
+    return frozenset().union(*[node.names for node in nodes])
+
+
+def fold(
+    root: Node,
+    combine: Callable[[Any, list[T]], T],
+    shortcut: Callable[[Any], T | None] | None = None,
+) -> T:
+    """Combine the results of a node's children into its own, from the leaves up.
+
+    Where `shortcut` gives a result, the node's children are not visited.
+    """
+    results: dict[int, T] = {}
+    stack = [(root, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            results[id(node)] = combine(node, [results[id(child)] for child in node.children])
+        elif id(node) not in results:
+            if shortcut and (result := shortcut(node)) is not None:
+                results[id(node)] = result
+            else:
+                stack.append((node, True))
+                stack += [(child, False) for child in node.children[::-1]]
+    return results[id(root)]
+
+
+Rule = Callable[[Any], Any]
+
+
+def rewrite(tree: Tree, rule: Rule | None = None, *, before: Rule | None = None) -> Tree:
+    """Rewrite a node or a tuple of nodes.
+
+    `rule` sees each node after its children. `before` sees it first, and what it returns is final.
+    Either returns None to leave the node alone, or, for a statement, a tuple of statements.
+    """
+
+    def combine(node: Node, children: list[Any]) -> Any:
+        node = node.with_children(children)
+        result = rule(node) if rule else None
+        return node if result is None else result
+
+    if isinstance(tree, Node):
+        return fold(tree, combine, before)
+    return splice([fold(node, combine, before) for node in tree])  # type: ignore[return-value]

@@ -1,0 +1,169 @@
+"""Printing in Python's syntax. Each IR, and the Numba backend, adds its own nodes to this."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.operator import Operator
+from finchlite.symbolic import syntax
+from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable
+from finchlite.symbolic.node import PRINTERS, Node, fold
+
+COLUMNS = 100
+INDENT = "    "
+
+
+class Text(NamedTuple):
+    """A printed expression, and how tightly it holds together."""
+
+    text: str
+    precedence: int = syntax.ATOM
+
+    def __str__(self) -> str:
+        return self.text
+
+    def at(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def applied(name: object, *arguments: object) -> Text:
+    return Text(f"{name}({', '.join(map(str, arguments))})")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line for line in lines] or [INDENT + "pass"]
+
+
+def range_text(start: str, stop: str, step: int) -> str:
+    bounds = [start, stop, step] if step != 1 else [stop] if start == "0" else [start, stop]
+    return applied("range", *bounds).text
+
+
+class Printer:
+    #: Put before the names of functions, and of dtypes and special numbers.
+    function_prefix = number_prefix = ""
+
+    def __call__(self, node: Node) -> str:
+        if isinstance(node, Expression):
+            return self.text(node)
+        return self.joined(self.statement(node))
+
+    def joined(self, lines: list[str]) -> str:
+        return "\n".join(part for line in lines for part in wrap(line))
+
+    def tuple_text(self, items: tuple[Expression, ...]) -> str:
+        return f"({', '.join(map(self.text, items))}{',' * (len(items) == 1)})"
+
+    def text(self, node: Expression) -> str:
+        return fold(node, self.expression).text
+
+    def expression(self, node: Node, parts: list[Text]) -> Text:
+        match node:
+            case Variable(name):
+                return Text(name)
+            case Literal():
+                return self.literal(node)
+            case Cast(_, ftype):
+                return self.cast(parts[0], ftype)
+            case Call(op) if self.is_infix(node):
+                return _infix(syntax.BY_OPERATOR[op], parts)
+            case Call(op):
+                return applied(self.function_name(op), *parts)
+        return applied(type(node).__name__, *parts)
+
+    def is_infix(self, node: Call) -> bool:
+        return node.op in syntax.BY_OPERATOR and len(node.operands) == node.op.arity
+
+    def function_name(self, op: Operator) -> str:
+        return syntax.BUILTIN_NAMES.get(op, self.function_prefix + op.name)
+
+    def cast(self, value: Text, ftype: NumberFType) -> Text:
+        return applied(f"{self.number_prefix}{ftype}", value)
+
+    def is_bare(self, ftype: NumberFType) -> bool:
+        """Whether a literal of this type is written without its type."""
+        return ftype.weak or ftype.kind == "b"
+
+    def literal(self, node: Literal) -> Text:
+        value, kind = node.value, node.type.kind
+        if kind == "c":
+            text = applied("complex", self._real(value.real), self._real(value.imag)).text
+        else:
+            text = self._real(value) if kind == "f" else str(value)
+        if not self.is_bare(node.type):
+            return applied(f"{self.number_prefix}{node.type}", text)
+        return Text(text, syntax.UNARY if text.startswith("-") else syntax.ATOM)
+
+    def _real(self, value: Any) -> str:
+        if not math.isfinite(value):
+            sign = "-" if math.copysign(1, value) < 0 else ""
+            return f"{sign}{self.number_prefix}{'nan' if math.isnan(value) else 'inf'}"
+        short = float(str(value))  # float32's own shortest digits, if they survive a float64
+        with np.errstate(over="ignore"):
+            return repr(short if type(value)(short) == value else float(value))
+
+    def block(self, body: Body) -> list[str]:
+        return indented(line for statement in body for line in self.statement(statement))
+
+    def statement(self, node: Node) -> list[str]:
+        if not isinstance(node, If):
+            return [applied(type(node).__name__, *node.children).text]
+        lines = [f"if {self.text(node.condition)}:", *self.block(node.then)]
+        match node.otherwise:
+            case (If() as chained,):
+                first, *rest = self.statement(chained)
+                lines += ["el" + first, *rest]
+            case (_, *_):
+                lines += ["else:", *self.block(node.otherwise)]
+        return lines
+
+
+def _infix(infix: syntax.Infix, parts: list[Text]) -> Text:
+    level = infix.precedence
+    if len(parts) == 1:
+        return Text(infix.symbol + parts[0].at(level), level)
+    left = level + (level in (syntax.COMPARE, syntax.POWER))
+    right = syntax.UNARY if level == syntax.POWER else level + 1
+    return Text(f"{parts[0].at(left)} {infix.symbol} {parts[1].at(right)}", level)
+
+
+def wrap(line: str) -> Iterator[str]:
+    """Break a long line at spaces, inside as few brackets as possible."""
+    margin = " " * (len(line) - len(line.lstrip())) + 2 * INDENT
+    spaces = dict(_spaces(line)) if len(line) > COLUMNS else {}
+    start, prefix = 0, ""
+    while len(prefix) + len(line) - start > COLUMNS:
+        end = start + COLUMNS - len(prefix) - 2
+        first = max(start, len(margin)) + 1
+        options = [n for n in range(first, end + 1) if n in spaces]
+        options = options or [n for n in spaces if n > first][:1]
+        if not options:
+            break
+        # A break outside all brackets needs a backslash, so it comes last.
+        cut = min(
+            options, key=lambda n: (n < (first + end) // 2, spaces[n] or 99, line[n - 1] != ",", -n)
+        )
+        yield prefix + line[start:cut] + ("" if spaces[cut] else " \\")
+        start, prefix = cut + 1, margin
+    yield prefix + line[start:]
+
+
+def _spaces(line: str) -> Iterator[tuple[int, int]]:
+    """The place and bracket depth of each space outside strings."""
+    depth, quote, escaped = 0, "", False
+    for place, character in enumerate(line):
+        if quote:
+            quote = "" if character == quote and not escaped else quote
+            escaped = character == "\\" and not escaped
+        elif character in "'\"":
+            quote = character
+        elif character == " ":
+            yield place, depth
+        else:
+            depth += (character in "([") - (character in ")]")
+
+
+PRINTERS[Expression.__module__] = Printer()

@@ -1,0 +1,1 @@
+"""Storage formats: how each holds its elements, and how it unfurls inside a kernel."""

@@ -1,0 +1,62 @@
+"""A dense tensor inside a kernel: each axis is a `Lookup` that moves along by its stride."""
+
+from dataclasses import dataclass
+
+from finchlite.algebra import ops
+from finchlite.assembly.nodes import Load, Store
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import Child, Fiber, Leaf, Lookup, Looplet
+from finchlite.lowering.protocol import View
+from finchlite.symbolic.expressions import Expression, Variable, chain, constant
+
+
+@dataclass(eq=False)
+class DenseView(View):
+    buffer: Variable
+    shape: tuple[Expression, ...]
+    order: tuple[int, ...]
+    offset: Expression
+    strides: tuple[Expression, ...]
+    contiguous: bool
+    fields: tuple[Expression, ...]
+
+    def root(self) -> Child:
+        return self.child(0, self.offset)
+
+    def child(self, axis: int, position: Expression) -> Child:
+        if axis < len(self.shape):
+            return DenseFiber(self, axis, position)
+        return Leaf(
+            Load(self.buffer, position),
+            lambda code, value: code.emit(Store(self.buffer, position, value)),
+        )
+
+    def declare(self, code: Builder, init: Expression) -> None:
+        axes = [(self.shape[axis], self.strides[axis]) for axis in self.order]
+        if self.contiguous and axes:
+            axes = [(code.simplify(chain(ops.multiply, list(self.shape))), constant(1))]
+
+        def fill(depth: int, position: Expression) -> None:
+            if depth == len(axes):
+                return code.emit(Store(self.buffer, position, init))
+            size, stride = axes[depth]
+            return code.loop(
+                "p",
+                constant(0),
+                size,
+                lambda p: fill(depth + 1, position + p * stride),
+                vectorized=stride == constant(1),
+            )
+
+        fill(0, self.offset)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFiber(Fiber):
+    view: DenseView
+    axis: int
+    position: Expression
+
+    def unfurl(self, code: Builder) -> Looplet:
+        stride = self.view.strides[self.axis]
+        return Lookup(lambda _, i: self.view.child(self.axis + 1, self.position + i * stride))
