@@ -36,13 +36,14 @@ def _constant(value: int, kinds: str = "biufc") -> Element:
     return lambda dtype: np.array(value).astype(dtype)[()] if dtype.kind in kinds else None
 
 
-def _extreme(sign: int, kinds: str = "biuf") -> Element:
+def _extreme(sign: int, kinds: str = "biufc") -> Element:
     def element(dtype: np.dtype) -> Any:
         if dtype.kind not in kinds:
             return None
         if dtype.kind in "iu":
             return dtype.type(np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min)
-        return dtype.type(sign > 0 if dtype.kind == "b" else sign * np.inf)
+        end = sign * np.inf
+        return dtype.type({"b": sign > 0, "f": end, "c": complex(end, end)}[dtype.kind])
 
     return element
 

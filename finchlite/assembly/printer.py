@@ -24,7 +24,8 @@ from finchlite.assembly.nodes import (
 from finchlite.symbolic import syntax
 from finchlite.symbolic.expressions import Call, Expression
 from finchlite.symbolic.node import PRINTERS, Node
-from finchlite.symbolic.printer import COLUMNS, INDENT, Printer, Text, applied, range_text
+from finchlite.symbolic.printer import Printer, Text, applied, range_text
+from finchlite.symbolic.wrap import COLUMNS, INDENT
 
 
 class AssemblyPrinter(Printer):

@@ -52,6 +52,14 @@ class Dependences:
         # A scalar with no value before the loop gets a new one in each iteration.
         self.shared = (self.written - declared) | (assigned_scalars(body).keys() & context.defined)
         self.effects = list(self._effects(body, ()))
+        #: The scalars of the body that only name an expression.
+        self.definitions: dict[str, Expression] = {}
+        for node in statements(body):
+            match node:
+                case Update(Variable(name), ops.overwrite, value) if name not in context.mutable:
+                    value = substitute(value, self.definitions)
+                    if context.is_stable(value) and value.depth < 8:
+                        self.definitions[name] = value
 
     def _effects(self, body: Body, loops: tuple[Loop, ...]) -> Iterator[Effect]:
         for node in body:
@@ -170,11 +178,15 @@ class Dependences:
         primed = {name: Variable(f"{name}'") for name in names if name not in same}
         mutable = self.context.mutable | {f"{name}'" for name in self.context.mutable}
         facts = self.context.facts
+
+        def header(loop: Loop) -> Loop:
+            return substitute(loop.replace(body=()), self.definitions)
+
         for loop in (*self.nest, *a.loops):
-            facts = with_loop(facts, loop, mutable)
+            facts = with_loop(facts, header(loop), mutable)
         for loop in (*self.nest, *b.loops):
             if loop.index.name in primed:
-                facts = with_loop(facts, substitute(loop.replace(body=()), primed), mutable)
+                facts = with_loop(facts, substitute(header(loop), primed), mutable)
         for loop, earlier in order:
             step = loop.extent.step if loop.extent else 1
             low, high = (loop.index, primed[loop.index.name])[:: 1 if earlier == (step > 0) else -1]
@@ -186,6 +198,7 @@ class Dependences:
     def _differ(
         self, x: Expression, y: Expression, primed: dict[str, Variable], facts: Facts
     ) -> bool:
+        x, y = substitute((x, y), self.definitions)
         if any(access.base.name in self.written for access in find((x, y), Access)):
             return False
         other = linearize(y, self._is_index)

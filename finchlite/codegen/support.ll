@@ -15,12 +15,43 @@ declare i32 @pthread_cond_broadcast(ptr)
 
 ; ---- Buffers ----
 ; Data is aligned to 64 bytes. The two words before it hold its capacity and its malloc block.
+;
+; malloc gives large blocks back to the system, so a kernel would pay page faults for its panels on
+; every call. One spare buffer is therefore kept for each power of two from 64 KiB to 8 MiB.
+
+@spares = global [65 x ptr] zeroinitializer
+
+; The place of the spare that has room for `bytes`, or null if there is none for that size.
+define ptr @spare(i64 %bytes) {
+  %last = sub i64 %bytes, 1
+  %zeros = call i64 @llvm.ctlz.i64(i64 %last, i1 false)
+  %place = getelementptr ptr, ptr @spares, i64 %zeros
+  %rank = sub i64 %zeros, 41
+  %kept = icmp ult i64 %rank, 8
+  %result = select i1 %kept, ptr %place, ptr null
+  ret ptr %result
+}
 
 define void @finchlite_release(ptr %data) {
+entry:
   %none = icmp eq ptr %data, null
-  br i1 %none, label %done, label %some
-some:
-  %block.at = getelementptr ptr, ptr %data, i64 -1
+  br i1 %none, label %done, label %inspect
+inspect:
+  %capacity.at = getelementptr i64, ptr %data, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  %place = call ptr @spare(i64 %capacity)
+  %wanted = icmp ne ptr %place, null
+  %ones = call i64 @llvm.ctpop.i64(i64 %capacity)
+  %round = icmp eq i64 %ones, 1
+  %keep = and i1 %wanted, %round
+  br i1 %keep, label %swap, label %free
+swap:
+  %evicted = atomicrmw xchg ptr %place, ptr %data acq_rel
+  %vacant = icmp eq ptr %evicted, null
+  br i1 %vacant, label %done, label %free
+free:
+  %victim = phi ptr [%data, %inspect], [%evicted, %swap]
+  %block.at = getelementptr ptr, ptr %victim, i64 -1
   %block = load ptr, ptr %block.at
   call void @free(ptr %block)
   br label %done
@@ -28,45 +59,35 @@ done:
   ret void
 }
 
-; Room for `bytes`, in `old` if that has it. With `keep` the contents move along, and the capacity
-; at least doubles. On failure `old` is released and the result is null.
-define ptr @finchlite_reserve(ptr %old, i64 %bytes, i64 %keep) {
+; A new buffer, or null.
+define ptr @obtain(i64 %bytes) {
 entry:
-  %absurd = icmp ugt i64 %bytes, 1152921504606846976
-  br i1 %absurd, label %fail, label %plausible
-plausible:
-  %none = icmp eq ptr %old, null
-  br i1 %none, label %grow, label %inspect
-inspect:
-  %capacity.at = getelementptr i64, ptr %old, i64 -2
-  %capacity = load i64, ptr %capacity.at
-  %fits = icmp ule i64 %bytes, %capacity
-  br i1 %fits, label %same, label %small
-same:
-  ret ptr %old
-small:
-  %keeps = icmp ne i64 %keep, 0
-  br i1 %keeps, label %carry, label %drop
-drop:
-  call void @finchlite_release(ptr %old)
-  br label %grow
-carry:
-  %block.at = getelementptr ptr, ptr %old, i64 -1
-  %old.block = load ptr, ptr %block.at
-  %old.address = ptrtoint ptr %old to i64
-  %old.block.address = ptrtoint ptr %old.block to i64
-  %old.gap = sub i64 %old.address, %old.block.address
-  br label %grow
-grow:
-  %source = phi ptr [null, %plausible], [null, %drop], [%old.block, %carry]
-  %kept = phi i64 [0, %plausible], [0, %drop], [%capacity, %carry]
-  %kept.gap = phi i64 [0, %plausible], [0, %drop], [%old.gap, %carry]
-  %doubled = shl i64 %kept, 1
-  %room = call i64 @llvm.umax.i64(i64 %bytes, i64 %doubled)
+  %place = call ptr @spare(i64 %bytes)
+  %plain = icmp eq ptr %place, null
+  br i1 %plain, label %make, label %look
+look:
+  %found = atomicrmw xchg ptr %place, ptr null acq_rel
+  %vacant = icmp eq ptr %found, null
+  %last = sub i64 %bytes, 1
+  %zeros = call i64 @llvm.ctlz.i64(i64 %last, i1 false)
+  %ones = lshr i64 -1, %zeros
+  %rounded = add i64 %ones, 1
+  br i1 %vacant, label %make, label %reuse
+reuse:
+  ret ptr %found
+make:
+  %room = phi i64 [%bytes, %entry], [%rounded, %look]
+  %data = call ptr @regrow(ptr null, i64 0, i64 0, i64 %room)
+  ret ptr %data
+}
+
+; Reallocate a malloc block whose `kept` bytes of data start at `kept.gap`. On failure it is freed.
+define ptr @regrow(ptr %source, i64 %kept.gap, i64 %kept, i64 %room) {
+entry:
   %total = add i64 %room, 80
   %block = call ptr @realloc(ptr %source, i64 %total)
   %refused = icmp eq ptr %block, null
-  br i1 %refused, label %no.memory, label %align
+  br i1 %refused, label %fail, label %align
 align:
   %address = ptrtoint ptr %block to i64
   %beyond = add i64 %address, 79
@@ -79,8 +100,8 @@ align:
   call void @llvm.memmove.p0.p0.i64(ptr %data, ptr %contents, i64 %moved, i1 false)
   %room.at = getelementptr i64, ptr %data, i64 -2
   store i64 %room, ptr %room.at
-  %own.at = getelementptr ptr, ptr %data, i64 -1
-  store ptr %block, ptr %own.at
+  %block.at = getelementptr ptr, ptr %data, i64 -1
+  store ptr %block, ptr %block.at
   %large = icmp uge i64 %room, 4194304
   %huge = and i1 %large, $huge_pages
   br i1 %huge, label %advise, label %done
@@ -93,9 +114,44 @@ advise:                                           ; MADV_HUGEPAGE, as NumPy does
   br label %done
 done:
   ret ptr %data
-no.memory:
+fail:
   call void @free(ptr %source)
   ret ptr null
+}
+
+; Room for `bytes`, in `old` if that has it. With `keep` the contents move along, and the capacity
+; at least doubles. On failure `old` is released and the result is null.
+define ptr @finchlite_reserve(ptr %old, i64 %bytes, i64 %keep) {
+entry:
+  %absurd = icmp ugt i64 %bytes, 1152921504606846976
+  br i1 %absurd, label %fail, label %plausible
+plausible:
+  %none = icmp eq ptr %old, null
+  br i1 %none, label %replace, label %inspect
+inspect:
+  %capacity.at = getelementptr i64, ptr %old, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  %fits = icmp ule i64 %bytes, %capacity
+  br i1 %fits, label %same, label %small
+same:
+  ret ptr %old
+small:
+  %keeps = icmp ne i64 %keep, 0
+  br i1 %keeps, label %carry, label %replace
+replace:
+  call void @finchlite_release(ptr %old)
+  %new = call ptr @obtain(i64 %bytes)
+  ret ptr %new
+carry:
+  %block.at = getelementptr ptr, ptr %old, i64 -1
+  %block = load ptr, ptr %block.at
+  %address = ptrtoint ptr %old to i64
+  %block.address = ptrtoint ptr %block to i64
+  %gap = sub i64 %address, %block.address
+  %doubled = shl i64 %capacity, 1
+  %room = call i64 @llvm.umax.i64(i64 %bytes, i64 %doubled)
+  %grown = call ptr @regrow(ptr %block, i64 %gap, i64 %capacity, i64 %room)
+  ret ptr %grown
 fail:
   call void @finchlite_release(ptr %old)
   ret ptr null

@@ -17,6 +17,7 @@ from finchlite.frontend.arguments import blame, ftype, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
+from finchlite.notation.constants import fold_constants
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function, Loop
@@ -115,7 +116,7 @@ class Kernel:
             check_tags(function, typing)
             for step in self._steps:
                 function = step(function, typed(function))
-        return split_reductions(function, typed(function))
+        return fold_constants(split_reductions(function, typed(function)))
 
     @refusing_deep_programs()
     def _then(self, step: transforms.Transform) -> "Kernel":

@@ -44,11 +44,13 @@ class Builder:
         """An expression that keeps the value which `value` has now."""
         if isinstance(value, Literal | Variable) and self.is_stable(value):
             return value
-        variable = self.names.variable(hint, value.type)
-        self.emit(Assign(variable, value))
-        if value.type == INT64 and self.is_stable(value):
-            self.facts = self.facts.with_equal(variable, value)
+        self.assign(variable := self.names.variable(hint, value.type), value)
         return variable
+
+    def assign(self, variable: Variable, value: Expression) -> None:
+        self.emit(Assign(variable, value))
+        if value.type == INT64 and self.is_stable(variable) and self.is_stable(value):
+            self.facts = self.facts.with_equal(variable, value)
 
     def variable(self, hint: str, value: Expression) -> Variable:
         """A new variable that may be assigned again."""

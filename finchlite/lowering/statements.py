@@ -1,7 +1,7 @@
 """Lower statements, by calling the format protocol on each tensor."""
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Assign, Reduction
+from finchlite.assembly.nodes import Reduction
 from finchlite.errors import InternalError, ShapeError, located
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.expressions import ExpressionLowering
@@ -70,7 +70,7 @@ class StatementLowering(ExpressionLowering):
         match node:
             case Update(Variable() as variable, op, value):
                 value = value if op is ops.overwrite else Call(op, (variable, value))
-                code.emit(Assign(variable, self.expression(value)))
+                code.assign(variable, self.expression(value))
             case Update(Place() as target, op, value):
                 value = self.expression(value)
                 leaf = self.leaf(target)

@@ -344,6 +344,8 @@ def applied(op: Operator, operands: list[Typed]) -> Typed:
         operands = [_comparable(*operands), _comparable(*operands[::-1])]
     signature = op.signature(tuple(operand.type for operand in operands))
     converted = (x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True))
+    if op is ops.pow and isinstance(half := operands[1].node, Literal) and half.value == 0.5:
+        return Typed(Call(ops.sqrt, (next(converted),)), signature.result)  # as NumPy does
     return Typed(Call(op, tuple(converted)), signature.result)
 
 

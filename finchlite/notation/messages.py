@@ -23,7 +23,7 @@ def disagreement(agree: Agree) -> str:
 
 
 def out_of_range(tensor: str, axis: int) -> str:
-    return f"index {{}} is out of range for axis {axis} of {tensor}, of size {{}}"
+    return f"index {{}} is outside axis {axis} of {tensor}, of size {{}}"
 
 
 def negative_size(tensor: str, axis: int) -> str:

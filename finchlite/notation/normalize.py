@@ -26,7 +26,6 @@ from finchlite.symbolic.expressions import (
     Literal,
     Statement,
     Variable,
-    integer_value,
     substitute,
 )
 from finchlite.symbolic.limits import EXPRESSION_DEPTH
@@ -86,8 +85,7 @@ def inline_index_scalars(function: Function) -> Function:
         match statement:
             case Update(Variable(name), ops.overwrite, value) if name not in mutable | typed:
                 value = substitute(value, values)
-                # Only a negative literal that the user wrote counts from the end of an axis.
-                counts = value.names & (indices | tensors) or (integer_value(value) or 0) > 0
+                counts = value.names & (indices | tensors)
                 if counts and value.names <= allowed and _is_index_arithmetic(value):
                     values[name] = value
 

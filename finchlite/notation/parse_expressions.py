@@ -19,14 +19,14 @@ from finchlite.algebra.ftypes import (
 from finchlite.algebra.spellings import find_operator
 from finchlite.errors import FinchError
 from finchlite.notation import constructs
+from finchlite.notation.constants import applied, converted
 from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size
 from finchlite.notation.scope import NOT_STATIC, Scope
-from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, cast, chain
+from finchlite.symbolic.expressions import Call, Expression, Literal, Variable, chain
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.syntax import BY_SYNTAX, Infix
 
 _PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: BOOL}
-_LARGEST_FOLDED_BITS = 4096
 
 
 class ExpressionParser:
@@ -51,7 +51,7 @@ class ExpressionParser:
             error.position = error.position or self.scope.source.position(node)
             raise
         for link in reversed(spine):
-            result = _applied(self.infix(link.op, link), result, self.expression(link.right))
+            result = applied(self.infix(link.op, link), result, self.expression(link.right))
         return result
 
     def infix(self, op: ast.AST, node: ast.AST) -> Infix:
@@ -70,14 +70,14 @@ class ExpressionParser:
             case ast.Name(name):
                 return self.aliases.get(name, Variable(name))
             case ast.UnaryOp(op, operand):
-                return _applied(self.infix(op, node), self.expression(operand))
+                return applied(self.infix(op, node), self.expression(operand))
             case ast.BoolOp(op, values):
                 return chain(self.infix(op, node).op, [self.expression(x) for x in values])
             case ast.Compare(left, tests, rights):
                 sides = [self.expression(side) for side in (left, *rights)]
                 pairs = zip(tests, sides, sides[1:], strict=False)
                 return chain(
-                    ops.lazy_and, [_applied(self.infix(t, node), a, b) for t, a, b in pairs]
+                    ops.lazy_and, [applied(self.infix(t, node), a, b) for t, a, b in pairs]
                 )
             case ast.IfExp(test, body, orelse):
                 return Conditional(*map(self.expression, (test, body, orelse)))
@@ -157,12 +157,14 @@ class ExpressionParser:
         if callee is constructs.astype or callee is np.astype:
             given = self.arguments(node, "value dtype")
             value, dtype = self.expression(given["value"]), self.dtype(given["dtype"])
-            return CastLike(value, dtype) if isinstance(dtype, Variable) else _cast(value, dtype)
+            return (
+                CastLike(value, dtype) if isinstance(dtype, Variable) else converted(value, dtype)
+            )
         if callee is len:
             return Size(self.tensor(self.arguments(node, "tensor")["tensor"]), 0)
         if isinstance(callee, type) and (callee in _PYTHON_CASTS or issubclass(callee, np.generic)):
             value = self.expression(self.arguments(node, "value")["value"])
-            return _cast(value, _PYTHON_CASTS.get(callee) or number(element_type(callee)))
+            return converted(value, _PYTHON_CASTS.get(callee) or number(element_type(callee)))
         op = None if isinstance(callee, str) else find_operator(callee)
         if op is None and callee is not complex and callee is not math.pow:
             raise self.fail(
@@ -196,33 +198,3 @@ def _is_array(value: object) -> bool:
 def _quote(node: ast.AST) -> str:
     text = ast.unparse(node)
     return f"`{text if len(text) < 60 else text[:56] + ' ...'}`"
-
-
-def _cast(value: Expression, ftype: NumberFType) -> Expression:
-    if not isinstance(value, Literal):
-        return Cast(value, ftype)
-    return Literal(cast(value, ftype.strong).value.item()) if ftype.weak else cast(value, ftype)  # type: ignore[attr-defined]
-
-
-def _applied(infix: Infix, *operands: Expression) -> Expression:
-    """An operation on constants is done at once, as Python would before NumPy sees it."""
-    values = [
-        x.value.item() if x.type == BOOL else x.value for x in operands if isinstance(x, Literal)
-    ]
-    if len(values) == len(operands) and not _explodes(infix, values):
-        try:
-            with np.errstate(all="ignore"):
-                if infix.op is not ops.bitwise_invert or operands[0].type != BOOL:
-                    return Literal(infix.python(*values))
-        except (ArithmeticError, TypeError, ValueError):
-            pass  # left to NumPy's meaning, or to a type error that shows the line
-    return Call(infix.op, operands)
-
-
-def _explodes(infix: Infix, values: list[Any]) -> bool:
-    if not all(isinstance(value, int) for value in values):
-        return False
-    bits = values[0].bit_length()
-    if infix.op in (ops.pow, ops.bitwise_left_shift):
-        bits = bits * values[1] if infix.op is ops.pow else bits + values[1]
-    return bits > _LARGEST_FOLDED_BITS

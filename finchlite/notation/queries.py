@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from finchlite.algebra import ops
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -121,6 +122,8 @@ def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
             pairs = [(right, left)]
         case Declare(tensor, _, tuple(shape)):
             pairs = [(Size(tensor, axis), size) for axis, size in enumerate(shape)]
+        case Update(Variable() as name, ops.overwrite, value) if facts.is_small(value):
+            pairs = [(name, value)]
     for name, value in pairs:
         if is_stable(name, mutable) and is_stable(value, mutable):
             facts = facts.with_equal(name, value)

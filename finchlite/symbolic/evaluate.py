@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra import ops
 from finchlite.algebra.ftypes import convert
 from finchlite.errors import FinchError, InternalError
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
@@ -69,6 +70,7 @@ class Evaluator(ABC):
                 return lambda environment: convert(inner(environment), ftype.dtype)
             case Call(op, operands):
                 function, parts = op.function, [self.closure(operand) for operand in operands]
+                function = _power if op is ops.pow else function
                 dtype = node.type.dtype  # type: ignore[union-attr]
                 if len(parts) == 2:
                     a, b = parts
@@ -80,6 +82,11 @@ class Evaluator(ABC):
                     yes(environment) if test(environment) else no(environment)
                 )
         raise InternalError(f"cannot interpret a {type(node).__name__}", node.position)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """On arrays, since NumPy takes a square root for the scalar exponent 0.5 only."""
+    return np.power(np.stack([base, base]), np.stack([exponent, exponent]))[0]
 
 
 def _as(value: Any, dtype: np.dtype) -> Any:

@@ -7,6 +7,7 @@ sound but incomplete: no result may depend on a proof being found.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from finchlite.algebra import ops
 from finchlite.symbolic.expressions import Call, Expression, Literal, integer_value
@@ -97,12 +98,17 @@ class Facts:
 
     def form(self, expression: Expression) -> Linear:
         """The exact value of an expression, as a form."""
-        if not self.is_small(expression):
-            return atom(expression)
-        form = linearize(expression)
-        for name in form.terms.keys() & self.aliases.keys():
-            form = form.without(name) + self.aliases[name] * form.terms[name]
-        return form
+        if expression not in self._forms_seen:
+            form = linearize(expression) if self.is_small(expression) else atom(expression)
+            for name, coefficient in form.terms.items():
+                if name in self.aliases:
+                    form = form.without(name) + self.aliases[name] * coefficient
+            self._forms_seen[expression] = form
+        return self._forms_seen[expression]
+
+    @cached_property
+    def _forms_seen(self) -> dict[Expression, Linear]:
+        return {}
 
     def ordered(self, low: Expression, high: Expression, gap: int = 0) -> bool:
         """Whether `low + gap <= high` can be proved."""

@@ -6,6 +6,7 @@ even when 64-bit arithmetic wraps around; only `Facts` reasons about order.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, WEAK_INT, NumberFType
@@ -75,6 +76,10 @@ def linearize(
     expression: Expression, is_index: Callable[[Expression], bool] = is_index_typed
 ) -> Linear:
     """The form of an expression. Calls that `is_index` rejects, such as narrow sums, are atoms."""
+    return (_remembered if is_index is is_index_typed else _linearize)(expression, is_index)
+
+
+def _linearize(expression: Expression, is_index: Callable[[Expression], bool]) -> Linear:
     value = integer_value(expression)
     if value is not None and abs(value) <= MAX_CONSTANT:
         return Linear({}, value)
@@ -84,6 +89,9 @@ def linearize(
     if form is None or abs(form.constant) > MAX_CONSTANT:
         return atom(expression)
     return form if all(abs(c) <= MAX_COEFFICIENT for c in form.terms.values()) else atom(expression)
+
+
+_remembered = lru_cache(maxsize=4096)(_linearize)
 
 
 def _product(a: Linear, b: Linear) -> Linear | None:

@@ -1,7 +1,7 @@
 """Printing in Python's syntax. Each IR, and the Numba backend, adds its own nodes to this."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,7 @@ from finchlite.algebra.operator import Operator
 from finchlite.symbolic import syntax
 from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable
 from finchlite.symbolic.node import PRINTERS, Node, fold
-
-COLUMNS = 100
-INDENT = "    "
+from finchlite.symbolic.wrap import INDENT, wrap
 
 
 class Text(NamedTuple):
@@ -128,42 +126,6 @@ def _infix(infix: syntax.Infix, parts: list[Text]) -> Text:
     left = level + (level in (syntax.COMPARE, syntax.POWER))
     right = syntax.UNARY if level == syntax.POWER else level + 1
     return Text(f"{parts[0].at(left)} {infix.symbol} {parts[1].at(right)}", level)
-
-
-def wrap(line: str) -> Iterator[str]:
-    """Break a long line at spaces, inside as few brackets as possible."""
-    margin = " " * (len(line) - len(line.lstrip())) + 2 * INDENT
-    spaces = dict(_spaces(line)) if len(line) > COLUMNS else {}
-    start, prefix = 0, ""
-    while len(prefix) + len(line) - start > COLUMNS:
-        end = start + COLUMNS - len(prefix) - 2
-        first = max(start, len(margin)) + 1
-        options = [n for n in range(first, end + 1) if n in spaces]
-        options = options or [n for n in spaces if n > first][:1]
-        if not options:
-            break
-        # A break outside all brackets needs a backslash, so it comes last.
-        cut = min(
-            options, key=lambda n: (n < (first + end) // 2, spaces[n] or 99, line[n - 1] != ",", -n)
-        )
-        yield prefix + line[start:cut] + ("" if spaces[cut] else " \\")
-        start, prefix = cut + 1, margin
-    yield prefix + line[start:]
-
-
-def _spaces(line: str) -> Iterator[tuple[int, int]]:
-    """The place and bracket depth of each space outside strings."""
-    depth, quote, escaped = 0, "", False
-    for place, character in enumerate(line):
-        if quote:
-            quote = "" if character == quote and not escaped else quote
-            escaped = character == "\\" and not escaped
-        elif character in "'\"":
-            quote = character
-        elif character == " ":
-            yield place, depth
-        else:
-            depth += (character in "([") - (character in ")]")
 
 
 PRINTERS[Expression.__module__] = Printer()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from finchlite.assembly.nodes import Function
-from finchlite.assembly.passes.accumulators import hold_accumulators, promote_buffers
+from finchlite.assembly.passes.accumulators import hold_accumulators
 from finchlite.assembly.passes.copies import propagate_copies
 from finchlite.assembly.passes.dead_code import remove_dead_code
 from finchlite.assembly.passes.hoist import hoist_invariants
@@ -21,13 +21,14 @@ def pipeline(vector_bytes: int) -> list[Callable[[Function], Function]]:
         partial(vectorize, vector_bytes=vector_bytes),
         unroll,
         simplify,
-        promote_buffers,
         hold_accumulators,
         propagate_copies,
         remove_dead_code,
         contract_multiply_adds,
         share_loads,
         hoist_invariants,
+        propagate_copies,
+        remove_dead_code,
     ]
 
 

@@ -12,10 +12,8 @@ from itertools import combinations
 
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import (
-    Allocate,
     Assign,
     Break,
-    Broadcast,
     Check,
     For,
     Function,
@@ -23,14 +21,13 @@ from finchlite.assembly.nodes import (
     Store,
     store,
 )
-from finchlite.assembly.queries import assigned, operands, reads_memory, rewrite_loops
+from finchlite.assembly.queries import assigned, map_blocks, operands, reads_memory
 from finchlite.symbolic.expressions import (
     Body,
-    Expression,
     If,
+    Statement,
     Variable,
     call,
-    constant,
     integer_value,
 )
 from finchlite.symbolic.linear import difference
@@ -41,66 +38,68 @@ from finchlite.symbolic.node import Node, Tree, contains, find, rewrite, walk
 MAX_CELLS = 64
 
 
-def promote_buffers(function: Function) -> Function:
-    """Replace a local buffer that is only ever indexed by constants with a variable per cell."""
-    names = Namespace(function.names)
-    for buffer in dict.fromkeys(allocation.buffer for allocation in find(function, Allocate)):
-        uses = [node for node in walk(function) if buffer in node.children]
-        cells = _cells(uses, buffer)
-        plain = all(isinstance(use, Load | Store | Allocate) for use in uses)
-        fixed = all(not a.names - buffer.names for a in uses if isinstance(a, Allocate))
-        shared = any(
-            loop.grain is not None
-            and buffer.name in loop.names
-            and buffer.name not in assigned(loop.body)
-            for loop in find(function, For)
-        )
-        if (
-            plain
-            and fixed
-            and not shared
-            and cells
-            and all(integer_value(c.index) is not None for c in cells)
-        ):
-            held = {c: names.variable(f"{buffer.name}_{c.index}", c.type) for c in cells}
-            zeros = tuple(Assign(variable, _zero(variable)) for variable in held.values())
-
-            def replaced(node: Node, buffer: Variable = buffer, zeros: Body = zeros) -> Body | None:
-                return zeros if isinstance(node, Allocate) and node.buffer == buffer else None
-
-            function = rewrite(_in_variables(function, held), replaced)
-    return function
-
-
 def hold_accumulators(function: Function) -> Function:
     names = Namespace(function.names)
 
-    def rule(loop: For, defined: frozenset[str]) -> Body | None:
-        # A check or a break may be what keeps an access in bounds.
-        if loop.grain is not None or contains(loop.body, Check, Break):
-            return None
-        changing = assigned((loop,))
-        certain = [s for s in loop.body if isinstance(s, Store)] + find(
-            [x for s in loop.body for x in operands(s)], Load
-        )
-        held: dict[Load, Variable] = {}
-        for buffer in dict.fromkeys(s.buffer for s in loop.body if isinstance(s, Store)):
-            cells = _cells(list(walk(loop.body)), buffer)
-            steady = all(changing.isdisjoint(c.names) and not reads_memory(c.index) for c in cells)
-            if steady and set(cells) <= set(_cells(certain, buffer)):
-                held |= {c: names.variable(f"{buffer.name}_held", c.type) for c in cells}
-        if not held or reads_memory(loop.start) or reads_memory(loop.stop):
-            return None
-        at = loop.position
-        body = (
-            *(Assign(variable, cell, position=at) for cell, variable in held.items()),
-            _in_variables(loop, held),
-            *(store(cell, variable).replace(position=at) for cell, variable in held.items()),
-        )
-        runs = call(ops.less if loop.step > 0 else ops.greater, loop.start, loop.stop)
-        return (If(runs, body, position=at),)
+    def block(body: Body) -> Body:
+        done: list[Statement] = []
+        for node in (map_blocks(statement, block) for statement in body):
+            cells = _steady_cells(node) if isinstance(node, For) else []
+            if not cells:
+                done.append(node)
+                continue
+            assert isinstance(node, For)
+            held = {c: names.variable(_name(c), c.type) for c in cells}
+            unread = [c for c in cells if not _take_store(done, c, held[c])]
+            # A cell that was just stored is surely in bounds. Any other is so only if the loop runs.
+            runs = call(ops.less if node.step > 0 else ops.greater, node.start, node.stop)
+            loads = [Assign(held[c], c, position=node.position) for c in unread]
+            stores = {c: store(c, held[c]).replace(position=node.position) for c in cells}
+            guarded = (*loads, _in_variables(node, held), *map(stores.pop, unread))
+            done += [If(runs, guarded, position=node.position)] if unread else guarded
+            done += stores.values()
+        return tuple(done)
 
-    return rewrite_loops(function, rule)
+    return function.replace(body=block(function.body))
+
+
+def _steady_cells(loop: For) -> list[Load]:
+    """The elements that every iteration accesses, of the buffers that it accesses nowhere else."""
+    # A check or a break may be what keeps an access in bounds.
+    if (
+        loop.grain is not None
+        or contains(loop.body, Check, Break)
+        or any(map(reads_memory, operands(loop)))
+    ):
+        return []
+    changing = assigned((loop,))
+    stores = [node for node in loop.body if isinstance(node, Store)]
+    certain = [*stores, *find([x for node in loop.body for x in operands(node)], Load)]
+    found: list[Load] = []
+    for buffer in dict.fromkeys(node.buffer for node in stores):
+        cells = _cells(list(walk(loop.body)), buffer)
+        steady = all(changing.isdisjoint(c.names) and not reads_memory(c.index) for c in cells)
+        found += cells if steady and set(cells) <= set(_cells(certain, buffer)) else []
+    return found
+
+
+def _take_store(before: list[Statement], cell: Load, variable: Variable) -> bool:
+    """If the last statement to touch the cell stores to it, make that assign the variable."""
+    for place, node in reversed(list(enumerate(before))):
+        if isinstance(node, Store) and node.target == cell:
+            before[place] = Assign(variable, node.value, position=node.position)
+            return True
+        plain = isinstance(node, Assign | Store) and assigned((node,)).isdisjoint(cell.names)
+        if not plain or any(x.buffer == cell.buffer for x in find(node, Load)):
+            return False
+        if isinstance(node, Store) and not _cells([node, cell], cell.buffer):
+            return False
+    return False
+
+
+def _name(cell: Load) -> str:
+    offset = integer_value(cell.index)
+    return f"{cell.buffer.name}_{'held' if offset is None or offset < 0 else offset}"
 
 
 def _cells(nodes: Sequence[Node], buffer: Variable) -> list[Load]:
@@ -123,8 +122,3 @@ def _in_variables(tree: Tree, held: dict[Load, Variable]) -> Tree:
         return held.get(node) if isinstance(node, Load) else None
 
     return rewrite(tree, rule)
-
-
-def _zero(variable: Variable) -> Expression:
-    zero = constant(0, variable.type.with_lanes(1))
-    return zero if variable.type.lanes == 1 else Broadcast(zero, variable.type.lanes)

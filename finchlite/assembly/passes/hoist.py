@@ -7,7 +7,9 @@
 Only arithmetic moves: it cannot trap, whereas a load may be safe only where it stands.
 """
 
-from finchlite.algebra.ftypes import INT64
+from collections import Counter
+
+from finchlite.algebra.ftypes import BOOL, INT64
 from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Function, Load, Store
 from finchlite.assembly.queries import (
     assigned,
@@ -15,6 +17,7 @@ from finchlite.assembly.queries import (
     map_operands,
     reads_memory,
     rewrite_loops,
+    statements,
 )
 from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
 from finchlite.symbolic.linear import Linear, atom, linearize
@@ -24,7 +27,10 @@ from finchlite.symbolic.node import Node
 
 def hoist_invariants(function: Function) -> Function:
     names = Namespace(function.names)
-    own: set[str] = set()
+    counts = Counter(s.variable.name for s in statements(function.body) if isinstance(s, Assign))
+    own = {name for name, count in counts.items() if count == 1} - {
+        p.name for p in function.parameters
+    }
 
     def rule(loop: For, defined: frozenset[str]) -> Body | None:
         if loop.grain is not None:
@@ -40,7 +46,7 @@ class _Hoister:
     def __init__(self, loop: For, names: Namespace, own: set[str]) -> None:
         self.loop = loop
         self.names = names
-        #: The variables that this pass has made. Each is assigned once, so it can move whole.
+        #: The variables that are assigned once, so that the assignment can move whole.
         self.own = own
         self.changing = assigned((loop,))
         self.before: list[Statement] = []
@@ -64,11 +70,14 @@ class _Hoister:
     def statement(self, node: Statement) -> Statement:
         if isinstance(node, Check):
             return node
+        hint = (
+            f"{node.children[0]}_{'end' if isinstance(node, For) else 'base'}"
+            if isinstance(node, For | Assign | Store)
+            else "fixed"
+        )
         if isinstance(node, Store):
             node = node.replace(index=self.expression(node.index, f"{node.buffer.name}_at"))
-        if isinstance(node, Assign) and node.variable.name in self.own:
-            return node
-        return map_blocks(map_operands(node, lambda x: self.expression(x, "fixed")), self.block)
+        return map_blocks(map_operands(node, lambda x: self.expression(x, hint)), self.block)
 
     def steady(self, node: Node) -> bool:
         return self.changing.isdisjoint(node.names) and not reads_memory(node)
@@ -76,7 +85,7 @@ class _Hoister:
     def expression(self, node: Node, hint: str) -> Node:
         if not isinstance(node, Expression) or not node.children or not node.names:
             return node
-        if self.steady(node):
+        if self.steady(node) and node.type != BOOL:
             if isinstance(node, Broadcast) and isinstance(node.value, Variable):
                 hint = f"{node.value.name}_lanes"
             return node if _is_offset(node) else self.hold(node, hint)

@@ -41,7 +41,8 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.limits import LOOP_DEPTH
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find
-from finchlite.symbolic.printer import COLUMNS, INDENT, Text, applied, indented
+from finchlite.symbolic.printer import Text, applied, indented
+from finchlite.symbolic.wrap import COLUMNS, INDENT
 
 _PRELUDE = {
     *ops.TABLE,
