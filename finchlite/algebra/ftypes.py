@@ -15,6 +15,7 @@ ELEMENT_TYPES = {
         *("float32", "float64", "complex64", "complex128"),
     )
 }
+_NATIVE = {dtype: dtype for dtype in ELEMENT_TYPES.values()}
 _PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
 
 
@@ -87,6 +88,8 @@ WEAK_COMPLEX = NumberFType(COMPLEX128.dtype, weak=True)
 
 def element_type(dtype: Any) -> np.dtype:
     """The native form of anything that names a supported dtype."""
+    if isinstance(dtype, np.dtype) and dtype in _NATIVE:
+        return _NATIVE[dtype]
     try:
         name = np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):

@@ -86,7 +86,7 @@ reciprocal = _ufunc("reciprocal")
 fmin = _ufunc("fmin")
 fmax = _ufunc("fmax")
 clip = _row("clip", np.clip, 3, common)
-where = _row("where", lambda c, a, b: np.where(c, a, b)[()], 3, selection)
+where = _row("where", lambda c, a, b: np.asarray(np.where(c, a, b))[()], 3, selection)
 
 bitwise_invert = _ufunc("bitwise_invert")
 bitwise_left_shift = _ufunc("bitwise_left_shift")

@@ -38,6 +38,6 @@ def find_operator(spelling: object) -> Operator | None:
     if isinstance(spelling, Operator):
         return spelling
     try:
-        return (_BY_NAME if isinstance(spelling, str) else _BY_OBJECT).get(spelling)
+        return _BY_NAME.get(spelling) if isinstance(spelling, str) else _BY_OBJECT.get(spelling)
     except TypeError:  # unhashable
         return None

@@ -101,7 +101,7 @@ class _Checker:
                 self.require(isinstance(buffer.type, BufferFType), f"{buffer.name} is not a buffer")
                 self.require(buffer.name not in self.parameters, "a parameter has a fixed length")
                 for size in node.children[1:]:
-                    self.expect(size, INT64, "a size")  # type: ignore[arg-type]
+                    self.expect(size, INT64, "a size")
             case For(index, start, stop, body, step, grain) if type(node) is For:
                 for part in (index, start, stop, grain):
                     self.expect(part, INT64, "a loop's index, bound or grain")
@@ -144,13 +144,12 @@ class _Checker:
 
     def expression(self, node: Node, parts: list[None]) -> None:
         """Check one node whose children are checked."""
-        if isinstance(node, Load | Length):
-            self.require(
-                isinstance(node.buffer, Variable) and isinstance(node.buffer.type, BufferFType),
-                f"{node.buffer} is not a buffer",
-            )
-        for child in node.children[isinstance(node, Load | Length) :]:
-            self.require(isinstance(child.type, NumberFType), f"{child} is a buffer, not a number")  # type: ignore[attr-defined]
+        for place, child in enumerate(node.children):
+            kind = BufferFType if isinstance(node, Load | Length) and not place else NumberFType
+            if not isinstance(getattr(child, "type", None), kind):
+                self.require(
+                    False, f"{child} is not a {'buffer' if kind is BufferFType else 'number'}"
+                )
         match node:
             case Variable(name, ftype):
                 self.require(isinstance(ftype, NumberFType | BufferFType), f"{name} has no type")

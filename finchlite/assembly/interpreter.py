@@ -101,7 +101,7 @@ class _Interpreter(Evaluator):
                     return whole[first] if count == 1 else whole[first : first + count]
 
                 return part
-            case Call(ops.pow, operands) if node.type.kind == "i":  # type: ignore[union-attr]
+            case Call(ops.pow, operands) if node.type.kind == "i":
                 # Lowering checks the exponent of each lane that counts. The others must not trap.
                 parts = self.several(operands)
 
@@ -189,7 +189,7 @@ class _Interpreter(Evaluator):
                         body(environment)
                     return
                 indices = range(*header(environment), node.step)  # type: ignore[call-overload]
-                # A parallel loop runs backwards, to expose one whose iterations are not independent.
+                # A parallel loop runs backwards, to expose any dependence between iterations.
                 for index in indices if node.grain is None else reversed(indices):
                     environment[node.index.name] = np.int64(index)
                     body(environment)

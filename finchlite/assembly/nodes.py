@@ -77,7 +77,7 @@ class Assign(Statement):
 
 
 class Store(Statement):
-    """`buffer[index] = value`. A vector fills consecutive elements, or scatters as `Load` gathers."""
+    """`buffer[index] = value`. A vector goes to the elements that a `Load` would read."""
 
     buffer: Variable
     index: Expression

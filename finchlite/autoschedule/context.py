@@ -12,10 +12,10 @@ from finchlite.notation.queries import (
     mutable_scalars,
     size_facts,
 )
-from finchlite.symbolic.expressions import Body, Expression, If, Statement
+from finchlite.symbolic.expressions import Body, If, Statement
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import splice
+from finchlite.symbolic.node import Node, splice
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Context:
             typing,
         )
 
-    def is_stable(self, expression: Expression) -> bool:
+    def is_stable(self, expression: Node) -> bool:
         return is_stable(expression, self.mutable)
 
     def after(self, statement: Statement) -> "Context":

@@ -1,4 +1,4 @@
-"""Recognize a contraction: `C[m, n] op= f(things of m and k, things of n and k)`, for any monoid."""
+"""Recognize a contraction: `C[m, n] op= f(terms in m and k, terms in n and k)`, for any monoid."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ def _is_free(nest: Sequence[Loop], update: Update, context: Context) -> bool:
     may_fail = any(
         isinstance(x, Narrow) or (isinstance(x, Call) and x.op is ops.pow and x.type.kind == "i")
         for x in typed
-    )  # type: ignore[union-attr]
+    )
     for access in find(update, Access):
         for axis, index in enumerate(access.from_start()):
             if contains(index, Access) and access is not update.target:
@@ -89,7 +89,7 @@ def _factored(
     def parts(node: Expression) -> Iterator[Expression]:
         if {row, column} <= node.names and not isinstance(node, Access):
             for child in node.children:
-                yield from parts(child)  # type: ignore[arg-type]
+                yield from parts(child)
         elif node.names & {row, column, depth}:
             yield node
 

@@ -150,7 +150,7 @@ class Dependences:
                 )
 
     def check_swap(self, outer: Loop, inner: Loop, equal: Sequence[Loop], action: str) -> None:
-        """Nothing may need an iteration that is earlier in `outer`, but later in `inner`, to be first."""
+        """Raise if an iteration that is earlier in `outer`, but later in `inner`, must be first."""
         same = {loop.index.name for loop in equal}
         for a, b in self._pairs():
             if not self.commute(a, b) and not self._apart(
@@ -222,13 +222,11 @@ class Dependences:
     def _conflict(self, action: str, a: Effect, b: Effect, when: str) -> ScheduleError:
         a, b = (a, b) if a.writes else (b, a)
         place = "one element" if isinstance(a.target, Access) else a.name
-        if a is b:
-            what = f"the update of `{a.target}` may reach {place} in {when}"
-        else:
-            what = f"the write of `{a.target}` and the {'write' if b.writes else 'read'} of `{b.target}` may reach {place} in {when}"
-        return ScheduleError(
-            f"cannot {action}: there is a dependence, as {what}", a.statement.position
-        )
+        what = f"the update of `{a.target}`"
+        if a is not b:
+            what += f" and the {'update' if b.writes else 'read'} of `{b.target}`"
+        message = f"cannot {action}: there is a dependence, as {what} may reach {place} in {when}"
+        return ScheduleError(message, a.statement.position)
 
 
 def _values_in(node: Node) -> set[str]:

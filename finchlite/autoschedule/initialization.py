@@ -84,7 +84,7 @@ def filling(
     }
     context.typing.add_indices(*free.values())
     loops = [Loop(index, Range(ZERO, Size(tensor, axis)), ()) for axis, index in free.items()]
-    cell = Access(tensor, tuple((fixed | free)[axis] for axis in range(ftype.ndim)))  # type: ignore[operator]
+    cell = Access(tensor, tuple((fixed | free)[axis] for axis in range(ftype.ndim)))
     return nested(loops, (assign(cell, value),))
 
 

@@ -188,6 +188,7 @@ class _Recipe:
         self.typing.add_tensor(panels, ftype, 3)
         across = stride_cost(axis.index, part, self.typing)
         along_k = not across or 0 < stride_cost(k.index, part, self.typing) < across
+        shape: tuple[Expression, Expression]
         # Right panels are read as vectors. Left ones can keep the operand's own layout.
         shape, cell = (
             (k.count, Literal(axis.width)),

@@ -48,7 +48,7 @@ def is_consecutive(loop: Loop, typing: Typing) -> bool:
 
 
 def crossed(nest: Sequence[Loop], typing: Typing) -> Loop | None:
-    """An outer loop that is innermost in memory for an access that the inner loop strides across."""
+    """An outer loop that is innermost in memory for an access that the inner one crosses."""
     for access in find(nest[-1].body, Access):
         axes = storage_of(access, typing).axes
         if len(axes) > 1 and nest[-1].index.name in access.names - access.indices[axes[-1]].names:

@@ -24,7 +24,7 @@ Transform = Callable[[Function, Typing | None], Function]
 
 
 def reorder(function: Function, typing: Typing | None, indices: Sequence[str]) -> Function:
-    """In each nest that has them all, put these loops in this order. The others keep their places."""
+    """In each nest that has them all, put these loops in this order. The others stay put."""
     action = f"reorder {', '.join(map(str, indices))}"
     _require_loops(function, indices, action)
     done = []
@@ -163,7 +163,7 @@ def _require_loops(function: Function, indices: Collection[Any], action: str) ->
     for index in indices:
         if index not in known:
             raise ScheduleError(
-                f"cannot {action}: there is no loop {index!r}, only {', '.join(known) or 'no loops'}",
+                f"cannot {action}: there is no loop {index!r} among {known}",
                 function.position,
             )
     if len(set(indices)) < max(len(indices), 1):

@@ -92,7 +92,10 @@ class NativeExecutable:
     def frame(self, arguments: Sequence[Any]) -> Frame:
         """A frame with the arguments in it. The caller keeps their arrays alive."""
         frame = self.frame_type()
-        values = [*arguments, *(len(arguments[place]) for place in self._outlined.measured)]
+        values: list[Any] = [
+            *arguments,
+            *(len(arguments[place]) for place in self._outlined.measured),
+        ]
         for parameter, slot, value in zip(
             self._outlined.entry.parameters, self.slots, values, strict=True
         ):

@@ -1,6 +1,6 @@
 """Prepare assembly for a native backend, which has raw pointers and a thread pool.
 
-Each parallel loop becomes a function of a range of its iterations, and each `len(buffer)` a variable.
+Each parallel loop becomes a function of a range of iterations, and each `len(buffer)` a variable.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from finchlite.symbolic.simplify import simplify
 
 
 class Launch(Statement):
-    """Run a task over `count` iterations on the pool. Its first two parameters are a range of them."""
+    """Run a task, whose first two parameters are a range, over `count` iterations on the pool."""
 
     task: str
     count: Expression
@@ -48,8 +48,8 @@ def outline(function: Function, names: Namespace) -> Outlined:
             setup = (
                 Assign(start := names.variable(f"{loop.index.name}_start", INT64), loop.start),
             )
-        bounds = (simplify(start + end * loop.step) for end in (first, last))
-        part = For(loop.index, *bounds, loop.body, loop.step, position=loop.position)  # type: ignore[call-arg, arg-type]
+        low, high = (simplify(start + end * loop.step) for end in (first, last))
+        part = loop.replace(start=low, stop=high, grain=None)
         read = (exposed((part,)) & defined) | start.names
         arguments = tuple(dict.fromkeys(v for v in find(part, Variable) if v.name in read))
         tasks.append(
@@ -84,10 +84,10 @@ def _explicit_lengths(function: Function, names: Namespace) -> tuple[Function, t
                     Assign(v, x)
                     for v, x in zip(sizes, node.children[1:], strict=True)
                     if v is not x
-                )  # type: ignore[arg-type]
+                )
                 body: Body = (*taken, node.with_children([buffer, *sizes]))
                 if buffer in lengths:
-                    body += (Assign(lengths[buffer], chain(ops.multiply, sizes or [constant(1)])),)  # type: ignore[arg-type]
+                    body += (Assign(lengths[buffer], chain(ops.multiply, sizes or [constant(1)])),)
                 return body
             case Return(values):
                 return node.replace(

@@ -1,4 +1,4 @@
-"""The processor that code is made for. As in Numba, NUMBA_CPU_NAME and NUMBA_CPU_FEATURES set it."""
+"""The processor that code is made for: this one, or NUMBA_CPU_NAME with NUMBA_CPU_FEATURES."""
 
 import os
 from dataclasses import dataclass

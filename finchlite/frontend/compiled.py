@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra.ftypes import FType, NumberFType, TensorFType, can_store, convert, is_scalar
-from finchlite.assembly import nodes as assembly
+from finchlite.assembly import Function as Assembly
 from finchlite.assembly.parser import parse
 from finchlite.errors import (
     ArgumentError,
@@ -21,14 +21,14 @@ from finchlite.errors import (
 )
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import Arguments, blame, ftype, wrap
+from finchlite.notation import Function as Notation
 from finchlite.notation import interpreter
-from finchlite.notation import nodes as notation
 from finchlite.notation.queries import written_tensors
 from finchlite.runtime.program import Program, compiling
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 
 
-def call_signature(function: notation.Function) -> Signature:
+def call_signature(function: Notation) -> Signature:
     positional = len(function.parameters) - function.keyword_only
     return Signature(
         [
@@ -44,7 +44,7 @@ def call_signature(function: notation.Function) -> Signature:
 
 
 def bind(
-    function: notation.Function, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    function: Notation, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[Any, ...]:
     """A value for each parameter."""
     names = [parameter.name for parameter in function.parameters[len(arguments) :]]
@@ -60,7 +60,7 @@ def bind(
     raise ArgumentError(f"{function.name} {problem}", function.position)
 
 
-def written_places(function: notation.Function) -> frozenset[int]:
+def written_places(function: Notation) -> frozenset[int]:
     written = written_tensors(function.body)
     return frozenset(place for place, p in enumerate(function.parameters) if p.name in written)
 
@@ -77,12 +77,12 @@ class CompiledKernel:
         self._replays: dict[Any, replay.Replay] = {}
 
     @property
-    def notation(self) -> notation.Function:
+    def notation(self) -> Notation:
         """The program as it was scheduled."""
         return self._function
 
     @property
-    def assembly(self) -> assembly.Function:
+    def assembly(self) -> Assembly:
         return self._program.assembly
 
     @property
@@ -107,10 +107,10 @@ class CompiledKernel:
             raise UnsupportedError(f"this kernel's backend makes no {stage}")
         return text
 
-    def with_assembly(self, edited: "assembly.Function | str") -> "CompiledKernel":
+    def with_assembly(self, edited: Assembly | str) -> "CompiledKernel":
         """A copy that runs edited assembly, as text or as nodes, with every access checked."""
         with compiling():
-            if not isinstance(edited, str | assembly.Function):
+            if not isinstance(edited, str | Assembly):
                 raise ArgumentError(
                     f"expected assembly, or its text, not a {type(edited).__name__}"
                 )
@@ -119,7 +119,8 @@ class CompiledKernel:
             )
 
     def __repr__(self) -> str:
-        return f"<compiled kernel {self._function.name}({', '.join(map(_describe, self._program.ftypes))})>"
+        types = ", ".join(map(_describe, self._program.ftypes))
+        return f"<compiled kernel {self._function.name}({types})>"
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if keywords or len(arguments) != len(self._function.parameters):
@@ -192,7 +193,7 @@ def _finisher(program: Program) -> Callable[[list[Any]], Any]:
     )
 
 
-def _shaped(function: notation.Function, results: list[Any]) -> Any:
+def _shaped(function: Notation, results: list[Any]) -> Any:
     if function.result is None:
         return None
     return tuple(results) if isinstance(function.result.value, tuple) else results[0]

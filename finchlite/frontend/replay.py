@@ -63,10 +63,8 @@ def record(
             pointers.append((place, slot, address_of(own[0]) - address_of(arrays[place])))
         else:
             own = (value,)
-            if (
-                lowered.function.parameters[len(fields)].name in lowered.size_names
-                or value.__class__ is int
-                and value >= 2**63
+            if lowered.function.parameters[len(fields)].name in lowered.size_names or (
+                value.__class__ is int and value >= 2**63
             ):
                 pinned.append((place, value))
             elif isinstance(ftype, NumberFType):

@@ -62,7 +62,7 @@ class Builder:
     def check(
         self, condition: Expression, error: type[FinchError], message: str, *values: Expression
     ) -> None:
-        """Raise `error` at run time unless the condition holds. Nothing is emitted if it is proved."""
+        """Raise `error` at run time unless the condition holds. A proved one costs nothing."""
         if self.simplify(condition) != TRUE:
             self.emit(Check(condition, error.__name__, message, values))
             if self.is_stable(condition):

@@ -60,7 +60,7 @@ class ExpressionLowering(ABC):
                     exponent,
                 )
                 return Call(ops.pow, (base, exponent))
-        return node.with_children([self.expression(child) for child in node.children])  # type: ignore[arg-type]
+        return node.with_children([self.expression(child) for child in node.children])
 
     def steady(self, hint: str, value: Expression) -> Expression:
         """A value that is cheap to repeat in a check."""
@@ -71,10 +71,10 @@ class ExpressionLowering(ABC):
             return self.expression(place)
         match place.part:
             case Leaf(value):
-                return cast(value, place.type)  # type: ignore[arg-type]
+                return cast(value, place.type)
             case Switch(condition, then, otherwise):
                 sides = [lambda side=side: self.read(place.at(side)) for side in (then, otherwise)]
-                return self.choose(f"{place.base.name}_value", place.type, condition, *sides)  # type: ignore[arg-type]
+                return self.choose(f"{place.base.name}_value", place.type, condition, *sides)
         return self.read(self.descend(place))
 
     def leaf(self, place: Expression) -> Leaf:
@@ -162,4 +162,4 @@ class ExpressionLowering(ABC):
         *body, result = substitute(definition.body, values)
         with code.scope():
             self.block(tuple(body))
-        return result.children[0]  # type: ignore[return-value]
+        return result.children[0]

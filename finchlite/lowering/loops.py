@@ -8,6 +8,7 @@ children in its place, and go on with a smaller extent, until only lookups are l
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from finchlite.algebra import ops
@@ -115,8 +116,10 @@ class LoopLowering:
                 runs = {run: run.child for run in looplets if isinstance(run, Run)}
                 self.piece(replace(piece, body=advance(piece.body, runs)))
             case Switch(condition, then, otherwise):
-                sides = (piece.advanced(strongest, side) for side in (then, otherwise))
-                self.code.branch(condition, *map(self.later, sides), changing=self.inner)
+                yes, no = (
+                    partial(self.piece, piece.advanced(strongest, x)) for x in (then, otherwise)
+                )
+                self.code.branch(condition, yes, no, changing=self.inner)
             case Sequence() if len([x for x in looplets if affine.interior(x)]) > 1:
                 self.peel(piece, looplets)
             case Sequence(head, split, tail):
@@ -128,9 +131,6 @@ class LoopLowering:
                 )
             case _:
                 self.iterate(piece, looplets)
-
-    def later(self, piece: Piece) -> Callable[[], None]:
-        return lambda: self.piece(piece)
 
     def split(
         self,
@@ -227,6 +227,6 @@ class LoopLowering:
                 return None
             if node.part not in values:
                 values[node.part] = self.code.bind(f"{node.base.name}_value", node.part.value)
-            return cast(values[node.part], node.type)  # type: ignore[arg-type]
+            return cast(values[node.part], node.type)
 
         return rewrite(body, rule)

@@ -42,7 +42,7 @@ class Place(Access):
         if not isinstance(part, Leaf):
             return self.replace(part=part)
         if part.assign is None and not part.value.children:
-            return cast(part.value, self.type)  # type: ignore[arg-type]
+            return cast(part.value, self.type)
         return self.replace(part=part, indices=())
 
 

@@ -10,7 +10,7 @@ from finchlite.symbolic.simplify import simplify_node
 def simplify_body(body: Body, facts: Facts, inner: set[str]) -> Body:
     """`inner` holds the names that the body itself binds. The facts say nothing of those."""
 
-    def rule(node: Node) -> Node | Body | None:
+    def rule(node: Node) -> Node | tuple[Node, ...] | None:
         match node:
             case Conditional(Literal(value), then, otherwise):
                 return then if value else otherwise

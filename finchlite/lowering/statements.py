@@ -1,5 +1,7 @@
 """Lower statements, by calling the format protocol on each tensor."""
 
+from functools import partial
+
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Reduction
 from finchlite.errors import InternalError, ShapeError, located
@@ -155,9 +157,7 @@ class StatementLowering(ExpressionLowering):
             merge = merge_operator(update.op, variable.type)
             assert merge is not None, "the schedule's check allows only true reductions"
             other = self.code.names.variable(f"{variable.name}_other", variable.type)
-            merged = self.code.block(
-                lambda step=Update(variable, merge, other): self.statement(step)
-            )  # type: ignore[misc]
+            merged = self.code.block(partial(self.statement, Update(variable, merge, other)))
             found[variable] = Reduction(
                 variable, Literal(merge.identity(variable.type.dtype)), other, merged
             )

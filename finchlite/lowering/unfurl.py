@@ -1,4 +1,4 @@
-"""At a loop, turn the accesses and the index comparisons in its body into looplets over its index."""
+"""Turn the accesses and index comparisons in a loop's body into looplets over its index."""
 
 from collections.abc import Collection
 
@@ -54,7 +54,7 @@ class Unfurler:
             key = node.part, node.indices[0], node.padding is None
             if key not in shared:
                 shared[key] = self._access(node, inside)
-            return shared[key] and node.replace(part=shared[key], indices=node.indices[1:])
+            return node.replace(part=shared[key], indices=node.indices[1:]) if shared[key] else None
 
         return rewrite(body, rule)
 

@@ -126,7 +126,7 @@ class _Checker:
         for name in sorted(names_in(parts) - defined):
             self.require(
                 False,
-                f"{name} may have no value here: it is set later, or only inside a loop or a branch",
+                f"{name} may have no value here: it is set later, or only in a loop or a branch",
             )
         self.expressions(parts)
         if isinstance(node, If):
@@ -150,7 +150,7 @@ class _Checker:
                     rank = self.ranks[node.base.name]
                     self.require(
                         len(indices) == rank,
-                        f"{node.base.name} has {len(indices)} indices here, but rank {rank} elsewhere",
+                        f"{node.base.name} has {len(indices)} indices here, but {rank} elsewhere",
                     )
                 case Size(tensor):
                     self.tensor(tensor)

@@ -296,7 +296,7 @@ class Typing:
                     )
                 case Freeze(tensor) | Thaw(tensor):
                     return node.replace(tensor=self.variable(tensor))
-            return node.with_children([self._result(value) for value in node.children])  # type: ignore[arg-type]
+            return node.with_children([self._result(value) for value in node.children])
 
     def _result(self, value: Expression) -> Expression:
         return (
@@ -321,7 +321,7 @@ class Typing:
             can_store(value.type, ftype.dtype) or _is_zero_or_one(value.node)
         ):
             raise DTypeError(
-                f"cannot store {value.type} in {name}, which holds {ftype}; convert it with fl.astype"
+                f"cannot store {value.type} in {name}, which holds {ftype}; use fl.astype"
             )
         return value.to(ftype)
 

@@ -112,8 +112,8 @@ class _Inference:
         for index in self.indices:
             if index.loop.extent is None and index.stop is None:
                 raise NotationError(
-                    f"nothing gives the extent of {index.loop.index.name}: use it bare on an unpadded "
-                    "tensor of known shape, or loop over range(...)",
+                    f"nothing gives the extent of {index.loop.index.name}: use it bare on "
+                    "an unpadded tensor of known shape, or loop over range(...)",
                     index.loop.position,
                 )
         for axis in self.open_axes():
@@ -165,7 +165,7 @@ class _Inference:
         form = linearize(value)
         for name, index in reversed(loops.items()):
             if name not in visible and (c := form.terms.get(index.loop.index)):
-                extent = index.loop.extent or (index.stop and Range(ZERO, index.stop))
+                extent = index.loop.extent or (Range(ZERO, index.stop) if index.stop else None)
                 if extent is None:
                     return None
                 last = linearize(extent.stop) - (1 if extent.step > 0 else -1)

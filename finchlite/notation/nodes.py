@@ -39,7 +39,7 @@ class Access(Expression):
         return self.tensor.tensor if isinstance(self.tensor, Padded) else self.tensor
 
     @property
-    def type(self) -> NumberFType | None:
+    def type(self) -> Any:
         if isinstance(self.tensor, Padded) and self.base.type:
             return self.tensor.value.type  # inference has promoted it with the elements
         return self.base.type and number(self.base.type.element_type)
@@ -61,7 +61,7 @@ class Size(Expression):
     axis: int
 
     @property
-    def type(self) -> NumberFType | None:
+    def type(self) -> Any:
         return self.tensor.type and INT64
 
 

@@ -122,8 +122,8 @@ def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
             pairs = [(right, left)]
         case Declare(tensor, _, tuple(shape)):
             pairs = [(Size(tensor, axis), size) for axis, size in enumerate(shape)]
-        case Update(Variable() as name, ops.overwrite, value) if facts.is_small(value):
-            pairs = [(name, value)]
+        case Update(Variable() as scalar, ops.overwrite, value) if facts.is_small(value):
+            pairs = [(scalar, value)]
     for name, value in pairs:
         if is_stable(name, mutable) and is_stable(value, mutable):
             facts = facts.with_equal(name, value)

@@ -44,7 +44,7 @@ def define_operator(definition: Function, algebra: dict[str, Any], function: Any
         if value is not None and not is_scalar(value):
             raise NotationError(f"{key} must be a number or a bool", definition.position)
     elements = {key: algebra[key] for key in ELEMENTS if algebra.get(key) is not None}
-    flags = {key: True for key in FLAGS if algebra.get(key)}
+    flags: dict[str, Any] = {key: True for key in FLAGS if algebra.get(key)}
     if not arity or ((elements or flags) and arity != 2):
         needed = "two operands to have an algebra" if arity else "an operand"
         raise NotationError(f"operator {name} needs {needed}", definition.position)
@@ -55,6 +55,7 @@ def define_operator(definition: Function, algebra: dict[str, Any], function: Any
     def untyped(types: Types) -> Signature:
         raise NotationError(f"operator {name} has no type until its program is typed")
 
+    options: dict[str, Any] = {key: _element(value) for key, value in elements.items()} | flags
     return UserOperator(
         name,
         function or only_in_kernels,
@@ -62,8 +63,7 @@ def define_operator(definition: Function, algebra: dict[str, Any], function: Any
         untyped,
         definition=definition,
         stated=tuple((key, Literal(value)) for key, value in (elements | flags).items()),
-        **{key: _element(value) for key, value in elements.items()},
-        **flags,  # type: ignore[arg-type]
+        **options,
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from finchlite.algebra.ftypes import FType, convert
-from finchlite.assembly import nodes as assembly
+from finchlite.assembly import Function as Assembly
 from finchlite.assembly.checker import check
 from finchlite.assembly.interpreter import evaluate
 from finchlite.assembly.passes import optimize
@@ -20,7 +20,7 @@ from finchlite.codegen.target import host
 from finchlite.errors import AssemblyError, InternalError, located
 from finchlite.lowering.functions import Lowered, lower
 from finchlite.lowering.protocol import StorageFType
-from finchlite.notation import nodes as notation
+from finchlite.notation import Function as Notation
 from finchlite.notation.dtypes import Storage, Typing
 from finchlite.notation.lifecycle import infer_lifecycle
 from finchlite.notation.messages import allocating
@@ -32,11 +32,11 @@ _BACKENDS: dict[str, Backend] = {
     "notation": InterpreterBackend(),  # it runs only edited assembly
 }
 
-_lock = threading.RLock()
+_lock = threading.Lock()
 # A child must not inherit this lock, or those of Numba and LLVM under it, from a thread it lacks.
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-)  # type: ignore[attr-defined]
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @contextmanager
@@ -48,16 +48,16 @@ def compiling() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Program:
-    notation: notation.Function
-    typed: notation.Function
+    notation: Notation
+    typed: Notation
     ftypes: tuple[FType, ...]
     lowered: Lowered
     #: What is shown. An edited copy is compiled with bounds checks added.
-    assembly: assembly.Function
+    assembly: Assembly
     backend: Backend
     executable: Executable
 
-    def with_assembly(self, edited: assembly.Function) -> "Program":
+    def with_assembly(self, edited: Assembly) -> "Program":
         check(edited)
         for what, parts in (
             ("parameters", lambda f: f.parameters),
@@ -105,7 +105,7 @@ class Program:
 
 
 def compile_program(
-    function: notation.Function, ftypes: Sequence[FType], storage: Storage, backend: Any
+    function: Notation, ftypes: Sequence[FType], storage: Storage, backend: Any
 ) -> Program:
     """Compile an elaborated function exactly as it is scheduled."""
     function = infer_lifecycle(function)

@@ -71,7 +71,7 @@ class Evaluator(ABC):
             case Call(op, operands):
                 function, parts = op.function, [self.closure(operand) for operand in operands]
                 function = _power if op is ops.pow else function
-                dtype = node.type.dtype  # type: ignore[union-attr]
+                dtype = node.type.dtype
                 if len(parts) == 2:
                     a, b = parts
                     return lambda environment: _as(function(a(environment), b(environment)), dtype)

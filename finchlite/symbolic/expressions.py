@@ -1,7 +1,7 @@
 """The expressions, and the one statement, that every IR has."""
 
 from collections.abc import Mapping
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class Call(Expression):
     operands: tuple[Expression, ...]
 
     @cached_property
-    def type(self) -> NumberFType | None:
+    def type(self) -> Any:
         types = tuple(operand.type for operand in self.operands)
         return self.op.signature(types).result if all(types) else None
 
@@ -109,7 +109,14 @@ TRUE, FALSE = Literal(True), Literal(False)
 
 def constant(value: Any, ftype: NumberFType | None = INT64) -> Literal:
     """A literal of the given type, or a weak one to go with untyped notation."""
+    return (_integer if type(value) is int else _constant)(value, ftype)
+
+
+def _constant(value: Any, ftype: NumberFType | None) -> Literal:
     return Literal(value if ftype is None or ftype.weak else convert(value, ftype.dtype))
+
+
+_integer = lru_cache(maxsize=1024)(_constant)
 
 
 def call(op: Operator, *operands: Expression | int) -> Expression:

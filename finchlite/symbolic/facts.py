@@ -141,7 +141,14 @@ class Facts:
         return _COMPARED[op](*map(self.form, condition.operands))
 
     def nonnegative(self, form: Linear) -> bool:
-        return _Search(self).prove(form, self.known)
+        key = frozenset(form.terms.items()), form.constant
+        if key not in self._proofs:
+            self._proofs[key] = _Search(self).prove(form, self.known)
+        return self._proofs[key]
+
+    @cached_property
+    def _proofs(self) -> dict[object, bool]:
+        return {}
 
 
 _COMPARED = {

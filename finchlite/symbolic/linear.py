@@ -126,6 +126,7 @@ def difference(a: Expression, b: Expression) -> int | None:
     return None if form.terms else form.constant
 
 
+@lru_cache(maxsize=4096)
 def tidy(expression: Expression) -> Expression:
     """An index expression with its terms collected."""
     return linearize(expression).expression(expression.type)

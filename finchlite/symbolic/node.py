@@ -36,7 +36,7 @@ class Node(_Record):
     position: Position | None = field(default=None, kw_only=True, compare=False)
 
     # Derived once, from the children's values.
-    children: ClassVar[tuple["Node", ...]]
+    children: ClassVar[tuple[Any, ...]]
     names: ClassVar[frozenset[str]]  #: of every variable in the tree
     depth: ClassVar[int]
     _label: ClassVar[tuple[Any, ...]]

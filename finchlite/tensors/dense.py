@@ -147,7 +147,7 @@ class BufferizedNDArrayFType(StorageFType):
 
 
 class BufferizedNDArray:
-    """A dense tensor. The element at `indices` is at `offset + dot(indices, strides)` in `buffer`."""
+    """A dense tensor. An element is at `offset + dot(indices, strides)` in `buffer`."""
 
     def __init__(
         self,
@@ -238,7 +238,7 @@ class BufferizedNDArray:
         return self.ftype.shape_type
 
     def declare(self, init: Any, op: Any = None, shape: Sequence[int] | None = None) -> Self:
-        """Set every element to `init`, ready for updates by `op`. The shape must be the present one."""
+        """Set every element to `init`, ready for updates by `op`. The shape cannot change."""
         if shape is not None and tuple(shape) != self.shape:
             raise ShapeError(
                 f"cannot declare a tensor of shape {self.shape} with shape {tuple(shape)}"
@@ -269,7 +269,8 @@ class BufferizedNDArray:
         )
 
     def __repr__(self) -> str:
-        return f"BufferizedNDArray({np.array2string(self.to_numpy(), separator=', ', prefix=' ' * 18)}, dtype={self.element_type})"
+        values = np.array2string(self.to_numpy(), separator=", ", prefix="BufferizedNDArray(")
+        return f"BufferizedNDArray({values}, dtype={self.element_type})"
 
 
 @dataclass(frozen=True)
@@ -315,7 +316,7 @@ def is_addressable(array: np.ndarray) -> bool:
 
 
 def _operator(op: Any) -> Operator | None:
-    if op is None or (found := find_operator(op)) is None and callable(op):
+    if op is None or ((found := find_operator(op)) is None and callable(op)):
         return op
     if found is None or found.arity != 2:
         raise DTypeError(f"{op!r} is not a binary operator")

@@ -11,8 +11,8 @@ from tests.helpers import DTYPES, assert_same
 
 OPERATORS = [op for name, op in ops.TABLE.items() if name not in ("within", "multiply_add")]
 ARRAY_API = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert
-bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh divide
-equal exp expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan less
+bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh
+divide equal exp expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan less
 less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum
 minimum multiply negative nextafter not_equal positive pow real reciprocal remainder round sign
 signbit sin sinh sqrt square subtract tan tanh trunc"""
@@ -126,9 +126,8 @@ def test_every_operator(backend, dtype, vectors):
         operands = (a, exponents) if op is ops.pow else (a, b, c)[: op.arity]
         if (result := expected_of(op, operands)) is not None:
             expected[op.name] = result
-            calls.append(
-                f"fl.{op.name}({', '.join(f'{x}[i]' for x in ('ae' if op is ops.pow else 'abc'[: op.arity]))})"
-            )
+            names = "ae" if op is ops.pow else "abc"[: op.arity]
+            calls.append(f"fl.{op.name}({', '.join(f'{x}[i]' for x in names)})")
     results = scheduled(one_kernel(calls, "a, b, c, e"), vectors)(a, b, c, exponents)
     for (name, wanted), found in zip(expected.items(), results, strict=True):
         defined = a != 0 if name == "reciprocal" and dtype.kind in "biu" else slice(None)

@@ -51,7 +51,7 @@ def hold_accumulators(function: Function) -> Function:
             assert isinstance(node, For)
             held = {c: names.variable(_name(c), c.type) for c in cells}
             unread = [c for c in cells if not _take_store(done, c, held[c])]
-            # A cell that was just stored is surely in bounds. Any other is so only if the loop runs.
+            # A cell that was just stored is in bounds. Any other is so only if the loop runs.
             runs = call(ops.less if node.step > 0 else ops.greater, node.start, node.stop)
             loads = [Assign(held[c], c, position=node.position) for c in unread]
             stores = {c: store(c, held[c]).replace(position=node.position) for c in cells}

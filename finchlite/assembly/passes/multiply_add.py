@@ -1,4 +1,4 @@
-"""Contract the sums of products that accumulate, as BLAS does. Other arithmetic keeps its roundings.
+"""Contract the products that accumulate, as BLAS does. Other arithmetic keeps its roundings.
 
 s += a * b                            s = multiply_add(a, b, s)
 """

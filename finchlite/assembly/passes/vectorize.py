@@ -287,7 +287,7 @@ class _Widener:
         start, stop = self.value(node.start, mask), self.value(node.stop, mask)
         if start.type == stop.type == INT64:
             return (node.replace(body=self.scoped(node.body, mask)),)
-        # The lanes' extents differ: count through the longest, and mask out the lanes that are done.
+        # The lanes' extents differ: count through the longest, and mask out those that are done.
         body: list[Statement] = []
         name = node.index.name
         start = self.held(f"{name}_start", self.spread(start), body)

@@ -157,7 +157,7 @@ def _reserve(
 
 @intrinsic
 def allocate(_: Any, buffer: Any, sizes: Any) -> Any:
-    """A buffer of the product of the sizes, in place of the one given. Null if there is no memory."""
+    """A buffer of the product of the sizes, in place of the one given, or null."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         return _reserve(builder, values[0], buffer, cgutils.unpack_tuple(builder, values[1]), False)

@@ -42,6 +42,7 @@ from finchlite.symbolic.limits import LOOP_DEPTH
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find
 from finchlite.symbolic.printer import Text, applied, indented
+from finchlite.symbolic.syntax import COMPARE
 from finchlite.symbolic.wrap import COLUMNS, INDENT
 
 _PRELUDE = {
@@ -92,6 +93,11 @@ def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
     return "\n".join([*header, "", code, ""]), outlined, printer.failures
 
 
+def _stored(buffer: BufferFType) -> str:
+    """Numba cannot store through a pointer to bool."""
+    return "uint8" if buffer.element_type.kind == "b" else buffer.element_type.name
+
+
 def _is_reserved(name: str) -> bool:
     return name in _RESERVED or bool(re.fullmatch(r"(bool|[a-z]+\d+)x\d+|__\w+__", name))
 
@@ -112,10 +118,8 @@ class _Printer(AssemblyPrinter):
             s.buffer for s in statements(function.body) if isinstance(s, Allocate)
         )
         self.on_heap = [buffer for buffer in local if buffer not in self.on_stack]
-        setup = [
-            f"{b} = stack({b.type.element_type}, {count})" for b, count in self.on_stack.items()
-        ]
-        setup += [f"{b} = null({b.type.element_type})" for b in self.on_heap]
+        setup = [f"{b} = stack({_stored(b.type)}, {count})" for b, count in self.on_stack.items()]
+        setup += [f"{b} = null({_stored(b.type)})" for b in self.on_heap]
         body = [line for node in function.body for line in self.statement(node)]
         parameters = [
             "frame: Frame",
@@ -133,7 +137,7 @@ class _Printer(AssemblyPrinter):
 
     def type_name(self, ftype: NumberFType | BufferFType) -> str:
         if isinstance(ftype, BufferFType):
-            return f"pointer({ftype.element_type})"
+            return f"pointer({_stored(ftype)})"
         if ftype.lanes > 1:
             self.vectors[ftype] = None
         return str(ftype)
@@ -159,6 +163,8 @@ class _Printer(AssemblyPrinter):
         match node:
             case Load() if node.type.lanes > 1:
                 return applied("load", parts[0], parts[1], self.type_name(node.type), *parts[2:])
+            case Load() if node.type == BOOL:
+                return Text(f"{parts[0]}[{parts[1]}] != 0", COMPARE)
             case Broadcast() | Ramp():
                 return applied(type(node).__name__.lower(), *parts, self.type_name(node.type))
             case Lanes(_, start, count) if count > 1:
@@ -172,7 +178,9 @@ class _Printer(AssemblyPrinter):
     def statement(self, node: Node) -> list[str]:
         match node:
             case Store(_, _, value) if value.type.lanes > 1:
-                return [applied("store", *map(self.text, node.children)).text]  # type: ignore[arg-type]
+                return [applied("store", *map(self.text, node.children)).text]
+            case Store(buffer, index, value) if value.type == BOOL:
+                return [f"{buffer}[{self.text(index)}] = uint8({self.text(value)})"]
             case Allocate(buffer) if buffer in self.on_stack:
                 return []
             case Allocate(buffer, sizes):
@@ -215,12 +223,11 @@ def _stack_buffers(function: Function) -> dict[Variable, int]:
     lengths: dict[Variable, float] = {}
     for node in statements(function.body):
         if isinstance(node, Allocate | Resize):
-            sizes = [integer_value(size) for size in node.children[1:]]  # type: ignore[arg-type]
-            fixed = isinstance(node, Allocate) and all(n is not None and n >= 0 for n in sizes)
-            fixed = fixed and node.buffer not in function.results
-            lengths[node.buffer] = max(
-                lengths.get(node.buffer, 1), math.prod(sizes) if fixed else math.inf
-            )  # type: ignore[arg-type]
+            length = math.inf
+            if isinstance(node, Allocate) and node.buffer not in function.results:
+                sizes = [integer_value(size) for size in node.sizes]
+                length = math.prod(math.inf if n is None or n < 1 else n for n in sizes)
+            lengths[node.buffer] = max(lengths.get(node.buffer, 1), length)
     chosen, room = {}, float(STACK_BYTES)
     for buffer, length in lengths.items():
         if (size := length * buffer.type.element_type.itemsize) <= room:

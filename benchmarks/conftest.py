@@ -1,0 +1,89 @@
+"""Side-by-side timing. Each figure is a ratio of best times, taken in turns within one run."""
+
+import importlib.util
+import os
+import tempfile
+import time
+from collections import defaultdict
+from statistics import geometric_mean
+
+import pytest
+
+PEERS = {"PyTorch": "torch"}
+ROUNDS = 7
+#: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
+PAUSE = 0.12
+TURN = 0.04
+
+_cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
+os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
+_suites = defaultdict(list)
+
+
+def optional(module):
+    return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+@pytest.fixture
+def report(request, benchmark):
+    def add(suite, workload, best):
+        peer = min(best.keys() - {"finchlite"}, key=best.get)
+        _suites[suite].append((workload, best["finchlite"], peer, best[peer]))
+        benchmark.group = suite
+        benchmark.extra_info.update(best, ratio=best[peer] / best["finchlite"])
+
+    return add
+
+
+@pytest.fixture
+def race(benchmark, report):
+    """Time finchlite beside its peers. The caller has checked that their results agree."""
+
+    def run(suite, workload, finchlite, peers, repeat=1):
+        contenders = {**peers, "finchlite": finchlite}
+        best = dict.fromkeys(contenders, float("inf"))
+
+        def turn(name):
+            time.sleep(PAUSE)
+            function, end, calls = contenders[name], time.perf_counter() + TURN, 0
+            while calls < 2 or time.perf_counter() < end:
+                start = time.perf_counter()
+                for _ in range(repeat):
+                    function()
+                best[name], calls = (
+                    min(best[name], (time.perf_counter() - start) / repeat),
+                    calls + 1,
+                )
+
+        def one_round():
+            for name in contenders:
+                turn(name)
+
+        # pytest-benchmark records one more warm call of finchlite after each round.
+        benchmark.pedantic(finchlite, setup=one_round, rounds=ROUNDS)
+        report(suite, workload, best)
+
+    return run
+
+
+def _duration(seconds):
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms")
+    return f"{seconds * scale:8.1f} {unit}"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    write = terminalreporter.write_line
+    terminalreporter.section("the fastest peer's time over finchlite's: above 1 is ahead")
+    for suite, rows in _suites.items():
+        write(f"\n{suite}")
+        for workload, ours, peer, theirs in rows:
+            write(
+                f"  {workload:44}{_duration(ours)} {peer:16}{_duration(theirs)}{theirs / ours:8.2f}"
+            )
+        ratios = [theirs / ours for _, ours, _, theirs in rows]
+        if suite != "costs":
+            write(f"  geometric mean {geometric_mean(ratios):.2f}, floor {min(ratios):.2f}")
+    absent = [name for name, module in PEERS.items() if not importlib.util.find_spec(module)]
+    write(f"\nabsent peers: {', '.join(absent) or 'none'}")
+    _cache.cleanup()

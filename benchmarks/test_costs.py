@@ -1,0 +1,84 @@
+"""What a call costs, what compiling costs, and what the cache saves."""
+
+import itertools
+import math
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+import finchlite as fl
+from benchmarks.test_matmul import matmul
+
+A = np.ones((4, 4))
+
+# For each: the kernel's loops, and the same by hand for numba.njit.
+PROGRAMS = {
+    "elementwise chain": (
+        "y = fl.declare(0)\n    for i, j in fl.loops(): y[i, j] = math.exp(A[i, j]) * 2 + B[i, j]",
+        "y = np.empty(A.shape)\n    for i in range(A.shape[0]):\n"
+        "        for j in range(A.shape[1]): y[i, j] = math.exp(A[i, j]) * 2 + B[i, j]",
+    ),
+    "row dot products": (
+        "y = fl.declare(0)\n    for i, j in fl.loops(): y[i] += A[i, j] * B[i, j]",
+        "y = np.zeros(A.shape[0])\n    for i in range(A.shape[0]):\n"
+        "        for j in range(A.shape[1]): y[i] += A[i, j] * B[i, j]",
+    ),
+    "matmul recipe": (
+        "y = fl.declare(0)\n    for i, k, j in fl.loops(): y[i, j] += A[i, k] * B[k, j]",
+        "y = np.zeros((A.shape[0], B.shape[1]))\n    for i in range(A.shape[0]):\n"
+        "        for k in range(A.shape[1]):\n"
+        "            for j in range(B.shape[1]): y[i, j] += A[i, k] * B[k, j]",
+    ),
+}
+FIRST_CALL = """
+import time, numpy as np, finchlite as fl
+start = time.perf_counter()
+fl.kernel({text!r})(np.ones((4, 4)), np.ones((4, 4)))
+print(time.perf_counter() - start)
+"""
+_numbers = itertools.count()
+
+
+def program(body):
+    """Under a new name each time, so that no cache knows it."""
+    return f"def f{next(_numbers)}(A, B):\n    {body}\n    return y"
+
+
+def test_warm_call(race):
+    np.testing.assert_array_equal(matmul(A, A), np.einsum("ik,kj->ij", A, A))
+    peers = {"np.einsum": lambda: np.einsum("ik,kj->ij", A, A)}
+    race("costs", "a warm 4x4 matmul (target: 0.25)", lambda: matmul(A, A), peers, repeat=200)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_compile(race, name):
+    notation, by_hand = PROGRAMS[name]
+
+    def ours():
+        return fl.kernel(program(notation))(A, A)
+
+    def theirs():
+        exec(program(by_hand), {"np": np, "math": math}, scope := {})
+        return numba.njit(*scope.values())(A, A)
+
+    np.testing.assert_allclose(ours(), theirs())
+    target = 1 / 15 if "recipe" in name else 1 / 3
+    race("costs", f"compile {name} (target: {target:.2f})", ours, {"numba.njit": theirs})
+
+
+def test_second_process(benchmark, report, tmp_path):
+    script = FIRST_CALL.format(text=program(PROGRAMS["matmul recipe"][0]))
+
+    def first_call():
+        environment = os.environ | {"FINCHLITE_CACHE_DIR": str(tmp_path)}
+        return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+    cold, warm = first_call(), []
+    benchmark.pedantic(lambda: warm.append(first_call()), rounds=3)
+    report(
+        "costs", "first matmul of a second process", {"finchlite": min(warm), "first process": cold}
+    )

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import finchlite as fl
+from benchmarks.conftest import optional
+
+SHAPES = [
+    *((n, n, n, "") for n in (256, 512, 1024, 2048)),
+    (1001, 999, 1003, ""),
+    (8192, 256, 256, ""),
+    (1024, 1024, 1024, "A transposed"),
+    (1024, 1024, 1024, "B transposed"),
+]
+
+
+@fl.kernel
+def matmul(A, B):
+    C = fl.declare(0)
+    for i, k, j in fl.loops():
+        C[i, j] += A[i, k] * B[k, j]
+    return C
+
+
+@fl.kernel
+def min_plus(A, B):
+    C = fl.declare(np.inf)
+    for i, k, j in fl.loops():
+        C[i, j] = min(C[i, j], A[i, k] + B[k, j])
+    return C
+
+
+@pytest.mark.parametrize(("m", "k", "n", "layout"), SHAPES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_matmul(race, dtype, m, k, n, layout):
+    rng = np.random.default_rng(0)
+    A = rng.random((k, m), dtype).T if layout.startswith("A") else rng.random((m, k), dtype)
+    B = rng.random((n, k), dtype).T if layout.startswith("B") else rng.random((k, n), dtype)
+    np.testing.assert_allclose(matmul(A, B), A @ B, rtol=200 * np.finfo(dtype).eps)
+    peers = {"NumPy": lambda: A @ B}
+    if torch := optional("torch"):
+        a, b = torch.from_numpy(A), torch.from_numpy(B)
+        peers["PyTorch"] = lambda: a @ b
+    race("matmul", f"{dtype} {m}x{k}x{n} {layout}", lambda: matmul(A, B), peers)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_min_plus(race, dtype, n=512):
+    A, B = np.random.default_rng(0).random((2, n, n), dtype)
+
+    def row_loop():
+        return np.stack([np.min(row[:, None] + B, axis=0) for row in A])
+
+    np.testing.assert_array_equal(min_plus(A, B), row_loop())
+    race("min-plus", f"{dtype} {n}x{n}x{n}", lambda: min_plus(A, B), {"NumPy row loop": row_loop})

@@ -1,0 +1,48 @@
+"""The manual's examples run, and the package installs and works away from the checkout."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_examples_in_the_docs(page, tmp_path):
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(examples(page)))
+    run_python(f"import runpy; runpy.run_path({str(script)!r})")
+
+
+def test_the_demo():
+    output = run_python(
+        f"import runpy; runpy.run_path({str(ROOT / 'examples/demo.py')!r})['main'](99)"
+    )
+    assert "for i, k, j in fl.loops():" in output
+    assert "agrees with NumPy" in output
+
+
+def test_a_wheel_works_outside_the_checkout(tmp_path):
+    def run(*arguments):
+        subprocess.run(
+            [sys.executable, "-m", *map(str, arguments)], check=True, capture_output=True
+        )
+
+    run("build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    run("pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel)
+    assert (tmp_path / "site/finchlite/py.typed").exists()
+    script = f"""
+import sys; sys.path.insert(0, {str(tmp_path / "site")!r})
+import finchlite as fl
+print(fl.kernel("def f(x): return x[0] + x[1]")([1, 2]), fl.__file__)
+"""
+    assert run_python(script) == f"3 {tmp_path / 'site/finchlite/__init__.py'}"
