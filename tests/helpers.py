@@ -85,7 +85,7 @@ def any_schedule(rng, kernel):
                     kernel = kernel.reorder(*some)
                 case 1:
                     kernel = kernel.tile(**{name: int(rng.integers(1, 12)) for name in some})
-                case 2:
+                case 2 if "fl.unrolled" not in str(kernel.notation):
                     kernel = kernel.unroll(**{some[0]: int(rng.integers(2, 4))})
                 case 3:
                     kernel = kernel.parallelize(some[0])

@@ -18,6 +18,7 @@ from finchlite.symbolic.expressions import (
     TRUE,
     Call,
     Expression,
+    Literal,
     call,
     cast,
     constant,
@@ -177,6 +178,12 @@ _define(ops.bitwise_right_shift, "iu", _shifted(shift_right))
 
 # Floats
 
+
+def _ones(x: Expression) -> Expression:
+    """The NaN with every bit set. Selecting it takes one `or`, which is cheaper than a blend."""
+    return Literal(np.frombuffer(b"\xff" * 8, x.type.dtype)[0])
+
+
 _define(ops.abs, "f", fabs)
 _define(ops.round, "fc", _builder(ops.rint))
 _define(ops.reciprocal, "fc", lambda x: div(1, x))
@@ -187,8 +194,8 @@ _define(ops.signbit, "f", lambda x: lt(copysign(1, x), 0))
 _define(
     ops.sign, "f", lambda x: where(isnan(x), x, cast(gt(x, 0), x.type) - cast(lt(x, 0), x.type))
 )
-_define(ops.minimum, "f", lambda a, b: where(isnan(a), a, where(lt(a, b), a, b)))
-_define(ops.maximum, "f", lambda a, b: where(isnan(a), a, where(gt(a, b), a, b)))
+_define(ops.minimum, "f", lambda a, b: where(isnan(a), _ones(a), where(lt(a, b), a, b)))
+_define(ops.maximum, "f", lambda a, b: where(isnan(a), _ones(a), where(gt(a, b), a, b)))
 _define(ops.fmin, "fc", lambda a, b: where(either(isnan(b), le(a, b)), a, b))
 _define(ops.fmax, "fc", lambda a, b: where(either(isnan(b), ge(a, b)), a, b))
 
@@ -292,7 +299,7 @@ def _(z: Expression) -> Expression:
 @_defines(ops.pow, "c")
 def _(a: Expression, b: Expression) -> Expression:
     result = cast(call(complex_power, cast(a, COMPLEX128), cast(b, COMPLEX128)), a.type)
-    for power, exact in ((-1, div(1, a)), (1, a), (2, a * a), (3, a * (a * a))):
+    for power, exact in ((-1, div(1, _like(a, 1) * a)), (1, a), (2, a * a), (3, a * (a * a))):
         result = where(eq(b, power), exact, result)
     of_zero = where(gt(re(b), 0), 0, _like(a, complex(math.nan, math.nan)))
     return where(eq(b, 0), 1, where(eq(a, 0), of_zero, result))
