@@ -2,21 +2,25 @@
 
 import importlib.util
 import os
+import sys
 import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 from statistics import geometric_mean
 
 import pytest
 
-PEERS = {"PyTorch": "torch"}
-ROUNDS = 7
+PEERS = {"PyTorch": "torch", "MKL": "sparse_dot_mkl", "GraphBLAS": "graphblas"}
+ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 7))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
 PAUSE = 0.12
 TURN = 0.04
 
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
 os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
+for library in Path(sys.prefix).glob("lib/libmkl_rt.so*"):  # where the mkl wheel puts it
+    os.environ.setdefault("MKL_RT", str(library))
 _suites = defaultdict(list)
 
 

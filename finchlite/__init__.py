@@ -7,7 +7,8 @@ from numpy import (
     uint64,
 )  # fmt: skip
 
-from finchlite import assembly, codegen, notation
+from finchlite import assembly, codegen, looplets, notation
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ops import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
     bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign,
@@ -23,8 +24,9 @@ from finchlite.errors import (
     UnsupportedError,
 )  # fmt: skip
 from finchlite.frontend.arguments import ftype
+from finchlite.frontend.array import Array, asarray, from_coords
 from finchlite.frontend.kernel import kernel, operator
-from finchlite.notation.constructs import astype, declare, loops, padded
+from finchlite.notation.constructs import astype, declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 
@@ -32,11 +34,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     # Kernels
-    "kernel", "operator", "declare", "loops", "padded", "astype", "options",
+    "kernel", "operator", "declare", "loops", "padded", "gallop", "astype", "options",
     # Storage
+    "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",
     # The IRs and backends
-    "assembly", "codegen", "notation",
+    "assembly", "codegen", "looplets", "notation",
     # Errors
     "BoundsError", "DTypeError", "FinchError", "FormatError", "NotationError", "ScheduleError",
     "ShapeError", "UnsupportedError",

@@ -39,6 +39,8 @@ COMPARISONS = {
 class Case:
     """Builds the text of a kernel, and beside it the value over the whole grid of indices."""
 
+    depths = 3
+
     def __init__(self, seed, longest):
         self.rng = rng = np.random.default_rng(seed)
         self.indices = list("ijkl"[: rng.integers(1, 5)])
@@ -56,6 +58,13 @@ class Case:
     def argument(self, value):
         self.arguments[name := f"x{len(self.arguments)}"] = value
         return name
+
+    def operand(self, shape):
+        array = small_values(self.rng, shape, pick(self.rng, self.dtypes))
+        return array, any_layout(self.rng, array)
+
+    def options(self, rank):
+        return ""
 
     def affine(self):
         rng, text, value = self.rng, [], 0
@@ -91,8 +100,8 @@ class Case:
             texts[0], places[0] = f"{self.argument(where)}[{axes[0]}]", where[places[0]]
         else:
             texts, places = map(list, zip(*(self.affine() for _ in axes), strict=True))
-        array = small_values(rng, shape, pick(rng, self.dtypes))
-        name = self.argument(any_layout(rng, array))
+        array, stored = self.operand(shape)
+        name = self.argument(stored)
         if style != "padded":
             return f"{name}[{', '.join(texts)}]", array[tuple(places)]
         wide = np.pad(array, 1, constant_values=1)
@@ -130,7 +139,7 @@ class Case:
 
     def build(self):
         rng = self.rng
-        text, value = self.expression(rng.integers(3))
+        text, value = self.expression(rng.integers(self.depths))
         test, mask = self.condition() if rng.random() < 0.35 else ("", np.ones(value.shape, bool))
         form = pick(rng, [*UPDATES, "{} += {}"])
         ufunc, init = UPDATES[form]
@@ -141,7 +150,10 @@ class Case:
         self.expected = np.full(shape, init, np.result_type(init, value.dtype))
         places = tuple(self.grid[index][mask] for index in kept)
         ufunc.at(self.expected[None], (np.zeros(mask.sum(), int), *places), value[mask])
-        target, lines = f"out[{', '.join(kept) or '()'}]", [f"out = fl.declare({init})"]
+        target, lines = (
+            f"out[{', '.join(kept) or '()'}]",
+            [f"out = fl.declare({init}{self.options(len(kept))})"],
+        )
         if rng.random() < 0.3:
             self.arguments["out"] = any_layout(rng, np.full_like(self.expected, 3))
             lines = [f"out[...] = {init}"]

@@ -16,7 +16,7 @@ ELEMENT_TYPES = {
     )
 }
 _NATIVE = {dtype: dtype for dtype in ELEMENT_TYPES.values()}
-_PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
 class FType:
@@ -80,6 +80,7 @@ INT64 = number(np.dtype(np.int64))
 UINT64 = number(np.dtype(np.uint64))
 FLOAT64 = number(np.dtype(np.float64))
 COMPLEX128 = number(np.dtype(np.complex128))
+WEAK_BOOL = NumberFType(BOOL.dtype, weak=True)
 WEAK_INT = NumberFType(INT64.dtype, weak=True)
 WEAK_UINT = NumberFType(UINT64.dtype, weak=True)
 WEAK_FLOAT = NumberFType(FLOAT64.dtype, weak=True)
@@ -107,7 +108,7 @@ def scalar_ftype(value: Any) -> NumberFType:
     if isinstance(value, np.generic):
         return number(element_type(value.dtype))
     if isinstance(value, bool):
-        return BOOL
+        return WEAK_BOOL
     if isinstance(value, int):
         return WEAK_UINT if value >= 2**63 else WEAK_INT
     return WEAK_FLOAT if isinstance(value, float) else WEAK_COMPLEX
@@ -122,7 +123,7 @@ def numpy_operand(ftype: NumberFType) -> Any:
 def promote(a: NumberFType, b: NumberFType) -> NumberFType:
     """The common type of two scalars, as `np.result_type` gives it."""
     if a.weak and b.weak:
-        return max(a, b, key=lambda ftype: "iufc".index(ftype.kind))
+        return max(a, b, key=lambda ftype: "biufc".index(ftype.kind))
     return number(np.result_type(*(numpy_operand(t)() if t.weak else t.dtype for t in (a, b))))
 
 

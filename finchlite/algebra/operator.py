@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,12 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def __reduce__(self) -> Any:
+        """An operator of the table is one object, so a copy or a pickle refers to it by name."""
+        return resolve_name, (
+            f"{__package__}.ops:{'lazy_' * (self.name in ('and', 'or'))}{self.name}",
+        )
 
     @property
     def merge(self) -> "Operator":

@@ -144,6 +144,13 @@ atanh = _ufunc("atanh")
 # The compiler's own operators.
 #: `a * b + c`, rounded once where the machine can.
 multiply_add = _row("multiply_add", lambda a, b, c: a * b + c, 3, common)
+#: The place of the lowest bit that is set in an int64.
+trailing_zeros = _row(
+    "trailing_zeros",
+    lambda x: np.bitwise_count((~x & (x - 1)).view(np.uint64)).astype(np.int64),
+    1,
+    lambda types: Signature((INT64,), INT64),
+)
 #: `0 <= index < size`, for a size that is not negative.
 within = _row(
     "within",

@@ -42,6 +42,8 @@ RESERVED = ("inf", "nan")
 
 def check(function: Function) -> None:
     """Raise an error, at the line that causes it, unless the function is well-formed."""
+    if not isinstance(function, Function):
+        raise AssemblyError(f"expected an assembly function, not a {type(function).__name__}")
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters), None)
 
 

@@ -65,6 +65,14 @@ def parse(text: str) -> Function:
     raise AssemblyError("assembly text is one function definition")
 
 
+def parse_fragment(text: str, given: tuple[tuple[str, FType], ...]) -> Body:
+    """Statements in which some variables already have values. They are checked where they go."""
+    parser = _Parser(Source(text, "<assembly>", AssemblyError))
+    for name, ftype in given:
+        parser.define(name, ftype)
+    return parser.block(parser.source.statements())
+
+
 class _Parser:
     def __init__(self, source: Source) -> None:
         self.source = source

@@ -13,7 +13,8 @@ from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import find_contraction
 from finchlite.autoschedule.cost import grain, has_library_calls
 from finchlite.autoschedule.dependence import Dependences
-from finchlite.autoschedule.legality import check_vectorizable
+from finchlite.autoschedule.formats import sparse_accesses
+from finchlite.autoschedule.legality import check_formats, check_vectorizable
 from finchlite.autoschedule.recipe import packed
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
@@ -70,12 +71,17 @@ class _Planner:
     ) -> tuple[Body, list[initialization.Pending]]:
         """The scheduled nest, and the tensors that it now initializes itself."""
         nest = perfect_nest(loop)
-        if contraction := find_contraction(nest, context):
+        # Sparse storage has already decided the order, and gains nothing from tiles.
+        is_dense = not sparse_accesses(loop, self.typing)
+        if is_dense and (contraction := find_contraction(nest, context)):
             return packed(contraction, waiting, context, self.target)
         with suppress(ScheduleError):
-            order = strides.by_strides(nest, self.typing)
+            order = strides.by_strides(nest, self.typing) if is_dense else nest
             Dependences(nest, context, exact=True).check_order(order, "reorder")
             (loop,) = nested(order, nest[-1].body)  # type: ignore[assignment]
+        waiting = [
+            first for first in waiting if self.typing.variable(first.tensor).type.format.is_dense
+        ]
         initialized = []
         # A deeper place first, since each one ends the perfect nest for those after it.
         sunk = [(s, first) for first in waiting if (s := initialization.sink(loop, first, context))]
@@ -88,7 +94,7 @@ class _Planner:
         ), initialized
 
     def tile(self, nest: list[Loop], context: Context, threaded: bool) -> list[Loop]:
-        if len(nest) < 2 or contains(nest[-1].body, Loop):
+        if len(nest) < 2 or contains(nest[-1].body, Loop) or sparse_accesses(nest[0], self.typing):
             return nest
         start, sizes = 0, {}
         if across := strides.crossed(nest, self.typing):
@@ -115,6 +121,7 @@ class _Planner:
 
     def is_independent(self, loop: Loop, context: Context) -> bool:
         try:
+            check_formats(loop, self.typing)
             Dependences([loop], context, exact=True).reductions("thread")
         except ScheduleError:
             return False

@@ -3,7 +3,9 @@
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import WEAK_INT
 from finchlite.autoschedule.context import Context
-from finchlite.notation.nodes import Loop, Update
+from finchlite.autoschedule.strides import levels_along
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Access, Loop, Update
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -16,13 +18,15 @@ from finchlite.symbolic.expressions import (
     substitute,
 )
 from finchlite.symbolic.linear import Linear, atom, linearize, tidy
-from finchlite.symbolic.node import Node, walk
+from finchlite.symbolic.node import Node, find, walk
 
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
 LIBRARY_CALL = 32
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
+#: And for a loop over stored entries, each of which costs more than a vectorized update.
+SPARSE_LENGTH = 64
 
 _LIBRARY = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
@@ -80,10 +84,19 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
     return total
 
 
+def _is_sparse(loop: Loop, typing: Typing) -> bool:
+    accesses = find(loop.body, Access)
+    return any(
+        level != "dense" for access in accesses for level in levels_along(loop, access, typing)
+    )
+
+
 def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear:
     assert loop.extent is not None
     low, high = loop.extent.children[:: 1 if loop.extent.step > 0 else -1]
     assert isinstance(low, Expression) and isinstance(high, Expression)
+    if context.typing and _is_sparse(loop, context.typing):
+        return Linear({}, SPARSE_LENGTH)
     if isinstance(high, Call) and high.op is ops.minimum:
         high = high.operands[0]  # the full size of a tile
     length = tidy(high - low)

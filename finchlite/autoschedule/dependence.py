@@ -119,7 +119,7 @@ class Dependences:
         (loop,) = self.nest
         found: dict[int, Update] = {}
         for a, b in self._pairs():
-            if self._apart(a, b, (), [(loop, True)]):
+            if self._is_dense(a.name) and self._apart(a, b, (), [(loop, True)]):
                 continue
             merge = self.accumulation(a)
             if not (
@@ -159,6 +159,15 @@ class Dependences:
                 raise self._conflict(
                     action, a, b, f"an order that {outer.index} and {inner.index} decide"
                 )
+
+    def _is_dense(self, name: str) -> bool:
+        """All updates of a sparse tensor go through the same counters, whatever their indices."""
+        typing = self.context.typing
+        return (
+            typing is None
+            or name not in typing.ranks
+            or typing.variable(Variable(name)).type.format.is_dense
+        )
 
     def _fixed(self, effect: Effect) -> bool:
         changing = self.bound | {loop.index.name for loop in self.nest}
@@ -222,6 +231,11 @@ class Dependences:
     def _conflict(self, action: str, a: Effect, b: Effect, when: str) -> ScheduleError:
         a, b = (a, b) if a.writes else (b, a)
         place = "one element" if isinstance(a.target, Access) else a.name
+        if not self._is_dense(a.name):
+            return ScheduleError(
+                f"cannot {action}: the format of {a.name} takes one update at a time",
+                a.statement.position,
+            )
         what = f"the update of `{a.target}`"
         if a is not b:
             what += f" and the {'update' if b.writes else 'read'} of `{b.target}`"

@@ -2,16 +2,20 @@
 
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
+from finchlite.autoschedule.strides import levels_along
 from finchlite.errors import ScheduleError
 from finchlite.notation.checker import MAX_UNROLL
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Declare, Function, Loop, Reset
-from finchlite.notation.queries import statements
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset
+from finchlite.notation.queries import statements, written_tensors
 from finchlite.symbolic.expressions import Body, If
+from finchlite.symbolic.node import find
 
 
 def check_tags(function: Function, typing: Typing | None = None) -> None:
     def rule(loop: Loop, context: Context) -> None:
+        if typing is not None and (loop.grain is not None or loop.vectorized):
+            check_formats(loop, typing)
         if loop.grain is not None:
             Dependences([loop], context).reductions(f"parallelize {loop.index}")
         if loop.vectorized:
@@ -24,6 +28,25 @@ def check_tags(function: Function, typing: Typing | None = None) -> None:
             )
 
     rewrite_loops(function.body, Context.of(function, typing), rule)
+
+
+def check_formats(loop: Loop, typing: Typing) -> None:
+    """A loop that merges the entries of several fibers takes one step after another."""
+    stepped = {
+        access.base.name
+        for access in find(loop.body, Access)
+        if set(levels_along(loop, access, typing)) - {"dense", "band"}
+    } - written_tensors(loop.body)
+    for inner in find(loop.body, Loop) if loop.vectorized else ():
+        for access in find(inner.body, Access):
+            if set(levels_along(inner, access, typing)) - {"dense"}:
+                message = f"cannot vectorize {loop.index}: the format of {access.base} steers {inner.index}, inside it"
+                raise ScheduleError(message, inner.position)
+    if len(stepped) > 1:
+        raise ScheduleError(
+            f"cannot share out {loop.index}: it merges the sparse formats of {' and '.join(sorted(stepped))}",
+            loop.position,
+        )
 
 
 def check_vectorizable(loop: Loop) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Loop
-from finchlite.notation.queries import bound_names
+from finchlite.notation.queries import bound_names, written_tensors
 from finchlite.symbolic.expressions import Variable
 from finchlite.symbolic.linear import affine_in
 from finchlite.symbolic.node import Node, find
@@ -16,6 +16,13 @@ STRIDE_COST = 16
 
 def storage_of(access: Access, typing: Typing) -> StorageFType:
     return typing.variable(access.base).type
+
+
+def levels_along(loop: Loop, access: Access, typing: Typing) -> list[str]:
+    """The levels of an access that a loop moves through."""
+    format = storage_of(access, typing).format
+    pairs = zip(format.levels, format.order, strict=True)
+    return [level for level, axis in pairs if loop.index.name in access.indices[axis].names]
 
 
 def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) -> int:
@@ -37,6 +44,8 @@ def is_consecutive(loop: Loop, typing: Typing) -> bool:
     """Whether each access either stands still in the loop, or moves on to the next element."""
     changing = bound_names(loop.body)
     for access in find(loop.body, Access):
+        if not _is_reached(access, loop, typing):
+            return False
         for axis, index in enumerate(access.indices):
             affine = affine_in(index, loop.index, changing)
             if affine is None or affine[0] not in (
@@ -45,6 +54,22 @@ def is_consecutive(loop: Loop, typing: Typing) -> bool:
             ):
                 return False
     return loop.extent is not None and loop.extent.step == 1
+
+
+def _is_reached(access: Access, loop: Loop, typing: Typing) -> bool:
+    """Whether the loop makes no search for a sparse element: all but a unit axis is bound outside."""
+    ftype = storage_of(access, typing)
+    bare = all(isinstance(index, Variable) for index in access.indices)
+    return (
+        ftype.format.is_dense
+        or (
+            bare
+            and access.tensor is access.base
+            and access.base.name not in written_tensors(loop.body)
+        )
+        or not loop.index.names & access.names
+        and bare
+    )
 
 
 def crossed(nest: Sequence[Loop], typing: Typing) -> Loop | None:

@@ -53,7 +53,7 @@ def tile(function: Function, typing: Typing | None, sizes: Mapping[str, int]) ->
     """Run these loops over tiles, inside new loops `i_tile` that step from tile to tile."""
     action = f"tile {', '.join(sizes)}"
     _require_loops(function, list(sizes), action)
-    _require_factors(sizes, MAX_COEFFICIENT, action)
+    _require_factors(function, sizes, MAX_COEFFICIENT, action)
     function, sizes = elaborate(function), {name: int(size) for name, size in sizes.items()}
 
     def rule(loop: Loop, context: Context) -> Body | None:
@@ -132,7 +132,7 @@ def parallelize(function: Function, typing: Typing | None, index: str) -> Functi
 
 def unroll(function: Function, typing: Typing | None, factors: Mapping[str, int]) -> Function:
     action = f"unroll {', '.join(factors)}"
-    _require_factors(factors, MAX_UNROLL, action)
+    _require_factors(function, factors, MAX_UNROLL, action)
     return _tagged(
         function, typing, action, list(factors), lambda name: {"unroll": int(factors[name])}
     )
@@ -170,9 +170,12 @@ def _require_loops(function: Function, indices: Collection[Any], action: str) ->
         raise ScheduleError(f"cannot {action}: name each loop once", function.position)
 
 
-def _require_factors(factors: Mapping[str, Any], limit: int, action: str) -> None:
+def _require_factors(
+    function: Function, factors: Mapping[str, Any], limit: int, action: str
+) -> None:
     for name, factor in factors.items():
         if not isinstance(factor, Integral) or not 1 <= int(factor) <= limit:
             raise ScheduleError(
-                f"cannot {action}: {name} needs an integer from 1 to {limit}, not {factor!r}"
+                f"cannot {action}: {name} needs an integer from 1 to {limit}, not {factor!r}",
+                function.position,
             )

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
-from finchlite.errors import DTypeError, FinchError, FormatError, ShapeError, UnsupportedError
+from finchlite.errors import DTypeError, FinchError, FormatError
+from finchlite.frontend.array import Array, as_storage, is_structured
 from finchlite.notation.nodes import Function, Reset, Update
 from finchlite.notation.queries import statements
-from finchlite.tensors.buffer import NumpyBuffer
+from finchlite.tensors.buffer import NumpyBuffer, as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable
+from finchlite.tensors.interchange import is_scipy
+from finchlite.tensors.sparse import SparseTensor
 from finchlite.tensors.strides import may_overlap_itself
 
 #: How hard NumPy may try to show that two outputs share no element.
@@ -24,28 +27,7 @@ def ftype(value: Any) -> FType:
         return value
     if is_scalar(value):
         return scalar_ftype(value)
-    if isinstance(value, BufferizedNDArray | NumpyBuffer):
-        return value.ftype
-    return BufferizedNDArray.from_numpy(as_numpy(value)).ftype
-
-
-def as_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
-        raise DTypeError("a masked array would lose its mask; pass its .filled(...)")
-    if hasattr(value, "tocoo"):
-        raise UnsupportedError("kernels take dense tensors only")
-    try:
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            return np.from_dlpack(value)
-        array = np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        kind = ShapeError if isinstance(value, list | tuple) else DTypeError
-        raise kind(f"cannot read this {type(value).__name__} as an array: {error}") from None
-    if array.dtype == object and not isinstance(value, np.ndarray):
-        raise DTypeError(
-            f"expected numbers, but got a {type(value).__name__} that NumPy cannot hold"
-        )
-    return array
+    return value.ftype if isinstance(value, NumpyBuffer) else as_storage(value).ftype
 
 
 @dataclass
@@ -57,6 +39,8 @@ class Arguments:
     borrowed: dict[int, np.ndarray] = field(default_factory=dict)
     #: Whether any tensor is not the caller's own memory.
     copied: bool = False
+    #: Whether the results are to be `Array`s.
+    has_array: bool = False
 
     @property
     def ftypes(self) -> tuple[FType, ...]:
@@ -73,6 +57,12 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
     for place, value in enumerate(given):
         try:
             if not is_scalar(value):
+                arguments.has_array |= isinstance(value, Array) or is_scipy(value)
+                value = value.storage if isinstance(value, Array) else value
+            if is_structured(value):
+                value = as_storage(value)
+                arguments.has_array = True
+            elif not is_scalar(value):
                 arrays[place] = array = as_numpy(value)
                 if place in written:
                     _require_output(value, array)
@@ -96,6 +86,15 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
             elif _overlap(arrays[output], array):
                 message = f"it overlaps {function.parameters[place].name}, and both are written"
                 raise blame(FormatError(message), function, output)
+    for place, value in enumerate(arguments.values):
+        buffers = value.buffers if isinstance(value, SparseTensor) else ()
+        if any(
+            np.may_share_memory(arrays[output], b)
+            for output in written
+            if output in arrays
+            for b in buffers
+        ):
+            arguments.values[place], arguments.copied = value.copy(), True
     return arguments
 
 

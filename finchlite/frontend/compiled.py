@@ -21,11 +21,13 @@ from finchlite.errors import (
 )
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import Arguments, blame, ftype, wrap
+from finchlite.frontend.array import Array, asarray, holding
 from finchlite.notation import Function as Notation
 from finchlite.notation import interpreter
 from finchlite.notation.queries import written_tensors
 from finchlite.runtime.program import Program, compiling
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
+from finchlite.tensors.sparse import SparseFType
 
 
 def call_signature(function: Notation) -> Signature:
@@ -73,7 +75,6 @@ class CompiledKernel:
         self._interpreted = interpreted
         self._function = program.notation
         self._written = written_places(program.notation)
-        self._finish = _finisher(program)
         self._replays: dict[Any, replay.Replay] = {}
 
     @property
@@ -125,9 +126,9 @@ class CompiledKernel:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if keywords or len(arguments) != len(self._function.parameters):
             arguments = bind(self._function, arguments, keywords)
-        key = replay.signature(arguments)
+        key, plain = replay.signature(arguments)
         if (known := self._replays.get(key)) and (
-            result := known(arguments, config.current().threads)
+            result := known(arguments, plain, config.current().threads)
         ) is not replay.DECLINED:
             return result
         wrapped = wrap(self._function, arguments, self._written)
@@ -145,52 +146,65 @@ class CompiledKernel:
         program = self._program
         with located(self._function.position):
             if self._interpreted:
-                arrays = [x if is_scalar(x) else x.to_numpy() for x in wrapped.values]
-                results = interpreter.run(program.typed, arrays)
-                wrapped.write_back()
-                own = {
-                    id(array): value
-                    for array, value in zip(arrays, given, strict=True)
-                    if not is_scalar(array)
-                }
-                return _shaped(
-                    self._function, [own.get(id(x), x if x.ndim else x[()]) for x in results]
-                )
+                return self._interpret(given, wrapped)
             values, fields = program.prepare(wrapped.values)
             returned = program.rebuild(program.executable(*fields))
         wrapped.write_back()
+        finish = _finisher(program, wrapped.has_array)
         if not wrapped.copied and (
-            recorded := replay.record(program, given, values, self._written, self._finish)
+            recorded := replay.record(program, given, values, self._written, finish)
         ):
             if len(replays) >= replay.MAX_REPLAYS:
                 replays.clear()
             replays[key] = recorded
-        new = [
-            x.to_numpy() if isinstance(x, BufferizedNDArray) else x
-            for x in (*values[len(given) :], *returned)
-        ]
-        return self._finish([*given, *new])
+        return finish([*given, *(output.to_numpy() for output in values[len(given) :]), *returned])
+
+    def _interpret(self, given: Sequence[Any], wrapped: Arguments) -> Any:
+        """The reference interpreter works on dense arrays, whatever the formats."""
+        typed = self._program.typed
+        arrays = [x if is_scalar(x) else Array(x).to_numpy() for x in wrapped.values]
+        results = interpreter.run(typed, arrays)
+        wrapped.write_back()
+        own = {
+            id(array): value
+            for array, value in zip(arrays, given, strict=True)
+            if not is_scalar(array)
+        }
+
+        def result(value: Any, ftype: Any) -> Any:
+            if isinstance(ftype, SparseFType):
+                return asarray(value, format=ftype.format, fill_value=ftype.fill_value)
+            return asarray(value) if wrapped.has_array else value if value.ndim else value[()]
+
+        types = [value.type for value in typed.result.values] if typed.result else []
+        return _shaped(
+            typed,
+            [
+                own[id(x)] if id(x) in own else result(x, t)
+                for x, t in zip(results, types, strict=True)
+            ],
+        )
 
 
-def _finisher(program: Program) -> Callable[[list[Any]], Any]:
-    """From the arguments, outputs and returned values, to what the kernel gives."""
-    function, places = program.notation, program.lowered.results
-    ftypes = [
-        *program.ftypes,
-        *(o.ftype for o in program.lowered.outputs),
-        *program.lowered.returned,
-    ]
-    # A new tensor of rank 0 is given as a scalar.
-    scalars = {
-        place
-        for place in places
-        if place >= len(program.ftypes) and getattr(ftypes[place], "ndim", 1) == 0
-    }
-    if function.result and not isinstance(function.result.value, tuple) and not scalars:
-        return itemgetter(places[0])
-    return lambda values: _shaped(
-        function, [values[p][()] if p in scalars else values[p] for p in places]
-    )
+def _finisher(program: Program, has_array: bool) -> Callable[[list[Any]], Any]:
+    """From the arguments, the outputs and the returned values, to what the kernel gives."""
+    function, lowered = program.notation, program.lowered
+    ftypes = [*program.ftypes, *(output.ftype for output in lowered.outputs), *lowered.returned]
+
+    def getter(place: int) -> Callable[[list[Any]], Any]:
+        ftype = ftypes[place]
+        if place < len(program.ftypes):
+            return itemgetter(place)
+        if has_array or isinstance(ftype, SparseFType):
+            return lambda values: holding(values[place])
+        if place >= len(ftypes) - len(lowered.returned) or getattr(ftype, "ndim", 1) == 0:
+            return lambda values: np.asarray(values[place])[()]
+        return itemgetter(place)
+
+    getters = [getter(place) for place in lowered.results]
+    if function.result and not isinstance(function.result.value, tuple):
+        return getters[0]
+    return lambda values: _shaped(function, [get(values) for get in getters])
 
 
 def _shaped(function: Notation, results: list[Any]) -> Any:
@@ -213,7 +227,11 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
         ):
             raise DTypeError(mismatch)
         wrapped.values[place], wrapped.copied = convert(value, wanted.dtype), True
-    elif isinstance(wanted, BufferizedNDArrayFType) and value.element_type == wanted.element_type:
+    elif (
+        isinstance(wanted, BufferizedNDArrayFType)
+        and isinstance(value, BufferizedNDArray)
+        and value.element_type == wanted.element_type
+    ):
         if not wanted.holds(value):
             wrapped.copied = True
             if written:
@@ -224,6 +242,8 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
 
 
 def _describe(ftype: FType) -> str:
+    if isinstance(ftype, SparseFType):
+        return f"{ftype.format} of {ftype.element_type}, fill {ftype.fill_value}, {ftype.index_type} indices"
     if isinstance(ftype, TensorFType):
         return f"{ftype.element_type}[{', '.join(':' * ftype.ndim) or '()'}]"
     return str(ftype)

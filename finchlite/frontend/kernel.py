@@ -7,26 +7,23 @@ from typing import Any, overload
 from finchlite import config
 from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
-from finchlite.autoschedule import automatic, transforms
+from finchlite.autoschedule import transforms
 from finchlite.autoschedule.legality import check_tags
-from finchlite.autoschedule.reductions import split_reductions
-from finchlite.codegen.target import host
 from finchlite.errors import DTypeError, FinchError
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import blame, ftype, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
+from finchlite.frontend.pipeline import build
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
-from finchlite.notation.constants import fold_constants
-from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function, Loop
 from finchlite.notation.parser import parse, parse_kernel, parse_operator
 from finchlite.notation.queries import assigned_scalars
-from finchlite.runtime.program import compile_program, compiling
+from finchlite.runtime.program import compiling
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.node import find
-from finchlite.tensors.dense import BufferizedNDArrayFType
+from finchlite.tensors.buffer import NumpyBuffer
 
 
 class Kernel:
@@ -57,14 +54,18 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}({', '.join(p.name for p in self._written.parameters)})>"
 
+    def __reduce__(self) -> Any:
+        return Kernel, (self._written, self._steps, self._notation)
+
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         function = self._written
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
         options = config.current()
-        key = options.backend, replay.signature(arguments)
+        signature, plain = replay.signature(arguments)
+        key = options.backend, signature
         if (known := self._replays.get(key)) and (
-            result := known(arguments, options.threads)
+            result := known(arguments, plain, options.threads)
         ) is not replay.DECLINED:
             return result
         wrapped = wrap(function, arguments, self._outputs(arguments))
@@ -83,7 +84,9 @@ class Kernel:
         ftypes = []
         for place, value in enumerate(bind(self._written, arguments, keywords)):
             try:
-                ftypes.append(found := ftype(value))
+                ftypes.append(
+                    found := ftype(value.array if isinstance(value, NumpyBuffer) else value)
+                )
                 if not isinstance(found, StorageFType) and not (
                     isinstance(found, NumberFType) and found.lanes == 1
                 ):
@@ -97,26 +100,9 @@ class Kernel:
         if key not in self._compiled:
             with compiling():
                 if key not in self._compiled:
-                    program = compile_program(
-                        self._scheduled(ftypes), ftypes, BufferizedNDArrayFType, backend
-                    )
+                    program = build(self._written, ftypes, self._steps, backend)
                     self._compiled[key] = CompiledKernel(program, interpreted=backend == "notation")
         return self._compiled[key]
-
-    def _scheduled(self, ftypes: tuple[FType, ...]) -> Function:
-        def typed(function: Function) -> Typing:
-            return Typing(function, ftypes, BufferizedNDArrayFType)
-
-        function = elaborate(self._written, ftypes)
-        typing = typed(function)
-        typing.typed()  # type errors are reported in the program as it was written
-        if self._steps is None:
-            function = automatic.schedule(function, typing, host())
-        else:
-            check_tags(function, typing)
-            for step in self._steps:
-                function = step(function, typed(function))
-        return fold_constants(split_reductions(function, typed(function)))
 
     @refusing_deep_programs()
     def _then(self, step: transforms.Transform) -> "Kernel":

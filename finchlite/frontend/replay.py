@@ -1,4 +1,4 @@
-"""The short way through a call, for NumPy arrays of shapes and strides that were seen before.
+"""The short way through a call, for tensors of shapes, strides and formats that were seen before.
 
 The first call checks and flattens its arguments, and works out the shapes of its outputs. All of
 that is the same for the next, which only has to fill in new addresses and scalars.
@@ -11,28 +11,40 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from finchlite.algebra.ftypes import NumberFType, is_scalar
+from finchlite.algebra.ftypes import WEAK_UINT, NumberFType, is_scalar
 from finchlite.codegen.frame import NativeExecutable, address_of, scalar_writer
+from finchlite.frontend.array import Array, held
 from finchlite.lowering.protocol import StorageFType
 from finchlite.runtime.program import Program
-from finchlite.tensors.dense import BufferizedNDArrayFType
+from finchlite.tensors.sparse import SparseTensor
 
 #: What a replay gives if it does not apply after all.
 DECLINED: Any = object()
 #: How many signatures a kernel remembers.
 MAX_REPLAYS = 256
 
-Replay = Callable[[Sequence[Any], int], Any]
+#: Takes the arguments, what `signature` made of them, and the number of threads.
+Replay = Callable[[Sequence[Any], list[Any], int], Any]
 
 
-def signature(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """All that `record` depends on, apart from addresses and the values of scalars."""
-    return tuple(
-        [
-            (x.dtype, x.shape, x.strides, x.flags.num) if type(x) is np.ndarray else type(x)
-            for x in arguments
-        ]
-    )
+def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """All that `record` depends on but addresses and scalars, and what each `Array` holds."""
+    key: list[Any] = []
+    plain = []
+    for x in arguments:
+        if type(x) is Array:
+            key.append(Array)
+            x = held(x)
+        kind = type(x)
+        key.append(
+            (x.dtype, x.shape, x.strides, x.flags.num)
+            if kind is np.ndarray
+            else x.signature
+            if kind is SparseTensor
+            else kind
+        )
+        plain.append(x)
+    return tuple(key), plain
 
 
 def record(
@@ -45,65 +57,73 @@ def record(
     """A replay of a call that ran on the caller's own memory. `values` has the outputs too."""
     executable, lowered = program.executable, program.lowered
     ftypes = [*program.ftypes, *(output.ftype for output in lowered.outputs)]
+    _, plain = signature(given)
     if not isinstance(executable, NativeExecutable) or not all(
-        type(x) is np.ndarray or is_scalar(x) for x in given
+        type(x) in (np.ndarray, SparseTensor) or is_scalar(x) for x in plain
     ):
         return None
-    if not all(isinstance(t, NumberFType) for t in lowered.returned) or not all(
-        isinstance(t, NumberFType | BufferizedNDArrayFType) for t in ftypes
-    ):
+    arrays = [*plain, *(value.to_numpy() for value in values[len(given) :])]
+    if not all(x.flags.c_contiguous for x in arrays[len(given) :]):
         return None
-    arrays = [*given, *(value.to_numpy() for value in values[len(given) :])]
     fields: list[Any] = []
-    pointers, scalars, pinned = [], [], []
+    pointers, sparse, scalars, pinned = [], [], [], []
     for place, (ftype, value) in enumerate(zip(ftypes, values, strict=True)):
         slot = executable.slots[len(fields)]
-        if isinstance(ftype, StorageFType):
-            own = ftype.flatten(value)
+        own = ftype.flatten(value) if isinstance(ftype, StorageFType) else (value,)
+        if isinstance(value, SparseTensor):
+            sparse.append((place, slot))
+        elif not isinstance(ftype, NumberFType):
             pointers.append((place, slot, address_of(own[0]) - address_of(arrays[place])))
+        elif (
+            lowered.function.parameters[len(fields)].name in lowered.size_names
+            or ftype == WEAK_UINT
+        ):
+            pinned.append((place, value))
         else:
-            own = (value,)
-            if lowered.function.parameters[len(fields)].name in lowered.size_names or (
-                value.__class__ is int and value >= 2**63
-            ):
-                pinned.append((place, value))
-            elif isinstance(ftype, NumberFType):
-                scalars.append((place, scalar_writer(ftype, slot)))
+            scalars.append((place, scalar_writer(ftype, slot)))
         fields += own
+    if sparse and len(executable.slots) > len(fields):
+        return None  # the kernel takes the lengths of buffers, which the signature does not fix
     template = bytes(executable.frame(fields))
     outputs = [(array.shape, array.dtype) for array in arrays[len(given) :]]
     spans = {
         place: [end - address_of(x) for end in byte_bounds(x)]
-        for place, x in enumerate(given)
+        for place, x in enumerate(plain)
         if type(x) is np.ndarray
     }
+    targets = [place for place in spans if place in written]
     # Two arrays may overlap if the distance between them falls in this interval.
     clashes = [
         (a, b, spans[b][0] - spans[a][1], spans[b][1] - spans[a][0])
-        for a in spans
+        for a in targets
         for b in spans
-        if a != b and a in written
+        if a != b
     ]
     new_frame, run, empty = executable.frame_type.from_buffer_copy, executable.run, np.empty
 
-    def replay(arguments: Sequence[Any], threads: int) -> Any:
+    def replay(arguments: Sequence[Any], held: list[Any], threads: int) -> Any:
         for place, value in pinned:
-            if arguments[place] != value:
+            if held[place] != value:
                 return DECLINED
         for a, b, low, high in clashes:
-            if low < address_of(arguments[a]) - address_of(arguments[b]) < high:
+            if low < address_of(held[a]) - address_of(held[b]) < high:
                 return DECLINED
-        frame, results = new_frame(template), [*arguments]
+        frame = new_frame(template)
+        for place, first in sparse:
+            for slot, buffer in enumerate(held[place].buffers, first):
+                frame[slot] = address_of(buffer)
+                if targets and any(np.may_share_memory(held[a], buffer) for a in targets):
+                    return DECLINED
         try:
             for place, write in scalars:
-                write(frame, arguments[place])
-            for shape, dtype in outputs:
-                results.append(empty(shape, dtype))
+                write(frame, held[place])
+            new = [empty(shape, dtype) for shape, dtype in outputs]
         except (struct.error, MemoryError):
             return DECLINED
+        held += new
         for place, slot, offset in pointers:
-            frame[slot] = address_of(results[place]) + offset
-        results += run(frame, threads)
-        return finish(results)
+            frame[slot] = address_of(held[place]) + offset
+        returned = run(frame, threads)
+        return finish([*arguments, *new, *(program.rebuild(returned) if returned else ())])
 
     return replay

@@ -1,9 +1,25 @@
 """Looplets under an affine change of index. Padding and index masks are both built from these."""
 
+from dataclasses import replace
+from typing import Any
+
 from finchlite.algebra import ops
 from finchlite.algebra.operator import Operator
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import Leaf, Lookup, Looplet, Run, Sequence, Switch
+from finchlite.lowering.fragments import search
+from finchlite.lowering.looplets import (
+    AcceptRun,
+    Fiber,
+    Leaf,
+    Lookup,
+    Looplet,
+    Run,
+    Sequence,
+    Spike,
+    Stepper,
+    Switch,
+    Thunk,
+)
 from finchlite.lowering.places import OUTSIDE
 from finchlite.symbolic.expressions import Expression, Literal, call, constant
 from finchlite.symbolic.facts import FAR, Facts
@@ -12,8 +28,12 @@ from finchlite.symbolic.facts import FAR, Facts
 def reindex(code: Builder, looplet: Looplet, scale: int, offset: Expression) -> Looplet:
     """The looplet over `i` whose child is that of `looplet` at `scale * i + offset`.
 
-    With a scale of 0 this is random access: only runs and switches are left.
+    With a scale of 0 this is random access: only thunks, runs and switches are left. A looplet that
+    has an order of its own, such as a stepper, takes no other scales than 0 and 1.
     """
+
+    if scale == 1 and offset == constant(0):
+        return looplet
 
     def inner(part: Looplet) -> Looplet:
         return reindex(code, part, scale, offset)
@@ -33,7 +53,41 @@ def reindex(code: Builder, looplet: Looplet, scale: int, offset: Expression) -> 
             return Sequence(inner(tail), (near - split) // -scale + 1, inner(head))
         case Sequence(head, split, tail):
             return Switch(call(ops.less, offset, split), inner(head), inner(tail))
+        case Thunk(make):
+            return Thunk(lambda code: reindex(code, make(code), scale, offset))
+        case AcceptRun(child) if scale:
+            return AcceptRun(lambda code, start, stop: child(code, start + offset, stop + offset))
+        case AcceptRun(child):
+            return Run(child(code, offset, offset + 1))
+        case Spike(body, last, end) if scale:
+            return Spike(body, last, end - offset)
+        case Spike(body, last, end):
+            return Switch(call(ops.equal, offset + 1, end), Run(last), Run(body))
+        case Stepper(first, last, end, chunk, _, (low, high)) if scale:
+            return replace(
+                looplet,
+                end=lambda q: end(q) - offset,
+                chunk=lambda q, at: inner(chunk(q, at + offset)),
+                extent=(low - offset, high - offset),
+            )
+        case Stepper(first, last, end, chunk, rest):
+
+            def searched(code: Builder) -> Looplet:
+                q = search(code, first, last, end, offset)
+                return Switch(
+                    call(ops.less, q, last),
+                    Thunk(lambda code: reindex(code, chunk(q, end(q)), 0, offset)),
+                    Run(rest),
+                )
+
+            return Thunk(searched)
     return looplet
+
+
+def unfurled(code: Builder, fiber: Fiber, scale: int, offset: Expression) -> Looplet:
+    """A fiber along the index `scale * i + offset`."""
+    located = None if scale else fiber.locate(code, offset)
+    return located or reindex(code, fiber.unfurl(code), scale, offset)
 
 
 def tamed(value: Expression, facts: Facts) -> Expression:
@@ -47,12 +101,15 @@ def window(start: Expression, inside: Looplet, stop: Expression, outside: Loople
     return Sequence(outside, start, Sequence(inside, stop, outside))
 
 
-def padded(
-    code: Builder, looplet: Looplet, size: Expression, scale: int, offset: Expression
+def bounded(
+    code: Builder, fiber: Fiber, size: Expression, scale: int, offset: Expression, outside: Any
 ) -> Looplet:
+    """A fiber along the index `scale * i + offset`, with `outside` where that is out of range."""
     if scale:
-        return reindex(code, window(constant(0), looplet, size, Run(OUTSIDE)), scale, offset)
-    return Switch(call(ops.within, offset, size), reindex(code, looplet, 0, offset), Run(OUTSIDE))
+        return reindex(
+            code, window(constant(0), fiber.unfurl(code), size, Run(outside)), scale, offset
+        )
+    return Switch(call(ops.within, offset, size), unfurled(code, fiber, 0, offset), Run(outside))
 
 
 def compared(op: Operator, bound: Expression) -> Looplet:

@@ -16,6 +16,7 @@ from finchlite.symbolic.expressions import (
     Literal,
     Statement,
     Variable,
+    cast,
 )
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
@@ -51,6 +52,12 @@ class Builder:
         self.emit(Assign(variable, value))
         if value.type == INT64 and self.is_stable(variable) and self.is_stable(value):
             self.facts = self.facts.with_equal(variable, value)
+
+    def index(self, hint: str, value: Expression) -> Expression:
+        """Bind an index or a position from storage, which was validated, so it is small."""
+        value = self.bind(hint, cast(value, INT64))
+        self.facts = self.facts.with_small(value) if isinstance(value, Variable) else self.facts
+        return value
 
     def variable(self, hint: str, value: Expression) -> Variable:
         """A new variable that may be assigned again."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from finchlite.assembly.queries import reads_memory
 from finchlite.errors import BoundsError, DomainError, InternalError, RangeError
 from finchlite.lowering import affine
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import Fiber, Leaf, Run, Switch
-from finchlite.lowering.places import Place
+from finchlite.lowering.looplets import Fiber, Leaf, Probe, Run, Switch, Thunk
+from finchlite.lowering.places import OUTSIDE, Place, Unstored
 from finchlite.notation import messages
 from finchlite.notation.nodes import Conditional, Function, Narrow
 from finchlite.notation.queries import assigned_scalars, mutable_scalars
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
+    FALSE,
     Body,
     Call,
     Expression,
@@ -42,6 +44,8 @@ class ExpressionLowering(ABC):
         match node:
             case Place():
                 return self.read(node)
+            case Unstored(value):
+                return Literal(value)
             case Conditional():
                 return self.conditional(node)
             case Narrow(value, ftype):
@@ -66,16 +70,21 @@ class ExpressionLowering(ABC):
         """A value that is cheap to repeat in a check."""
         return self.code.bind(hint, value) if reads_memory(value) else self.code.simplify(value)
 
-    def read(self, place: Expression) -> Expression:
+    def read(self, place: Expression, is_stored: Variable | None = None) -> Expression:
+        """The value of an access. If that is an unstored fill, `is_stored` is set to false."""
+        if isinstance(place, Unstored) and is_stored:
+            self.code.emit(Assign(is_stored, FALSE))
         if not isinstance(place, Place):
             return self.expression(place)
         match place.part:
             case Leaf(value):
-                return cast(value, place.type)
+                return cast(self.expression(value), place.type)
             case Switch(condition, then, otherwise):
-                sides = [lambda side=side: self.read(place.at(side)) for side in (then, otherwise)]
+                sides = [
+                    partial(self.read, place.at(side), is_stored) for side in (then, otherwise)
+                ]
                 return self.choose(f"{place.base.name}_value", place.type, condition, *sides)
-        return self.read(self.descend(place))
+        return self.read(self.descend(place), is_stored)
 
     def leaf(self, place: Expression) -> Leaf:
         while isinstance(place, Place):
@@ -89,15 +98,19 @@ class ExpressionLowering(ABC):
         code, name = self.code, place.base.name
         if isinstance(place.part, Run):
             return place.at(place.part.child)
+        if isinstance(place.part, Thunk):
+            return place.at(place.part.make(code))
+        if isinstance(place.part, Probe):
+            return place.at(place.part.find(code))
         if not isinstance(place.part, Fiber):
             raise InternalError(f"cannot step into a {type(place.part).__name__}", code.position)
         index = self.steady(f"{name}_index", self.expression(place.indices[0]))
         if place.padding is None:
             message = messages.out_of_range(name, place.axis)
             code.check(call(ops.within, index, place.size), BoundsError, message, index, place.size)
-            looplet = affine.reindex(code, place.part.unfurl(code), 0, index)
+            looplet = affine.unfurled(code, place.part, 0, index)
         else:
-            looplet = affine.padded(code, place.part.unfurl(code), place.size, 0, index)
+            looplet = affine.bounded(code, place.part, place.size, 0, index, OUTSIDE)
         return place.replace(part=looplet, indices=place.indices[1:])
 
     def conditional(self, node: Conditional) -> Expression:
@@ -113,7 +126,9 @@ class ExpressionLowering(ABC):
         """Whether a node can be evaluated where the program does not ask for it."""
         match node:
             case Place(_, indices):
-                sizes = node.view.shape[node.axis :]
+                if not (node.view.is_dense or isinstance(node.part, Leaf)):
+                    return False
+                sizes = [node.view.shape[axis] for axis in node.axes]
                 return not contains(indices, Place) and all(
                     map(self.code.facts.within, indices, sizes)
                 )

@@ -13,7 +13,13 @@ from finchlite.lowering.range_checks import check_first
 from finchlite.lowering.statements import StatementLowering
 from finchlite.lowering.unfurl import is_arithmetic
 from finchlite.notation.nodes import Declare, Function
-from finchlite.notation.queries import assigned_scalars, mutable_scalars, written_tensors
+from finchlite.notation.queries import (
+    absorbing_inits,
+    assigned_scalars,
+    mutable_scalars,
+    statements,
+    written_tensors,
+)
 from finchlite.symbolic.expressions import Expression, Variable, substitute
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, names_in, walk
@@ -60,6 +66,9 @@ def lower(function: Function) -> Lowered:
     code.position = function.position
     lowering = StatementLowering(code)
     written = written_tensors(function.body)
+    lowering.update_count = -len(list(statements(function.body)))
+    lowering.defined = frozenset(p.name for p in function.parameters)
+    lowering.inits = {name: init.value for name, init in absorbing_inits(function).items()}
     parameters: list[Variable] = []
     values: list[Expression] = []
 
@@ -111,8 +120,10 @@ def lower(function: Function) -> Lowered:
 
 
 def _is_known(declare: Declare, known: set[str]) -> bool:
-    """Whether a shape is plain arithmetic on the parameters."""
+    """Whether the caller can make a tensor, its shape being plain arithmetic on the parameters."""
     assert isinstance(declare.shape, tuple)
-    return all(size.names <= known for size in declare.shape) and all(
-        map(is_arithmetic, walk(declare.shape))
+    return (
+        declare.tensor.type.is_preallocated
+        and all(size.names <= known for size in declare.shape)
+        and all(map(is_arithmetic, walk(declare.shape)))
     )

@@ -9,8 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from finchlite.assembly.nodes import Load, Store
 from finchlite.lowering.builder import Builder
-from finchlite.symbolic.expressions import Expression
+from finchlite.symbolic.expressions import Expression, Variable
 
 
 class Fiber(ABC):
@@ -18,16 +19,31 @@ class Fiber(ABC):
     def unfurl(self, code: Builder) -> "Looplet":
         """Describe the next axis. Only indices inside the axis are ever asked for."""
 
+    def locate(self, code: Builder, index: Expression) -> "Looplet | None":
+        """The child at one index, as runs and switches, if there is a faster way than to search."""
+        return None
+
+
+#: Emits an update. It is given a function from the element's old value to its new one.
+Increment = Callable[[Builder, Callable[[Expression], Expression]], None]
+
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """An element: `value` unwraps it, and `assign`, if it can be updated, emits a write."""
+    """An element: `value` unwraps it, and `increment`, if it can be updated, emits an update."""
 
     value: Expression
-    assign: Callable[[Builder, Expression], None] | None = None
+    increment: Increment | None = None
 
 
-Child = Fiber | Leaf
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """An element that is looked for each time it is read, since updates may come in between."""
+
+    find: Callable[[Builder], "Looplet"]
+
+
+Child = Fiber | Leaf | Probe
 
 
 class Looplet:
@@ -66,5 +82,66 @@ class Switch(Looplet):
     otherwise: Looplet
 
 
+@dataclass(frozen=True, eq=False)
+class Thunk(Looplet):
+    """A looplet that needs some code first. That is emitted only where the looplet is reached."""
+
+    make: Callable[[Builder], Looplet]
+
+
+@dataclass(frozen=True, eq=False)
+class Spike(Looplet):
+    """`body` throughout, but `last` at the index `end - 1`. It is never asked about `end` or more."""
+
+    body: Child
+    last: Child
+    end: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Stepper(Looplet):
+    """Chunks in order, at the positions from `first` to `last`, and then `rest`.
+
+    `end(position)` is the index at which a chunk ends, and `chunk(position, end)` describes it from
+    where the one before ended. Ends ascend, and all chunks lie within `extent`. With `repeats`,
+    neighbouring positions may have one end, and only the first of them counts.
+    """
+
+    first: Expression
+    last: Expression
+    end: Callable[[Expression], Expression]
+    chunk: Callable[[Expression, Expression], Looplet]
+    rest: Child
+    extent: tuple[Expression, Expression]
+    repeats: bool = False
+
+
+class Jumper(Stepper):
+    """A stepper that skips ahead by search, past what the other operands rule out."""
+
+
+@dataclass(frozen=True, eq=False)
+class AcceptRun(Looplet):
+    """An output that can take one child for a whole range of indices."""
+
+    child: Callable[[Builder, Expression, Expression], Child]
+
+
 #: The looplets in the order in which a loop gives way to them.
-RANKED: tuple[type[Looplet], ...] = (Run, Switch, Sequence, Lookup)
+RANKED: tuple[type[Looplet], ...] = (
+    Run,
+    Thunk,
+    Switch,
+    Sequence,
+    Spike,
+    Jumper,
+    Stepper,
+    AcceptRun,
+    Lookup,
+)
+
+
+def element(buffer: Variable, position: Expression) -> Leaf:
+    """The leaf for an element of a buffer."""
+    value = Load(buffer, position)
+    return Leaf(value, lambda code, update: code.emit(Store(buffer, position, update(value))))

@@ -7,25 +7,48 @@ children in its place, and go on with a smaller extent, until only lookups are l
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Reduction, TaggedFor
-from finchlite.lowering import affine
+from finchlite.assembly.nodes import Break, Reduction, Resize, TaggedFor, While
+from finchlite.lowering import affine, stepping
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import RANKED, Leaf, Lookup, Looplet, Run, Sequence, Switch
-from finchlite.lowering.places import Place, advance, looplets_in
+from finchlite.lowering.looplets import (
+    RANKED,
+    AcceptRun,
+    Leaf,
+    Lookup,
+    Looplet,
+    Run,
+    Sequence,
+    Spike,
+    Stepper,
+    Switch,
+    Thunk,
+)
+from finchlite.lowering.pieces import Piece
+from finchlite.lowering.places import Place, Unstored, advance, looplets_in
 from finchlite.lowering.range_checks import hoist_checks
-from finchlite.lowering.simplify import simplify_body
+from finchlite.lowering.simplify import collapsed, simplify_body
 from finchlite.lowering.unfurl import Unfurler
-from finchlite.notation.nodes import Loop
+from finchlite.notation.nodes import Loop, Update
 from finchlite.notation.queries import bound_names, written_tensors
-from finchlite.symbolic.expressions import Body, Expression, call, cast, chain
+from finchlite.notation.queries import statements as all_statements
+from finchlite.symbolic.expressions import (
+    Body,
+    Expression,
+    If,
+    Literal,
+    Variable,
+    call,
+    cast,
+    chain,
+)
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.linear import Linear
-from finchlite.symbolic.node import Node, rewrite, walk
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import Node, contains, names_in, rewrite, walk
 
 #: Once a kernel has this many loops, masks and padding are tested instead of split on.
 MAX_LOOPS = 96
@@ -38,25 +61,11 @@ class Statements(Protocol):
 
     code: Builder
     loop_count: int
+    defined: frozenset[str]
 
     def block(self, body: Body) -> None: ...
     def expression(self, node: Expression) -> Expression: ...
     def reductions(self, body: Body) -> tuple[Reduction, ...]: ...
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A part of the loop's extent, and the body as it stands there."""
-
-    start: Expression
-    stop: Expression
-    body: Body
-    #: What the splits so far say of the index. It is simpler to reason with than the bounds.
-    known: tuple[Linear, ...] = ()
-    tagged: bool = True
-
-    def advanced(self, looplet: Looplet, part: object) -> "Piece":
-        return replace(self, body=advance(self.body, {looplet: part}))
 
 
 class LoopLowering:
@@ -67,6 +76,7 @@ class LoopLowering:
         self.index = loop.index
         self.inner = bound_names(loop.body)
         self.written = written_tensors(loop.body)
+        self.private = self.inner - statements.defined
 
     def lower(self) -> None:
         assert self.loop.extent is not None
@@ -85,7 +95,7 @@ class LoopLowering:
             stop = code.simplify(call(ops.maximum if self.step > 0 else ops.minimum, stop, start))
         self.unfurler = Unfurler(code, self.loop, splits=splits, small=small)
         self.whole = Piece(start, stop, self.loop.body, whole.known)
-        body = simplify_body(self.loop.body, self.inside(self.whole), self.inner)
+        body = self.simplified(self.whole)
         self.piece(replace(self.whole, body=self.unfurler.masks(body)))
 
     def bound(self, node: Node, hint: str) -> Expression:
@@ -101,12 +111,15 @@ class LoopLowering:
         facts = self.code.facts.with_small(self.index)
         return replace(facts, known=facts.known + piece.known)
 
+    def simplified(self, piece: Piece) -> Body:
+        return simplify_body(piece.body, self.inside(piece), self.inner, self.private)
+
     def piece(self, piece: Piece) -> None:
         low, high = (piece.start, piece.stop)[:: 1 if self.step > 0 else -1]
         if self.code.facts.ordered(high, low):
             return
         inside = self.inside(piece)
-        if not (body := simplify_body(piece.body, inside, self.inner)):
+        if not (body := self.simplified(piece)):
             return
         piece = replace(piece, body=self.unfurler.accesses(body, inside))
         looplets = looplets_in(walk(piece.body))
@@ -115,6 +128,8 @@ class LoopLowering:
             case Run():
                 runs = {run: run.child for run in looplets if isinstance(run, Run)}
                 self.piece(replace(piece, body=advance(piece.body, runs)))
+            case Thunk(make):
+                self.piece(piece.advanced(strongest, make(self.code)))
             case Switch(condition, then, otherwise):
                 yes, no = (
                     partial(self.piece, piece.advanced(strongest, x)) for x in (then, otherwise)
@@ -129,6 +144,10 @@ class LoopLowering:
                     lambda p: self.piece(p.advanced(strongest, head)),
                     lambda p: self.piece(p.advanced(strongest, tail)),
                 )
+            case Spike():
+                stepping.spikes(self, piece, [x for x in looplets if isinstance(x, Spike)])
+            case Stepper():
+                stepping.steppers(self, piece, [x for x in looplets if isinstance(x, Stepper)])
             case _:
                 self.iterate(piece, looplets)
 
@@ -185,13 +204,22 @@ class LoopLowering:
         self.split(piece, start, edge, lambda rest: self.split(rest, stop, middle, edge))
 
     def iterate(self, piece: Piece, looplets: list[Looplet]) -> None:
-        code, loop = self.code, self.loop
-        body = self.read_fixed(piece.body)
-        self.statements.loop_count += 1
+        code = self.code
+        piece = replace(piece, body=self.read_fixed(piece.body))
+        if not any(isinstance(x, Lookup) for x in looplets) and self.at_once(piece, looplets):
+            return
+        self.statements.loop_count += difference(piece.stop, piece.start) != 1
 
         def each() -> None:
-            children = {x: x.child(code, self.index) for x in looplets if isinstance(x, Lookup)}
-            self.statements.block(advance(body, children))
+            children: dict[Looplet, object] = {
+                x: x.child(code, self.index) for x in looplets if isinstance(x, Lookup)
+            }
+            children |= {
+                x: x.child(code, self.index, self.index + 1)
+                for x in looplets
+                if isinstance(x, AcceptRun)
+            }
+            self.statements.block(advance(piece.body, children))
 
         inside = self.inside(piece)
         is_whole = (piece.start, piece.stop) == (self.whole.start, self.whole.stop)
@@ -205,15 +233,72 @@ class LoopLowering:
             self.step,
             position=code.position,
         )
-        if piece.tagged and (is_whole or not code.facts.ordered(piece.stop, piece.start, -SHORT)):
-            reductions = self.statements.reductions(body) if loop.vectorized else ()
+        is_long = is_whole or not code.facts.ordered(piece.stop, piece.start, -SHORT)
+        self.finish(result, replace(piece, tagged=piece.tagged and is_long))
+
+    def finish(self, result: TaggedFor, piece: Piece) -> None:
+        """Emit a `for` with the schedule's tags, its checks before it, and any early exit."""
+        loop = self.loop
+        if piece.tagged:
+            # Lanes cannot search or append. The schedule's check refuses that where it shows.
+            vectorized = loop.vectorized and not contains(result.body, While, Resize)
+            reductions = self.statements.reductions(piece.body) if vectorized else ()
             result = result.replace(
                 grain=self.grain,
-                vectorized=loop.vectorized,
+                vectorized=vectorized,
                 reductions=reductions,
                 unroll=loop.unroll,
             )
-        code.emit(*hoist_checks(result, code.facts))
+        *checks, last = hoist_checks(result, self.code.facts)
+        assert isinstance(last, TaggedFor)
+        if not (piece.tagged and loop.is_tagged) and difference(result.stop, result.start) != 1:
+            last = last.replace(body=(*last.body, *self.early_exit(piece.body)))
+        self.code.emit(*checks, last)
+
+    def early_exit(self, body: Body) -> Body:
+        """Leave a loop once its only accumulator has reached its annihilator."""
+        effects = [
+            s
+            for s in all_statements(body)
+            if not isinstance(s, Loop | If)
+            and not (isinstance(s, Update) and s.variable.name in self.private)
+        ]
+        match effects:
+            case [Update(Variable() | Place(part=Leaf()) as target, op), *others] if all(
+                isinstance(u, Update) and (u.target, u.op) == (target, op) for u in others
+            ):
+                final = op.annihilator(target.type.dtype)
+                if final is not None and (isinstance(target, Variable) or target.view.is_dense):
+                    is_final = call(ops.equal, self.statements.expression(target), Literal(final))
+                    return (If(is_final, (Break(),), position=self.code.position),)
+        return ()
+
+    def at_once(self, piece: Piece, looplets: list[Looplet]) -> bool:
+        """Lower without a loop a piece in which storage has one value throughout, if that can be."""
+        code, body = self.code, piece.body
+        if (
+            self.step != 1
+            or not (piece.is_chunk or contains(body, Unstored))
+            or difference(piece.stop, piece.start) == 1
+        ):
+            return False
+        runs = [x for x in looplets if isinstance(x, AcceptRun)]
+        if runs:
+            updates = [s for s in all_statements(body) if isinstance(s, Update)]
+            only_runs = all(isinstance(u.target, Place) and u.target.part in runs for u in updates)
+            once = body if only_runs and self.index.name not in names_in(body) else None
+        else:
+            once = collapsed(body, self.index, piece.stop - piece.start)
+        if once is None:
+            return False
+
+        def emit() -> None:
+            self.statements.block(
+                advance(once, {x: x.child(code, piece.start, piece.stop) for x in runs})
+            )
+
+        code.branch(call(ops.less, piece.start, piece.stop), emit, changing=self.inner)
+        return True
 
     def read_fixed(self, body: Body) -> Body:
         """Read before the loop the elements that it neither moves over nor writes."""

@@ -1,15 +1,28 @@
 """Accesses on their way down a tensor, as they stand in the notation that is being lowered."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from finchlite.algebra.ftypes import BOOL
-from finchlite.lowering.looplets import Leaf, Looplet
+from finchlite.lowering.looplets import Fiber, Leaf, Looplet
 from finchlite.notation.nodes import Access, Padded
-from finchlite.symbolic.expressions import FALSE, Expression, cast
+from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal
 from finchlite.symbolic.node import Node, Tree, rewrite
 
 #: The child at an index outside a padded tensor.
 OUTSIDE = Leaf(FALSE)
+
+
+class Unstored(Literal):
+    """A fill value where nothing is stored. Unlike any other float, an unstored zero annihilates."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unchecked:
+    """The child at an index that may be out of range: go back to `fiber`, and check it there."""
+
+    fiber: Fiber
+    index: Expression
 
 
 class Place(Access):
@@ -22,6 +35,8 @@ class Place(Access):
     view: Any = None
     #: Test the padding at each element, instead of splitting loops at it.
     pointwise: bool = False
+    #: For an update, the value that the element started with, if writing that again does nothing.
+    init: Any = field(default=None, compare=False)
 
     @property
     def padding(self) -> Expression | None:
@@ -29,7 +44,12 @@ class Place(Access):
 
     @property
     def axis(self) -> int:
-        return self.base.type.ndim - len(self.indices)
+        """The axis that the next index is on."""
+        return self.axes[0]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.view.order[len(self.view.order) - len(self.indices) :]
 
     @property
     def size(self) -> Expression:
@@ -39,10 +59,14 @@ class Place(Access):
         if part is OUTSIDE:
             assert self.padding is not None
             return self.padding
+        if isinstance(part, Unchecked):
+            return self.replace(
+                part=part.fiber, indices=(part.index, *self.indices), pointwise=True
+            )
         if not isinstance(part, Leaf):
             return self.replace(part=part)
-        if part.assign is None and not part.value.children:
-            return cast(part.value, self.type)
+        if part.increment is None and isinstance(part.value, Literal):
+            return part.value if part.value.type == self.type else Cast(part.value, self.type)
         return self.replace(part=part, indices=())
 
 

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import TensorFType
+from finchlite.errors import UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Child
 from finchlite.symbolic.expressions import Expression, Variable
@@ -16,14 +18,22 @@ class View(ABC):
     shape: tuple[Expression, ...]
     #: Its scalars and buffers, in the order of `StorageFType.flatten`.
     fields: tuple[Expression, ...]
+    #: The axes in the order in which its fibers take their indices.
+    order: tuple[int, ...]
+    #: Whether every element is stored, and can be reached at any time at no cost.
+    is_dense: bool = False
 
     @abstractmethod
     def root(self) -> Child:
         """The whole tensor as a fiber, or as a leaf at rank 0."""
 
-    @abstractmethod
+    def output(self) -> Child:
+        """The same, for updates."""
+        return self.root()
+
     def declare(self, code: Builder, init: Expression) -> None:
         """Give every element the value `init`. Updates follow."""
+        raise UnsupportedError("this format cannot be updated in place")
 
     def freeze(self, code: Builder) -> None:  # noqa: B027
         """Finish the updates. Reads follow."""
@@ -35,32 +45,51 @@ class View(ABC):
 class StorageFType(TensorFType, ABC):
     """The FType of a tensor that kernels can take. Equal FTypes must mean equal generated code."""
 
-    @property
-    @abstractmethod
-    def axes(self) -> tuple[int, ...]:
-        """The axes in the order that is fastest to loop over, outermost first."""
+    #: Whether the caller can make a result of this FType, with `empty`, from its shape alone.
+    is_preallocated: ClassVar[bool] = False
+    #: Whether its elements can be updated in any order, and read between updates.
+    is_random_write: ClassVar[bool] = False
 
     @property
-    @abstractmethod
+    def format(self) -> Format:
+        """Its levels, as far as the scheduler should know. Its order is the fastest to loop in."""
+        return Format(*["dense"] * self.ndim)
+
+    @property
+    def fill_value(self) -> Any:
+        """The value of the elements that are not stored."""
+        return self.element_type.type(0)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.format.order
+
+    @property
     def unit_axis(self) -> int | None:
         """The axis along which elements are known to be neighbours in memory."""
+        return None
 
     @abstractmethod
     def parameter(self, code: Builder, name: str, writable: bool) -> View:
         """A view whose fields are new variables, for the kernel to take as parameters."""
 
     @abstractmethod
-    def allocate(self, code: Builder, tensor: Variable, shape: Sequence[Expression]) -> View:
-        """A view of a new tensor that lives inside the kernel. It is not declared yet."""
-
-    @abstractmethod
-    def empty(self, shape: Sequence[int]) -> Any:
-        """A new tensor for a kernel to declare and fill."""
-
-    @abstractmethod
     def flatten(self, tensor: Any) -> tuple[Any, ...]:
         """The values of a tensor's fields: scalars and flat NumPy arrays."""
 
-    @abstractmethod
+    # A format that kernels only read needs none of the rest.
+
+    def allocate(self, code: Builder, tensor: Variable, shape: Sequence[Expression]) -> View:
+        """A view of a new tensor that lives inside the kernel. It is not declared yet."""
+        raise self._read_only()
+
+    def empty(self, shape: Sequence[int]) -> Any:
+        """A new tensor for a kernel to declare and fill."""
+        raise self._read_only()
+
     def rebuild(self, fields: Iterator[Any]) -> Any:
         """The inverse of `flatten`. It takes as many values as it needs."""
+        raise self._read_only()
+
+    def _read_only(self) -> UnsupportedError:
+        return UnsupportedError(f"a kernel cannot make a tensor of {type(self).__name__}")

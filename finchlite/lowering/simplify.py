@@ -1,14 +1,43 @@
-"""Simplify notation while it is lowered, as looplets put constants in place of accesses."""
+"""Simplify notation while it is lowered, as looplets put constants in place of accesses.
 
-from finchlite.notation.nodes import Conditional, Loop
-from finchlite.symbolic.expressions import Body, Literal
+No code knows of unions or intersections. In `s += a[i] * b[i]`, an unstored zero makes the product
+zero, the update an identity and the loop empty, so it is never emitted.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import convert
+from finchlite.algebra.operator import Operator
+from finchlite.lowering.places import Place, Unstored
+from finchlite.notation import interpreter
+from finchlite.notation.nodes import Conditional, Declare, Loop, Reset, Update
+from finchlite.notation.queries import assigned_scalars, statements
+from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Cast,
+    Expression,
+    If,
+    Literal,
+    Statement,
+    Variable,
+    cast,
+    substitute,
+)
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.node import Node, contains, names_in, rewrite
 from finchlite.symbolic.simplify import simplify_node
 
 
-def simplify_body(body: Body, facts: Facts, inner: set[str]) -> Body:
-    """`inner` holds the names that the body itself binds. The facts say nothing of those."""
+def simplify_body(
+    body: Body, facts: Facts, inner: Collection[str], private: Collection[str]
+) -> Body:
+    """`inner` holds the names that the body binds, and `private` those that nothing else reads."""
 
     def rule(node: Node) -> Node | tuple[Node, ...] | None:
         match node:
@@ -18,6 +47,149 @@ def simplify_body(body: Body, facts: Facts, inner: set[str]) -> Body:
                 return then
             case Loop(body=()):
                 return ()
-        return simplify_node(node, facts if inner.isdisjoint(node.names) else None)
+            case Update() if _changes_nothing(node):
+                return ()
+            case Update(_, ops.minimum | ops.maximum as op, Call(ops.add, terms)):
+                # The zero of a tropical semiring annihilates where it is unstored, as 0 does.
+                zero = op.identity(node.value.type.dtype)
+                if any(
+                    isinstance(x, Unstored) and x.type.kind == "f" and x.value == zero
+                    for x in terms
+                ):
+                    return ()
+            case Call() | Cast() if any(isinstance(x, Unstored) for x in node.children):
+                if (result := _with_fills(node)) is not None:
+                    return result
+        return simplify_node(node, None if any(name in inner for name in node.names) else facts)
+
+    if not contains(body, Unstored):
+        return rewrite(body, rule)
+    before = None
+    while body != before:
+        before, body = body, _without_unread(_propagated(rewrite(body, rule)), private)
+    return body
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """As fill values compare: NaN equals NaN, and the zeros are equal."""
+    return b is not None and bool(a == b or (a != a and b != b))
+
+
+def evaluated(op: Operator, operands: list[Literal]) -> Any:
+    """The value of a typed operator on constants, or None if that is an error."""
+    try:
+        if isinstance(op, UserOperator):
+            return interpreter.run(op.definition, [x.value for x in operands])[0]
+        with np.errstate(all="ignore"):
+            return op(*(x.value for x in operands))
+    except (ValueError, OverflowError):
+        return None
+
+
+def _with_fills(node: Call | Cast) -> Expression | None:
+    if isinstance(node, Cast):
+        return Unstored(convert(node.children[0].value, node.type.dtype))
+    op, operands = node.op, node.operands
+    if all(isinstance(x, Literal) for x in operands):
+        value = evaluated(op, list(operands))  # type: ignore[arg-type]
+        return None if value is None else Unstored(value)
+    dtype = node.type.dtype
+    for place, (fill, other) in enumerate((operands, operands[::-1]) if len(operands) == 2 else ()):
+        if not isinstance(fill, Unstored) or fill.type != node.type:
+            continue
+        if same_value(fill.value, 0 if op is ops.multiply else op.annihilator(dtype)):
+            return fill
+        if (
+            (place or op.merged_by is None)
+            and other.type == node.type
+            and same_value(fill.value, op.merge.identity(dtype))
+        ):
+            return other
+    return None
+
+
+def _changes_nothing(update: Update) -> bool:
+    target, op, value = update.target, update.op, update.value
+    if not isinstance(value, Literal):
+        return False
+    # On dense data only what is exact to the bit is dropped: -0.0 + 0.0 is 0.0.
+    loose = isinstance(value, Unstored) or (isinstance(target, Place) and not target.view.is_dense)
+    if (
+        loose
+        and value.type == target.type
+        and same_value(value.value, op.merge.identity(value.type.dtype))
+    ):
+        return True
+    if not (loose and isinstance(target, Place) and target.init is not None):
+        return False
+    return same_value(target.init, evaluated(op, [Literal(target.init), value]))
+
+
+def _propagated(body: Body) -> Body:
+    """Put each scalar that is given a constant in place of its later uses in the same block."""
+    done: list[Statement] = []
+    while body:
+        node, body = body[0], body[1:]
+        match node:
+            case Update(Variable(name), ops.overwrite, Literal() as value) if (
+                name not in assigned_scalars(body)
+            ):
+                body = substitute(body, {name: value})
+            case Loop():
+                node = node.replace(body=_propagated(node.body))
+            case If(_, then, otherwise):
+                node = node.replace(then=_propagated(then), otherwise=_propagated(otherwise))
+        done.append(node)
+    return tuple(done)
+
+
+def _without_unread(body: Body, private: Collection[str]) -> Body:
+    read: set[str] = set()
+    for node in statements(body):
+        parts = [child for child in node.children if not isinstance(child, Statement)]
+        read |= names_in(
+            parts[isinstance(node, Update | Declare) and isinstance(parts[0], Variable) :]
+        )
+
+    def rule(node: Node) -> Body | None:
+        target = node.children[0] if isinstance(node, Update | Declare) else None
+        return (
+            ()
+            if isinstance(target, Variable) and target.name in private and target.name not in read
+            else None
+        )
 
     return rewrite(body, rule)
+
+
+def collapsed(body: Body, index: Variable, count: Expression) -> Body | None:
+    """What `count` iterations do, at least one, if that can be said without a loop.
+
+    `s += c` becomes `s += count * c`, and an idempotent update is made once.
+    """
+    updates = [node for node in statements(body) if isinstance(node, Update)]
+    written = [update.variable.name for update in updates]
+    if (
+        index.name in names_in(body)
+        or len(set(written)) < len(written)
+        or contains(body, Declare, Reset)
+    ):
+        return None
+    for node in statements(body):
+        parts = [child for child in node.children if not isinstance(child, Statement)]
+        if isinstance(node, Update):
+            parts = [*node.target.children[1:], node.value]
+        if not names_in(parts).isdisjoint(written):
+            return None
+    if not all(u.op.idempotent or u.op.merge is ops.add for u in updates):
+        return None
+    # A loop inside may repeat an operator with other values in between.
+    if contains(body, Loop) and any(u.op.idempotent and not u.op.commutative for u in updates):
+        return None
+
+    def scaled(node: Node) -> Node | None:
+        if not (isinstance(node, Update) and node.op.merge is ops.add):
+            return None
+        return node.replace(value=cast(count, node.value.type) * node.value)
+
+    return rewrite(body, scaled)

@@ -1,20 +1,36 @@
 """Lower statements, by calling the format protocol on each tensor."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Reduction
-from finchlite.errors import InternalError, ShapeError, located
+from finchlite.errors import InternalError, ShapeError, UnsupportedError, located
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.expressions import ExpressionLowering
+from finchlite.lowering.looplets import Leaf
 from finchlite.lowering.loops import LoopLowering
-from finchlite.lowering.places import Place
+from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.protocol import View
+from finchlite.lowering.simplify import simplify_body
 from finchlite.notation import messages
 from finchlite.notation.dtypes import merge_operator
-from finchlite.notation.nodes import Access, Agree, Declare, Freeze, Loop, Reset, Size, Thaw, Update
-from finchlite.notation.queries import bound_names, statements
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    Conditional,
+    Declare,
+    Freeze,
+    Loop,
+    Reset,
+    Size,
+    Thaw,
+    Update,
+)
+from finchlite.notation.queries import bound_names, defined_after, statements
 from finchlite.symbolic.expressions import (
+    TRUE,
     Body,
     Call,
     Expression,
@@ -23,8 +39,13 @@ from finchlite.symbolic.expressions import (
     Statement,
     Variable,
     call,
+    constant,
 )
-from finchlite.symbolic.node import Node, Tree, rewrite
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.node import Node, Tree, rewrite, walk
+
+#: The most copies of updates that splitting loops may make in one kernel, beyond those written.
+MAX_UPDATES = 4096
 
 
 class StatementLowering(ExpressionLowering):
@@ -33,19 +54,27 @@ class StatementLowering(ExpressionLowering):
         self.views: dict[str, View] = {}
         #: The declared tensors that the caller makes and passes in.
         self.provided: set[str] = set()
-        self.loop_count = 0
+        self.loop_count = self.update_count = 0
+        #: The names that have a value at the present statement.
+        self.defined: frozenset[str] = frozenset()
+        #: The first value of each tensor for which writing that value again does nothing.
+        self.inits: dict[str, Any] = {}
 
     def opened(self, tree: Tree, name: str) -> Tree:
         """With the accesses to a tensor, and its sizes, in terms of its view."""
         view = self.views[name]
-        root = view.root()
+        root, output, init = view.root(), view.output(), self.inits.get(name)
 
         def rule(node: Node) -> Node | None:
             match node:
                 case Size(tensor, axis) if tensor.name == name:
                     return view.shape[axis]
-                case Access(tensor, indices) if node.base.name == name:
-                    return Place(tensor, indices, root, view)
+                case Access(tensor, indices, gallop) if node.base.name == name:
+                    return Place(tensor, tuple(indices[a] for a in view.order), gallop, root, view)
+                case Update(Place() as target) if target.base.name == name:
+                    return node.replace(
+                        target=target.replace(part=root if view.is_dense else output, init=init)
+                    )
             return None
 
         # An agreement's message names the sizes as the user would, so it is lowered as written.
@@ -58,31 +87,55 @@ class StatementLowering(ExpressionLowering):
         )
 
     def block(self, body: Body) -> None:
-        rest = list(reversed(body))
+        rest, defined = list(reversed(body)), self.defined
         while rest:
             node = rest.pop()
             self.code.position = node.position or self.code.position
             with located(node.position):
                 self.statement(node)
+            self.defined = defined_after(node, self.defined)
             if isinstance(node, Declare):
                 rest = list(self.opened(tuple(rest), node.tensor.name))
+        self.defined = defined
+
+    def update(self, node: Update) -> None:
+        code = self.code
+        self.update_count += 1
+        if self.update_count > MAX_UPDATES:
+            raise UnsupportedError(
+                "this loop merges too many sparse operands, each of which doubles its code; "
+                "combine some of them in a loop before it"
+            )
+        # Branch on a sparse element that is searched for, if its fill would simplify the update.
+        for place in _searched(node.value):
+            fill = constant(place.base.type.fill_value, place.type).value
+            absent, plain = (_replaced(node, place, kind(fill)) for kind in (Unstored, Literal))
+            is_sparse = isinstance(node.target, Place) and not node.target.view.is_dense
+            if is_sparse or len(list(walk(absent))) < len(list(walk(plain))):
+                is_stored = code.variable(f"{place.base.name}_is_stored", TRUE)
+                present = _replaced(node, place, code.bind("value", self.read(place, is_stored)))
+                code.mutable |= node.target.names if isinstance(node.target, Variable) else set()
+                return code.branch(
+                    is_stored, partial(self.block, present), partial(self.block, absent)
+                )
+        if isinstance(target := node.target, Variable):
+            value = node.value if node.op is ops.overwrite else Call(node.op, (target, node.value))
+            return code.assign(target, self.expression(value))
+        value, leaf = self.expression(node.value), self.leaf(target)
+        if leaf.increment is None:
+            raise UnsupportedError(f"the format of {target.base.name} cannot be updated in place")
+        return leaf.increment(
+            code,
+            lambda old: (
+                value if node.op is ops.overwrite else self.expression(Call(node.op, (old, value)))
+            ),
+        )
 
     def statement(self, node: Statement) -> None:
         code = self.code
         match node:
-            case Update(Variable() as variable, op, value):
-                value = value if op is ops.overwrite else Call(op, (variable, value))
-                code.assign(variable, self.expression(value))
-            case Update(Place() as target, op, value):
-                value = self.expression(value)
-                leaf = self.leaf(target)
-                assert leaf.assign is not None
-                leaf.assign(
-                    code,
-                    value
-                    if op is ops.overwrite
-                    else self.expression(Call(op, (leaf.value, value))),
-                )
+            case Update():
+                self.update(node)
             case Loop():
                 with code.scope():
                     LoopLowering(self, node).lower()
@@ -162,3 +215,16 @@ class StatementLowering(ExpressionLowering):
                 variable, Literal(merge.identity(variable.type.dtype)), other, merged
             )
         return tuple(found.values())
+
+
+def _searched(value: Node) -> Iterator[Place]:
+    """The sparse accesses that an expression surely makes, and that no loop has led to a leaf."""
+    if isinstance(value, Place) and not value.view.is_dense and not isinstance(value.part, Leaf):
+        yield value
+    for child in value.children[: 1 if isinstance(value, Conditional | Place) else None]:
+        yield from _searched(child)
+
+
+def _replaced(update: Update, old: Place, new: Expression) -> Body:
+    value = rewrite(update.value, before=lambda node: new if node == old else None)
+    return simplify_body((update.replace(value=value),), Facts(), (), ())

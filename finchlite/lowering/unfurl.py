@@ -6,8 +6,8 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64
 from finchlite.lowering import affine
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import Fiber, Looplet
-from finchlite.lowering.places import Mask, Place
+from finchlite.lowering.looplets import Fiber, Jumper, Looplet, Sequence, Stepper, Thunk
+from finchlite.lowering.places import OUTSIDE, Mask, Place, Unchecked
 from finchlite.notation.nodes import Loop
 from finchlite.notation.queries import bound_names
 from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, Variable
@@ -29,6 +29,7 @@ class Unfurler:
     def __init__(self, code: Builder, loop: Loop, *, splits: bool, small: bool) -> None:
         self.code = code
         self.index = loop.index
+        self.step = loop.extent.step if loop.extent else 1
         self.changing = bound_names(loop.body)
         #: Whether the loop may be cut into pieces.
         self.splits = splits
@@ -51,7 +52,7 @@ class Unfurler:
         def rule(node: Node) -> Node | None:
             if not (isinstance(node, Place) and isinstance(node.part, Fiber)) or node.pointwise:
                 return None
-            key = node.part, node.indices[0], node.padding is None
+            key = node.part, node.indices[0], node.padding is None, node.gallop
             if key not in shared:
                 shared[key] = self._access(node, inside)
             return node.replace(part=shared[key], indices=node.indices[1:]) if shared[key] else None
@@ -62,14 +63,22 @@ class Unfurler:
         if (found := self.affine(place.indices[0])) is None:
             return None
         scale, offset = found
+        code, index, is_dense = self.code, place.indices[0], place.view.is_dense
+        if not is_dense and scale and (scale != 1 or self.step != 1):
+            return None  # against the order of storage, only random access will do
         # A fixed index is followed before the loop, even if that never runs.
-        if (inside if scale else self.code.facts).within(place.indices[0], place.size):
-            return affine.reindex(self.code, place.part.unfurl(self.code), scale, offset)
-        if place.padding is None or not self._splits_at(offset):
+        if (inside if scale else code.facts).within(index, place.size):
+            looplet = affine.unfurled(code, place.part, scale, offset)
+        elif place.padding is not None and self._splits_at(offset):
+            looplet = affine.bounded(code, place.part, place.size, scale, offset, OUTSIDE)
+            self.origins[looplet] = place
+        elif not is_dense and place.padding is None and self._splits_at(offset):
+            looplet = affine.bounded(
+                code, place.part, place.size, scale, offset, Unchecked(place.part, index)
+            )
+        else:
             return None
-        looplet = affine.padded(self.code, place.part.unfurl(self.code), place.size, scale, offset)
-        self.origins[looplet] = place
-        return looplet
+        return _jumping(looplet) if place.axis in (place.gallop or ()) else looplet
 
     def _splits_at(self, *offsets: Expression) -> bool:
         wild = [offset for offset in offsets if not self.code.facts.is_small(offset)]
@@ -115,8 +124,19 @@ class Unfurler:
         return affine.reindex(self.code, truth, left[0] - right[0], left[1])
 
 
+def _jumping(looplet: Looplet) -> Looplet:
+    match looplet:
+        case Stepper():
+            return Jumper(**vars(looplet))
+        case Thunk(make):
+            return Thunk(lambda code: _jumping(make(code)))
+        case Sequence(head, split, tail):
+            return Sequence(_jumping(head), split, _jumping(tail))
+    return looplet
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether a node is the same in assembly, and needs no check."""
     if isinstance(node, Call):
         return ops.TABLE.get(node.op.name) is node.op and node.op is not ops.pow
-    return isinstance(node, Literal | Variable | Cast)
+    return type(node) in (Literal, Variable, Cast)

@@ -126,7 +126,9 @@ class _Binder:
                         return Access(node.base, ()) if name in self.ranks else node.base
                     if isinstance(tensor, Padded):
                         tensor = tensor.replace(value=self.expression(tensor.value, statement))
-                    return Access(tensor, tuple(self.expression(x, statement) for x in indices))  # type: ignore[misc]
+                    return node.replace(
+                        tensor=tensor, indices=[self.expression(x, statement) for x in indices]
+                    )
             return None
 
         return rewrite(root, before=checked)

@@ -33,6 +33,10 @@ _STATEMENTS = (Declare, Update, Reset, Loop, If, Agree, Freeze, Thaw, Return)
 
 def check(function: Function) -> None:
     """Raise a `NotationError` unless the function is a kernel."""
+    if not isinstance(function, Function):
+        raise NotationError(
+            f"expected a notation function, such as a kernel's .notation, not {function!r}"
+        )
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
     for statement in statements(function.body):
         if isinstance(statement, Return) and statement is not function.body[-1]:

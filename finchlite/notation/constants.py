@@ -6,6 +6,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BOOL, NumberFType, convert
+from finchlite.algebra.operator import Operator
 from finchlite.notation.nodes import Function
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal
 from finchlite.symbolic.node import Node, rewrite
@@ -27,6 +28,15 @@ def fold_constants(function: Function) -> Function:
         return None
 
     return rewrite(function, rule)
+
+
+def by_numpy(op: Operator, operands: list[Any]) -> Expression:
+    """`np.sqrt(2.0)` is a float64, where `math.sqrt(2.0)` is a weak Python float."""
+    try:
+        with np.errstate(all="ignore"):
+            return Literal(op(*(operand.value for operand in operands)))
+    except (ArithmeticError, TypeError, ValueError):
+        return Call(op, tuple(operands))
 
 
 def converted(value: Expression, ftype: NumberFType) -> Expression:

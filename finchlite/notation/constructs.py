@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import ELEMENT_TYPES
 from finchlite.errors import NotationError
 
@@ -15,11 +16,11 @@ def _outside(name: str) -> NotationError:
     return NotationError(f"fl.{name} has a meaning only inside a function marked @fl.kernel")
 
 
-def declare(init: Any, *, shape: Any = None, dtype: Any = None) -> Any:
+def declare(init: Any, *, shape: Any = None, dtype: Any = None, format: Any = None) -> Any:
     """In a kernel, a new tensor whose every element is `init`.
 
-    Its shape and dtype follow from its updates, unless they are given. Inside a loop it is a
-    workspace, new in each iteration.
+    Its shape, dtype and format follow from its updates, unless they are given. Inside a loop it is
+    a workspace, new in each iteration.
     """
     raise _outside("declare")
 
@@ -32,6 +33,11 @@ def loops() -> Any:
 def padded(tensor: Any, value: Any) -> Any:
     """In a kernel, a view of `tensor` in which a read out of range gives `value`."""
     raise _outside("padded")
+
+
+def gallop(index: Any) -> Any:
+    """In a kernel, `A[i, fl.gallop(j)]` skips ahead by search in an intersection."""
+    raise _outside("gallop")
 
 
 def astype(value: Any, dtype: Any) -> Any:
@@ -49,7 +55,10 @@ DECORATORS = {name: SimpleNamespace(word=name) for name in ("kernel", "operator"
 #: What `fl` is bound to in a program given as text.
 FL = SimpleNamespace(
     __name__="finchlite",
-    **{construct.__name__: construct for construct in (declare, loops, padded, astype)},
+    **{
+        construct.__name__: construct
+        for construct in (declare, loops, padded, gallop, astype, Format)
+    },
     **{name: dtype.type for name, dtype in ELEMENT_TYPES.items()},
     **{name: getattr(math, name) for name in ("e", "inf", "nan", "pi")},
     **ops.TABLE,

@@ -18,6 +18,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import (
     BOOL,
     INT64,
+    WEAK_BOOL,
     WEAK_INT,
     FType,
     NumberFType,
@@ -68,8 +69,24 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, rewrite
 
-#: Chooses the storage of a declared tensor from its element type and rank.
-Storage = Callable[[np.dtype, int], TensorFType]
+#: Chooses the storage of a declared tensor from its element type, its rank, its declaration, and
+#: whether it is returned.
+Storage = Callable[[np.dtype, int, Declare | None, bool], TensorFType]
+
+
+def _any_storage(dtype: np.dtype, rank: int, *_: object) -> TensorFType:
+    return TensorFType(dtype, rank)
+
+
+_ON_BOOLS = (
+    ops.bitwise_and,
+    ops.bitwise_or,
+    ops.bitwise_xor,
+    ops.bitwise_invert,
+    ops.minimum,
+    ops.maximum,
+    ops.where,
+)
 
 
 class Typed(NamedTuple):
@@ -93,9 +110,19 @@ class Typed(NamedTuple):
 class Typing:
     """The types in a program whose extents are explicit, for given arguments."""
 
-    def __init__(self, function: Function, ftypes: Sequence[FType], storage: Storage = TensorFType):
+    def __init__(
+        self, function: Function, ftypes: Sequence[FType], storage: Storage = _any_storage
+    ):
         self.function = function
         self.storage = storage
+        self.declarations = {
+            d.tensor.name: d for d in statements(function.body) if isinstance(d, Declare)
+        }
+        self.returned = {
+            v.name
+            for v in (function.result.values if function.result else ())
+            if isinstance(v, Variable)
+        }
         self.given = dict(zip((p.name for p in function.parameters), ftypes, strict=True))
         #: The type of each scalar, and of each tensor's elements.
         self.types: dict[str, NumberFType] = {}
@@ -193,7 +220,14 @@ class Typing:
         if name not in self.ranks:
             return Variable(name, self.types[name].strong)
         return Variable(
-            name, self.given.get(name) or self.storage(self.types[name].dtype, self.ranks[name])
+            name,
+            self.given.get(name)
+            or self.storage(
+                self.types[name].dtype,
+                self.ranks[name],
+                self.declarations.get(name),
+                name in self.returned,
+            ),
         )
 
     def expression(self, node: Expression) -> Typed:
@@ -208,11 +242,11 @@ class Typing:
                 indices = tuple(self.integer(index, "an index") for index in node.from_start())
                 ftype, base = self.types[node.base.name], self.variable(node.base)
                 if not isinstance(tensor, Padded):
-                    return Typed(Access(base, indices), ftype)
+                    return Typed(Access(base, indices, node.gallop), ftype)
                 padding = self.expression(tensor.value)
                 if not (ftype == BOOL and _is_zero_or_one(padding.node)):
                     ftype = promote(ftype, padding.type)
-                return Typed(Access(Padded(base, padding.to(ftype)), indices), ftype)
+                return Typed(Access(Padded(base, padding.to(ftype)), indices, node.gallop), ftype)
             case Cast(value, ftype):
                 return Typed(cast(self.expression(value).node, ftype.strong), ftype)
             case CastLike(value, Variable(name)):
@@ -335,18 +369,26 @@ def applied(op: Operator, operands: list[Typed]) -> Typed:
     if op in (ops.lazy_and, ops.lazy_or):
         a, b = operands
         # As in Python, the result is the operand that decides. A bool's value is then known.
-        decided = Typed(FALSE if op is ops.lazy_and else TRUE, BOOL) if a.type == BOOL else a
+        decided = Typed(FALSE if op is ops.lazy_and else TRUE, a.type) if a.type.kind == "b" else a
         return _choice(a, b, decided) if op is ops.lazy_and else _choice(a, decided, b)
     if isinstance(op, UserOperator):
         typed, result = specialize(op, tuple(operand.type for operand in operands))
         return Typed(Call(typed, tuple(operand.strong for operand in operands)), result)
+    # Among Python numbers a bool is the integer 0 or 1. Beside a NumPy value it is NumPy's bool.
+    all_weak = all(operand.type.weak for operand in operands)
+    counts = all_weak and not (op in _ON_BOOLS and all(x.type.kind == "b" for x in operands))
+    as_bool = WEAK_INT if counts else BOOL
+    operands = [Typed(x.to(as_bool), as_bool) if x.type == WEAK_BOOL else x for x in operands]
+    if op is ops.clip:
+        operands = [operands[0], *(_clamped(bound, operands[0].type) for bound in operands[1:])]
     if op in ops.COMPARISONS:
         operands = [_comparable(*operands), _comparable(*operands[::-1])]
     signature = op.signature(tuple(operand.type for operand in operands))
     converted = (x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True))
     if op is ops.pow and isinstance(half := operands[1].node, Literal) and half.value == 0.5:
         return Typed(Call(ops.sqrt, (next(converted),)), signature.result)  # as NumPy does
-    return Typed(Call(op, tuple(converted)), signature.result)
+    result = WEAK_BOOL if all_weak and signature.result == BOOL else signature.result
+    return Typed(Call(op, tuple(converted)), result)
 
 
 @lru_cache(maxsize=1024)
@@ -383,6 +425,15 @@ def merge_operator(op: Operator, ftype: NumberFType) -> Operator | None:
 def _choice(condition: Typed, then: Typed, otherwise: Typed) -> Typed:
     ftype = promote(then.type, otherwise.type)
     return Typed(Conditional(condition.to(BOOL), then.to(ftype), otherwise.to(ftype)), ftype)
+
+
+def _clamped(bound: Typed, ftype: NumberFType) -> Typed:
+    """As in NumPy, a constant bound of `clip` may lie beyond the integer type that is clipped."""
+    value = integer_value(bound.node)
+    if value is None or not bound.type.weak or ftype.kind not in "iu":
+        return bound
+    limits = np.iinfo(ftype.dtype)
+    return Typed(literal := Literal(min(max(value, limits.min), limits.max)), literal.type)
 
 
 def _comparable(operand: Typed, other: Typed) -> Typed:

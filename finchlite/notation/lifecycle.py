@@ -7,8 +7,8 @@
                                           for i in ...: y[i] = T[i]
                                           fl.freeze(y)
 
-A tensor changes state only in the block that owns it. A statement that both reads and updates it
-sees it thawed.
+A tensor changes state only in a block that declares or resets it. A statement that both reads and
+updates it sees it thawed.
 """
 
 from finchlite.notation.nodes import Access, Declare, Freeze, Function, Loop, Reset, Return, Thaw
@@ -24,6 +24,7 @@ def infer_lifecycle(function: Function) -> Function:
 def _block(body: Body, parameters: list[str]) -> Body:
     thawed = dict.fromkeys(parameters, False)
     result: list[Statement] = []
+    borrowed: set[str] = set()
 
     def change(names: set[str], state: bool, cause: Statement) -> None:
         for name in thawed:
@@ -37,9 +38,9 @@ def _block(body: Body, parameters: list[str]) -> Body:
         if isinstance(statement, Return):
             read |= {*parameters, *statement.names}
         change(read, False, statement)
-        if isinstance(statement, Declare) or (
-            isinstance(statement, Reset) and statement.tensor.name in thawed
-        ):
+        if isinstance(statement, Declare | Reset):
+            if isinstance(statement, Reset) and statement.tensor.name not in thawed:
+                borrowed.add(statement.tensor.name)
             thawed[statement.tensor.name] = True
         change(written, True, statement)
         if isinstance(statement, Loop):
@@ -51,4 +52,5 @@ def _block(body: Body, parameters: list[str]) -> Body:
         result.append(statement)
     if body:
         change(set(parameters), False, body[-1])
+        change(borrowed, True, body[-1])
     return tuple(result)

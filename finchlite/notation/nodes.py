@@ -4,6 +4,7 @@ from dataclasses import field
 from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import INT64, NumberFType, number
 from finchlite.algebra.operator import Operator
 from finchlite.symbolic.expressions import (
@@ -12,6 +13,8 @@ from finchlite.symbolic.expressions import (
     Literal,
     Statement,
     Variable,
+    as_operator,
+    as_type,
     integer_value,
 )
 from finchlite.symbolic.node import Node
@@ -29,10 +32,11 @@ class Padded(Expression):
 
 
 class Access(Expression):
-    """`tensor[indices]`"""
+    """`tensor[indices]`. On the axes in `gallop`, an intersection skips ahead by search."""
 
     tensor: Variable | Padded
     indices: tuple[Expression, ...]
+    gallop: frozenset[int] = frozenset()
 
     @property
     def base(self) -> Variable:
@@ -93,7 +97,7 @@ class Narrow(Expression):
 
 
 class Declare(Statement):
-    """`tensor = fl.declare(init, shape=..., dtype=...)`
+    """`tensor = fl.declare(init, shape=..., dtype=..., format=...)`
 
     A variable as `shape` or `dtype` stands for that of another tensor. With no `init`, each
     element has to be written before it is read.
@@ -103,14 +107,24 @@ class Declare(Statement):
     init: Expression | None
     shape: tuple[Expression, ...] | Variable | None = None
     dtype: NumberFType | Variable | None = None
+    format: Format | str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, Variable | None):
+            self.__dict__["dtype"] = as_type(self.dtype)
+        super().__post_init__()
 
 
 class Update(Statement):
-    """`target = op(target, value)`. Plain assignment is the operator `overwrite`."""
+    """`target = op(target, value)`. Plain assignment is the operator "overwrite"."""
 
     target: Access | Variable
     op: Operator
     value: Expression
+
+    def __post_init__(self) -> None:
+        self.__dict__["op"] = as_operator(self.op)
+        super().__post_init__()
 
     @property
     def variable(self) -> Variable:
@@ -130,6 +144,16 @@ class Range(Node):
     start: Expression
     stop: Expression
     step: int = 1
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(
+            {
+                name: Literal(x)
+                for name in ("start", "stop")
+                if not isinstance(x := getattr(self, name), Expression)
+            }
+        )
+        super().__post_init__()
 
 
 class Loop(Statement):

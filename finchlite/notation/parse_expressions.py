@@ -8,7 +8,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import (
-    BOOL,
+    WEAK_BOOL,
     WEAK_FLOAT,
     WEAK_INT,
     NumberFType,
@@ -19,14 +19,14 @@ from finchlite.algebra.ftypes import (
 from finchlite.algebra.spellings import find_operator
 from finchlite.errors import FinchError
 from finchlite.notation import constructs
-from finchlite.notation.constants import applied, converted
+from finchlite.notation.constants import applied, by_numpy, converted
 from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size
 from finchlite.notation.scope import NOT_STATIC, Scope
-from finchlite.symbolic.expressions import Call, Expression, Literal, Variable, chain
+from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.syntax import BY_SYNTAX, Infix
 
-_PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: BOOL}
+_PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: WEAK_BOOL}
 
 
 class ExpressionParser:
@@ -38,6 +38,7 @@ class ExpressionParser:
         self.aliases: dict[str, Variable | Padded] = {}
         #: Arrays of the enclosing scope, by the name of the parameter that each becomes.
         self.captured: dict[str, Any] = {}
+        self.in_subscript = False
 
     def expression(self, node: ast.expr) -> Expression:
         # Walk down a long chain such as a + b + c + ... without recursing.
@@ -141,12 +142,23 @@ class ExpressionParser:
         items = subscript.elts if isinstance(subscript, ast.Tuple) else [subscript]
         if any(isinstance(item, ast.Slice) for item in items):
             raise self.fail("a kernel indexes single elements, not slices: write a loop", owner)
-        indices = () if is_ellipsis(subscript) else tuple(map(self.expression, items))
+        indices: list[Expression] = []
+        gallop = []
+        for item in [] if is_ellipsis(subscript) else items:
+            if (
+                isinstance(item, ast.Call)
+                and self.scope.value(item.func, called=True) is constructs.gallop
+            ):
+                gallop.append(len(indices))
+                item = self.arguments(item, "index")["index"]
+            outer_state, self.in_subscript = self.in_subscript, True
+            indices.append(self.expression(item))
+            self.in_subscript = outer_state
         match self.expression(owner):
             case Variable() | Padded() as tensor:
-                return Access(tensor, indices)
-            case Access(tensor, outer):
-                return Access(tensor, outer + indices)
+                return Access(tensor, tuple(indices), frozenset(gallop))
+            case Access(tensor, outer, before):
+                return Access(tensor, (*outer, *indices), before | {len(outer) + a for a in gallop})
         raise self.fail(f"{_quote(owner)} is not a tensor", owner)
 
     def _call(self, node: ast.Call) -> Expression:
@@ -172,6 +184,8 @@ class ExpressionParser:
                 "mark a scalar function of your own with @fl.operator",
                 node,
             )
+        if op is ops.clip:
+            return self._clip(node)
         operands = [self.expression(argument) for argument in node.args]
         if callee is complex:
             parts = [x.value for x in operands if isinstance(x, Literal)]
@@ -179,11 +193,41 @@ class ExpressionParser:
                 raise self.fail("complex() takes two constants; write a + b * 1j", node)
             return Literal(complex(*parts))
         if op is None:  # math.pow, which works in floats
-            op, operands[:1] = ops.pow, [x * Literal(1.0) for x in operands[:1]]
+            op, operands[:1] = (
+                ops.pow,
+                [applied(BY_SYNTAX[ast.Mult], x, Literal(1.0)) for x in operands[:1]],
+            )
         variadic = (callee is min or callee is max) and len(operands) > 2
         if node.keywords or (len(operands) != op.arity and not variadic):
             raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
-        return chain(op, operands) if variadic else Call(op, tuple(operands))
+        if isinstance(callee, np.ufunc) and all(isinstance(x, Literal) for x in operands):
+            return by_numpy(op, operands)
+        result = chain(op, operands) if variadic else Call(op, tuple(operands))
+        # Python gives integers here, and in a subscript nothing else could be meant.
+        is_rounding = any(callee is f for f in (math.floor, math.ceil, math.trunc, round))
+        return Cast(result, WEAK_INT) if is_rounding and self.in_subscript else result
+
+    def _clip(self, node: ast.Call) -> Expression:
+        given = dict(zip(("x", "min", "max"), node.args, strict=False))
+        given |= {str(keyword.arg).removeprefix("a_"): keyword.value for keyword in node.keywords}
+        if len(given) < len(node.args) + len(node.keywords) or given.keys() | {"min", "max"} != {
+            "x",
+            "min",
+            "max",
+        }:
+            raise self.fail(f"{_quote(node.func)} takes (x, min=, max=)", node)
+        parts = {
+            name: self.expression(x)
+            for name, x in given.items()
+            if name == "x" or self.scope.value(x) is not None
+        }
+        if "max" not in parts:
+            return Call(ops.maximum, (parts["x"], parts.get("min", parts["x"])))
+        return (
+            Call(ops.clip, (parts["x"], parts["min"], parts["max"]))
+            if "min" in parts
+            else Call(ops.minimum, (parts["x"], parts["max"]))
+        )
 
 
 def is_ellipsis(node: ast.expr) -> bool:

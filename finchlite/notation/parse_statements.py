@@ -4,6 +4,7 @@ import ast
 from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.notation import constructs
 from finchlite.notation.nodes import (
@@ -147,7 +148,7 @@ class StatementParser(ExpressionParser):
     def _declaration(self, target: ast.expr, node: ast.Call) -> Declare:
         if not isinstance(target, ast.Name):
             raise self.fail("a declared tensor needs a name of its own", target)
-        given = self.arguments(node, "init", "shape dtype")
+        given = self.arguments(node, "init", "shape dtype format")
         given = {
             name: value for name, value in given.items() if self.scope.value(value) is not None
         }
@@ -158,7 +159,10 @@ class StatementParser(ExpressionParser):
         name = self.names.fresh(target.id) if target.id in self.declared else target.id
         self.declared.add(target.id)
         self._bind(target, Variable(name))
-        return Declare(Variable(name), init, shape, dtype)
+        format = self.scope.value(given["format"]) if "format" in given else None
+        if not isinstance(format, Format | str | None):
+            raise self.fail("a format is a constant: a name, or an fl.Format", node)
+        return Declare(Variable(name), init, shape, dtype, format)
 
     def _shape(self, node: ast.expr) -> tuple[Expression, ...] | Variable:
         static = self.scope.value(node)

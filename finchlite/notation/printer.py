@@ -57,7 +57,11 @@ class NotationPrinter(Printer):
     def expression(self, node: Node, parts: list[Text]) -> Text:
         match node:
             case Access():
-                return Text(f"{parts[0]}[{', '.join(map(str, parts[1:])) or '()'}]")
+                indices = (
+                    f"fl.gallop({x})" if a in node.gallop else str(x)
+                    for a, x in enumerate(parts[1:])
+                )
+                return Text(f"{parts[0]}[{', '.join(indices) or '()'}]")
             case Padded():
                 return applied("fl.padded", *parts)
             case Size(_, axis):
@@ -127,6 +131,8 @@ class NotationPrinter(Printer):
             arguments += [f"dtype={node.dtype.name}.dtype"]
         elif node.dtype is not None:
             arguments += [f"dtype=np.{node.dtype.strong}"]
+        if node.format is not None:
+            arguments += [f"format={'' if isinstance(node.format, str) else 'fl.'}{node.format!r}"]
         return f"{node.tensor.name} = {applied('fl.declare', *arguments)}"
 
     def _loop(self, node: Loop) -> list[str]:

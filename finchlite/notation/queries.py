@@ -1,7 +1,7 @@
 """Questions about a notation program that several passes ask."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from finchlite.algebra import ops
 from finchlite.notation.nodes import (
@@ -14,7 +14,7 @@ from finchlite.notation.nodes import (
     Size,
     Update,
 )
-from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
+from finchlite.symbolic.expressions import Body, Expression, If, Literal, Statement, Variable
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.node import Node, contains, find, walk
 
@@ -128,3 +128,67 @@ def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
         if is_stable(name, mutable) and is_stable(value, mutable):
             facts = facts.with_equal(name, value)
     return facts
+
+
+def written_once(name: str, body: Body, loops: tuple[Variable, ...] = ()) -> bool:
+    """Whether no element of a tensor is updated twice by a block."""
+    writers = [node for node in body if name in written_tensors((node,))]
+    match writers:
+        case []:
+            return True
+        case [Loop(index, _, inner)]:
+            return written_once(name, inner, (*loops, index))
+        case [If(_, then, otherwise)]:
+            targets = {
+                u.target
+                for u in statements(writers)
+                if isinstance(u, Update) and u.variable.name == name
+            }
+            return len(targets) == 1 and all(
+                written_once(name, side, loops) for side in (then, otherwise)
+            )
+        case [Update(Access(_, indices))]:
+            return set(loops) <= set(indices)
+    return False
+
+
+def absorbing_inits(function: Function) -> dict[str, Literal]:
+    """The tensors, with their first values, whose updates can be judged against that value alone.
+
+    Either each element is updated once, or all updates are by one operator such as `max`.
+    """
+    found = {}
+    for body in [function.body, *(b for s in statements(function.body) for b in blocks(s))]:
+        for place, node in enumerate(body):
+            if isinstance(node, Declare) and isinstance(node.init, Literal):
+                name, rest = node.tensor.name, body[place + 1 :]
+                kinds = {
+                    s.op
+                    for s in statements(rest)
+                    if isinstance(s, Update) and s.variable.name == name
+                }
+                resets = {
+                    s.value
+                    for s in statements(rest)
+                    if isinstance(s, Reset) and s.tensor.name == name
+                }
+                is_lattice = len(kinds) == 1 and all(
+                    op.idempotent and op.commutative and op.associative for op in kinds
+                )
+                if (is_lattice and resets <= {node.init}) or written_once(name, rest):
+                    found[name] = node.init
+    return found
+
+
+def blocks(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Loop) else ()
+
+
+def map_blocks(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return statement.replace(then=change(statement.then), otherwise=change(statement.otherwise))
+    return (
+        statement.replace(body=change(statement.body)) if isinstance(statement, Loop) else statement
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra.formats import Format
 from finchlite.notation.constructs import FL
 from finchlite.symbolic.source import Source
 
@@ -49,6 +50,14 @@ class Scope:
                         raise self.source.fail(
                             f"{ast.unparse(node)} does not exist", node
                         ) from None
+            case ast.Call(callee, arguments, keywords) if self.value(callee, called=True) is Format:
+                try:
+                    options = {
+                        str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords
+                    }
+                    return Format(*map(self.value, arguments), **options)
+                except (TypeError, ValueError) as error:
+                    raise self.source.fail(f"cannot make this format: {error}", node) from None
             case ast.Call(callee, [argument], []):
                 function = self.value(callee, called=True)
                 text = isinstance(argument, ast.Constant) and isinstance(argument.value, str)

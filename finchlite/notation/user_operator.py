@@ -31,6 +31,9 @@ class UserOperator(Operator):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UserOperator) and self._key == other._key
 
+    def __reduce__(self) -> Any:
+        return define_operator, (self.definition, {key: x.value for key, x in self.stated}, None)
+
     def __hash__(self) -> int:
         return hash(self._key)
 

@@ -7,10 +7,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import INT64, NumberFType, convert, is_scalar, scalar_ftype
+from finchlite.algebra.ftypes import (
+    INT64,
+    NumberFType,
+    convert,
+    element_type,
+    is_scalar,
+    number,
+    scalar_ftype,
+)
 from finchlite.algebra.operator import Operator
-from finchlite.errors import DTypeError
+from finchlite.algebra.spellings import find_operator
+from finchlite.errors import DTypeError, NotationError
 from finchlite.symbolic.node import Node, Tree, rewrite
+
+
+def as_operator(op: Any) -> Operator:
+    """Nodes built by code may spell an operator as `np.add` or "add" too."""
+    if (found := op if isinstance(op, Operator) else find_operator(op)) is None:
+        raise NotationError(f"{op!r} is not an operator")
+    return found
+
+
+def as_type(dtype: Any) -> NumberFType:
+    return dtype if isinstance(dtype, NumberFType) else number(element_type(dtype))
 
 
 class Expression(Node):
@@ -76,6 +96,10 @@ class Call(Expression):
     op: Operator
     operands: tuple[Expression, ...]
 
+    def __post_init__(self) -> None:
+        self.__dict__["op"] = as_operator(self.op)
+        super().__post_init__()
+
     @cached_property
     def type(self) -> Any:
         types = tuple(operand.type for operand in self.operands)
@@ -87,6 +111,10 @@ class Cast(Expression):
 
     value: Expression
     type: NumberFType = INT64
+
+    def __post_init__(self) -> None:
+        self.__dict__["type"] = as_type(self.type)
+        super().__post_init__()
 
 
 class Statement(Node):

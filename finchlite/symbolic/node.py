@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from finchlite.errors import Position
@@ -68,6 +69,10 @@ class Node(_Record):
     def _key(value: Any) -> Any:
         """The form in which a field that holds no node is compared."""
         return value
+
+    def __reduce__(self) -> Any:
+        # Built anew, since what is derived holds hashes, and those differ between processes.
+        return partial(type(self), **{name: self.__dict__[name] for name in self._fields}), ()
 
     def __hash__(self) -> int:
         return self._hash

@@ -20,6 +20,8 @@ class Source:
         return re.split(r"\r\n|\r|\n", self.text.removeprefix("\ufeff"))
 
     def statements(self) -> list[ast.stmt]:
+        if not isinstance(self.text, str):
+            raise self.error(f"expected a program's text, not a {type(self.text).__name__}")
         code = [line for line in self._lines if line.strip() and not line.strip().startswith("#")]
         # An indented definition goes under an `if`: dedenting would trip on its strings.
         nested = bool(code) and code[0][0] in " \t"

@@ -1,5 +1,6 @@
 """Flat storage, in a NumPy array."""
 
+from collections.abc import Iterable
 from operator import index as as_integer
 from typing import Any
 
@@ -13,7 +14,7 @@ from finchlite.algebra.ftypes import (
     is_scalar,
     scalar_ftype,
 )
-from finchlite.errors import BoundsError, DTypeError, FormatError
+from finchlite.errors import BoundsError, DTypeError, FormatError, ShapeError
 
 
 class NumpyBuffer:
@@ -82,3 +83,25 @@ def stored_as(value: Any, dtype: np.dtype) -> Any:
     if not is_scalar(value) or not (can_store(scalar_ftype(value), dtype) or value in (0, 1)):
         raise DTypeError(f"cannot store {value!r} as {dtype}")
     return convert(value, dtype)
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError("a masked array would lose its mask; pass its .filled(...)")
+    try:
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return np.from_dlpack(value)
+        array = np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        kind = ShapeError if isinstance(value, list | tuple) else DTypeError
+        raise kind(f"cannot read this {type(value).__name__} as an array: {error}") from None
+    if array.dtype == object and not isinstance(value, np.ndarray):
+        raise DTypeError(
+            f"expected numbers, but got a {type(value).__name__} that NumPy cannot hold"
+        )
+    return array
+
+
+def integers(values: Any) -> tuple[int, ...]:
+    """A shape or some indices. One alone may go without a tuple."""
+    return tuple(map(integer, values if isinstance(values, Iterable) else (values,)))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import INT64, BufferFType, element_type
 from finchlite.algebra.operator import Operator
 from finchlite.algebra.spellings import find_operator
@@ -20,7 +21,7 @@ from finchlite.lowering.protocol import StorageFType, View
 from finchlite.notation.messages import allocating
 from finchlite.symbolic.expressions import Expression, Variable, constant
 from finchlite.tensors import strides as geometry
-from finchlite.tensors.buffer import NumpyBuffer, integer, stored_as
+from finchlite.tensors.buffer import NumpyBuffer, as_numpy, integer, integers, stored_as
 from finchlite.tensors.dense_view import DenseView
 
 
@@ -32,6 +33,8 @@ class BufferizedNDArrayFType(StorageFType):
     stride on the innermost axis) or "strided" (any strides). Calling it converts a tensor.
     """
 
+    is_preallocated = is_random_write = True
+
     _: KW_ONLY
     layout: str = "contiguous"
     order: tuple[int, ...] = ()
@@ -39,7 +42,7 @@ class BufferizedNDArrayFType(StorageFType):
     def __post_init__(self) -> None:
         natural = tuple(range(integer(self.ndim)))
         object.__setattr__(self, "element_type", element_type(self.element_type))
-        object.__setattr__(self, "order", tuple(self.order) or natural)
+        object.__setattr__(self, "order", integers(self.order) or natural)
         if self.ndim < 0 or tuple(sorted(self.order)) != natural:
             raise ShapeError(f"{self.order} is not an order of the axes of rank {self.ndim}")
         if self.layout not in geometry.LAYOUTS:
@@ -54,10 +57,6 @@ class BufferizedNDArrayFType(StorageFType):
     @property
     def shape_type(self) -> tuple[np.dtype, ...]:
         return (self.index_type,) * self.ndim
-
-    @property
-    def fill_value(self) -> Any:
-        return self.element_type.type(0)
 
     def construct(self, shape: Sequence[int]) -> "BufferizedNDArray":
         """A new tensor of zeros."""
@@ -80,9 +79,9 @@ class BufferizedNDArrayFType(StorageFType):
         same = (tensor.element_type, tensor.ndim) == (self.element_type, self.ndim)
         return same and geometry.has_layout(tensor.shape, tensor.strides, self.order, self.layout)
 
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return self.order
+    @cached_property
+    def format(self) -> Format:
+        return Format(*["dense"] * self.ndim, order=self.order)
 
     @property
     def unit_axis(self) -> int | None:
@@ -125,7 +124,7 @@ class BufferizedNDArrayFType(StorageFType):
         return DenseView(buffer, shape, self.order, constant(0), ordered, True, (buffer, *shape))
 
     def empty(self, shape: Sequence[int]) -> "BufferizedNDArray":
-        shape = tuple(map(integer, shape))
+        shape = integers(shape)
         if len(shape) != self.ndim:
             raise ShapeError(f"the shape {shape} does not have rank {self.ndim}")
         with allocating("a tensor", shape):
@@ -158,11 +157,11 @@ class BufferizedNDArray:
         offset: int = 0,
     ) -> None:
         self._buffer = buffer if isinstance(buffer, NumpyBuffer) else NumpyBuffer(buffer)
-        self._shape = tuple(map(integer, shape))
+        self._shape = integers(shape)
         self._strides = (
             geometry.packed(self._shape, range(len(self._shape)))
             if strides is None
-            else tuple(map(integer, strides))
+            else integers(strides)
         )
         self._offset = integer(offset)
         if len(self._strides) != len(self._shape) or min(self._shape, default=0) < 0:
@@ -187,7 +186,7 @@ class BufferizedNDArray:
 
         Only what machine code cannot address is copied: unaligned or byte-swapped elements.
         """
-        array = np.asarray(array)
+        array = as_numpy(array)
         dtype = element_type(array.dtype)
         if not is_addressable(array):
             array = array.astype(dtype)
@@ -239,10 +238,8 @@ class BufferizedNDArray:
 
     def declare(self, init: Any, op: Any = None, shape: Sequence[int] | None = None) -> Self:
         """Set every element to `init`, ready for updates by `op`. The shape cannot change."""
-        if shape is not None and tuple(shape) != self.shape:
-            raise ShapeError(
-                f"cannot declare a tensor of shape {self.shape} with shape {tuple(shape)}"
-            )
+        if shape is not None and integers(shape) != self.shape:
+            raise ShapeError(f"cannot declare a tensor of shape {self.shape} with shape {shape}")
         self.thaw(op).to_numpy()[...] = stored_as(init, self.element_type)
         return self
 
@@ -261,12 +258,10 @@ class BufferizedNDArray:
         return DenseAccessor(self, 0, self.offset, None).access(indices, op)
 
     def __getitem__(self, indices: Any) -> Any:
-        return self.access(indices if isinstance(indices, tuple) else (indices,)).unwrap()
+        return self.access(indices).unwrap()
 
     def __setitem__(self, indices: Any, value: Any) -> None:
-        self.access(indices if isinstance(indices, tuple) else (indices,), ops.overwrite).increment(
-            value
-        )
+        self.access(indices, ops.overwrite).increment(value)
 
     def __repr__(self) -> str:
         values = np.array2string(self.to_numpy(), separator=", ", prefix="BufferizedNDArray(")
@@ -284,10 +279,10 @@ class DenseAccessor:
 
     def access(self, indices: Sequence[int], op: Any = None) -> "DenseAccessor":
         """Fix more indices. A negative one counts from the end of its axis."""
-        tensor, position = self.tensor, self.position
+        tensor, position, indices = self.tensor, self.position, integers(indices)
         if (end := self.axis + len(indices)) > tensor.ndim:
             raise ShapeError(f"{end} indices are too many for rank {tensor.ndim}")
-        for axis, index in enumerate(map(integer, indices), self.axis):
+        for axis, index in enumerate(indices, self.axis):
             if not -(size := tensor.shape[axis]) <= index < size:
                 raise BoundsError(f"index {index} is out of range for axis {axis}, of size {size}")
             position += index % size * tensor.strides[axis]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Load, Store
+from finchlite.assembly.nodes import Store
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import Child, Fiber, Leaf, Lookup, Looplet
+from finchlite.lowering.looplets import Child, Fiber, Lookup, Looplet, element
 from finchlite.lowering.protocol import View
 from finchlite.symbolic.expressions import Expression, Variable, chain, constant
 
@@ -14,11 +14,15 @@ from finchlite.symbolic.expressions import Expression, Variable, chain, constant
 class DenseView(View):
     buffer: Variable
     shape: tuple[Expression, ...]
-    order: tuple[int, ...]
+    #: The axes from the outermost in memory.
+    memory_order: tuple[int, ...]
     offset: Expression
     strides: tuple[Expression, ...]
     contiguous: bool
     fields: tuple[Expression, ...]
+
+    def __post_init__(self) -> None:
+        self.order, self.is_dense = tuple(range(len(self.shape))), True
 
     def root(self) -> Child:
         return self.child(0, self.offset)
@@ -26,13 +30,10 @@ class DenseView(View):
     def child(self, axis: int, position: Expression) -> Child:
         if axis < len(self.shape):
             return DenseFiber(self, axis, position)
-        return Leaf(
-            Load(self.buffer, position),
-            lambda code, value: code.emit(Store(self.buffer, position, value)),
-        )
+        return element(self.buffer, position)
 
     def declare(self, code: Builder, init: Expression) -> None:
-        axes = [(self.shape[axis], self.strides[axis]) for axis in self.order]
+        axes = [(self.shape[axis], self.strides[axis]) for axis in self.memory_order]
         if self.contiguous and axes:
             axes = [(code.simplify(chain(ops.multiply, list(self.shape))), constant(1))]
 

@@ -255,3 +255,27 @@ def test_sizes_that_cannot_be():
 
 def test_a_long_chain_of_operations():
     assert_same(elementwise(" + ".join(["x[i]"] * 1500)).as_written()([1.0, 2.0]), [1500.0, 3000.0])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x[i] / ((i > 0) + (i < len(x) - 1))",
+        "x[i] * ((a > 0) - (a < 0))",
+        "x[i] * (flag + flag) * (not i > 1 and a < 0)",
+        "x[i] * np.sqrt(4.0)",
+        "x[i] * math.sqrt(4.0)",
+        "b[i] * np.abs(-2)",
+        "np.clip(b[i], -1000, 255)",
+        "np.clip(x[i], None, 2.5) + np.clip(x[i], min=2)",
+        "x[math.floor(i / 2)] + x[round(i / 3)]",
+        "x[i] * math.pow(2, i)",
+    ],
+)
+def test_python_numbers_mean_what_they_do_beside_numpy(expression):
+    given = {"x": np.float32([1, 2, 3, 4]), "b": np.int8([100, -5, 3, 0]), "a": -2, "flag": True}
+    kernel = elementwise(f"{expression} + 0 * b[i]", ", ".join(given))
+    scope = given | {"np": np, "math": math}
+    expected = [eval(f"{expression} + 0 * b[i]", scope | {"i": i}) for i in range(4)]
+    assert_same(kernel(**given), expected)
+    assert fl.notation.parse(str(kernel.notation)) == kernel.notation

@@ -1,6 +1,8 @@
 """Defining and calling kernels: every construct, from every kind of source."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -263,3 +265,34 @@ def test_options():
     with fl.options(backend=(backend := Counting())), fl.options(threads=1):
         assert [matmul([[n]], [[n]]).item() for n in (2, 3)] == [4, 9]
     assert backend.compiled == 1
+
+
+def test_copies_and_pickles():
+    operator = "@fl.operator(identity=0)\ndef plus(a, b): return a + b if a and b else a or b\n"
+    kernel = fl.kernel(
+        operator + "def f(x):\n s = 1\n for i in fl.loops(): s = plus(s, x[i])\n return s"
+    ).unroll(i=2)
+    assert kernel([1, 2, 3]) == 7
+    for clone in (copy.deepcopy(kernel), pickle.loads(pickle.dumps(kernel))):
+        assert clone.notation == kernel.notation
+        assert clone([1, 2, 3]) == 7
+
+
+def test_nodes_take_numpys_spellings():
+    n = fl.notation
+    y, i = map(n.Variable, "yi")
+    update = n.Update(n.Access(y, [i]), "overwrite", n.Call(np.square, [n.Cast(i, np.int8)]))
+    body = [
+        n.Declare(y, n.Literal(0), dtype=np.float32),
+        n.Loop(i, n.Range(0, 3), [update]),
+        n.Return(y),
+    ]
+    assert_same(n.interpret(n.Function("f", [], body)), np.float32([0, 1, 4]))
+    for mistake in (
+        lambda: n.Update(y, None, i),
+        lambda: n.parse(3),
+        lambda: n.interpret(matmul),
+        lambda: fl.assembly.interpret("x"),
+    ):
+        with pytest.raises(fl.NotationError):
+            mistake()

@@ -146,6 +146,8 @@ class Emitter:
             )
         if op is ops.bitwise_invert:
             return builder.xor(values[0], self.constant(1 if kind == "b" else -1, ftype))
+        if op is ops.trailing_zeros:
+            return self.intrinsic("cttz", values[0], I1(0))
         if kind == "f" and op in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[op], *values)
         if kind in "iu" and op is ops.pow:

@@ -1,0 +1,87 @@
+"""The description of a storage format: one level for each axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from finchlite.errors import FormatError
+
+LEVELS = ("dense", "list", "coo", "bytemap", "hash", "runs", "band", "blocks")
+NAMES = ("dense", "csr", "csc", "coo", "dcsr", "csf")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Format:
+    """One level for each axis, outermost first. `order` lists the axes that they stand for.
+
+    With `pattern=True` no values are stored: every entry is one, or true. A format equals its name.
+    """
+
+    levels: tuple[str, ...]
+    order: tuple[int, ...]
+    pattern: bool
+
+    def __init__(
+        self, *levels: str, order: Sequence[int] | None = None, pattern: bool = False
+    ) -> None:
+        for level in levels:
+            if level not in LEVELS:
+                raise FormatError(f"{level!r} is not a level; these are: {', '.join(LEVELS)}")
+        natural = tuple(range(len(levels)))
+        if order is not None and not (
+            isinstance(order, Sequence)
+            and len(order) == len(levels)
+            and all(axis in order for axis in natural)
+        ):
+            raise FormatError(f"{order!r} is not an order of {len(levels)} axes")
+        if pattern and (not levels or levels[-1] in ("dense", "band")):
+            raise FormatError("a pattern's last level must store only the entries that are there")
+        object.__setattr__(self, "levels", levels)
+        object.__setattr__(self, "order", natural if order is None else tuple(map(int, order)))
+        object.__setattr__(self, "pattern", bool(pattern))
+
+    @property
+    def is_dense(self) -> bool:
+        return all(level == "dense" for level in self.levels)
+
+    @property
+    def has_dense_level(self) -> bool:
+        """Whether the memory that it takes grows with the length of an axis."""
+        return "dense" in self.levels or "bytemap" in self.levels
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            other = _named(other, len(self.levels))
+        return isinstance(other, Format) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.levels, self.order, self.pattern))
+
+    def __str__(self) -> str:
+        return next((name for name in NAMES if self == name), repr(self))
+
+    def __repr__(self) -> str:
+        parts = list(map(repr, self.levels))
+        parts += [f"order={self.order}"] * (self.order != tuple(sorted(self.order)))
+        return f"Format({', '.join(parts + ['pattern=True'] * self.pattern)})"
+
+
+def _named(name: str, rank: int) -> Format | None:
+    if level := {"dense": "dense", "coo": "coo", "csf": "list"}.get(name):
+        return Format(*[level] * rank)
+    if rank == 2 and name in NAMES:
+        return Format(
+            "list" if name == "dcsr" else "dense", "list", order=(1, 0) if name == "csc" else None
+        )
+    return None
+
+
+def resolve(format: object, rank: int) -> Format:
+    """The format that a name or a `Format` stands for at this rank."""
+    if not isinstance(format, Format) and not (isinstance(format, str) and format in NAMES):
+        raise FormatError(
+            f"{format!r} is not a format; give a Format, or one of {', '.join(NAMES)}"
+        )
+    found = _named(format, rank) if isinstance(format, str) else format
+    if found is None or len(found.levels) != rank:
+        raise FormatError(f"the format {format} cannot hold a tensor of rank {rank}")
+    return found

@@ -1,0 +1,188 @@
+"""Put a workspace where a sparse result is not written in storage order.
+
+    for i, k, j in fl.loops():            C_work = fl.declare(0, format="bytemap")
+        C[i, j] += A[i, k] * B[k, j]      for i in ...:
+                                              C_work[...] = 0
+                                              for k, j in ...: C_work[j] += A[i, k] * B[k, j]
+                                              for j in ...: C[i, j] = C_work[j]
+
+The leading axes that the loops do go through in order stay outside the workspace.
+"""
+
+from finchlite.algebra.formats import Format
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import (
+    ZERO,
+    Access,
+    Declare,
+    Function,
+    Loop,
+    Padded,
+    Range,
+    Reset,
+    Size,
+    Update,
+    assign,
+)
+from finchlite.notation.queries import (
+    bound_names,
+    is_stable,
+    map_blocks,
+    mutable_scalars,
+    nested,
+    statements,
+    written_once,
+    written_tensors,
+)
+from finchlite.symbolic.expressions import Body, If, Statement, Variable
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import Node, find, rewrite
+
+
+def insert_workspaces(function: Function, typing: Typing) -> Function:
+    names, mutable = Namespace(function.names), mutable_scalars(function)
+
+    def block(body: Body) -> Body:
+        body = tuple(map_blocks(node, block) for node in body)
+        for node in body:
+            if isinstance(node, Declare) and not typing.variable(node.tensor).type.is_random_write:
+                place = body.index(node) + 1
+                body = (*body[:place], *_Output(node, typing, names).ordered(body[place:], ()))
+        return body
+
+    return function.replace(body=_hoisted(block(function.body), mutable, set()))
+
+
+class _Output:
+    def __init__(self, declare: Declare, typing: Typing, names: Namespace) -> None:
+        self.declare, self.tensor, self.name, self.names = (
+            declare,
+            declare.tensor,
+            declare.tensor.name,
+            names,
+        )
+        self.type = typing.types[self.name]
+        self.format: Format = typing.variable(self.tensor).type.format
+
+    def accesses(self, tree: Node | Body) -> list[Access]:
+        return [access for access in find(tree, Access) if access.base == self.tensor]
+
+    def ordered(self, body: Body, bound: tuple[Variable, ...]) -> Body:
+        """A block in which the tensor is appended to. `bound` has its leading indices."""
+        writers = [
+            place for place, node in enumerate(body) if self.name in written_tensors((node,))
+        ]
+        if not writers:
+            return body
+        first, last = writers[0], writers[-1] + 1
+        span = body[first:last]
+        if len(bound) < len(self.format.order):
+            span = self.descended(span, bound) or self.through_workspace(span, bound)
+        return (*body[:first], *span, *body[last:])
+
+    def descended(self, span: Body, bound: tuple[Variable, ...]) -> Body | None:
+        (node, *others), accesses = span, self.accesses(span)
+        resets = [s for s in statements(span) if isinstance(s, Reset) and s.tensor == self.tensor]
+        if others or resets:
+            return None
+        if isinstance(node, If) and not self.accesses(node.condition):
+            return (
+                (map_blocks(node, lambda side: self.ordered(side, bound)),)
+                if self.is_only_written(span)
+                else None
+            )
+        if (
+            not isinstance(node, Loop)
+            or node.extent is None
+            or node.extent.step < 0
+            or self.accesses(node.extent)
+        ):
+            return None
+        axis = self.format.order[len(bound)]
+        if not all(x.indices[axis] == node.index and x.tensor is x.base for x in accesses):
+            return None
+        if len(bound) + 1 == len(self.format.order):
+            # An appended element cannot be read back, nor can one of a pattern be updated again.
+            if not self.is_only_written(span) or (
+                self.format.pattern and not written_once(self.name, node.body)
+            ):
+                return None
+        elif not self.is_only_written(span) and not self.reads_lie_among_writes(node.body):
+            return None
+        return (node.replace(body=self.ordered(node.body, (*bound, node.index))),)
+
+    def is_only_written(self, body: Body) -> bool:
+        return len(self.accesses(body)) == sum(
+            isinstance(s, Update) and s.variable == self.tensor for s in statements(body)
+        )
+
+    def reads_lie_among_writes(self, body: Body) -> bool:
+        """Whether a workspace around the writes in this block would serve every read too."""
+        touching = [node for node in body if self.accesses(node)]
+        return all(self.name in written_tensors((node,)) for node in (touching[0], touching[-1]))
+
+    def through_workspace(self, span: Body, bound: tuple[Variable, ...]) -> Body:
+        axes, at = self.format.order[len(bound) :], span[0].position
+        work = self.names.variable(f"{self.name}_work")
+        levels = (
+            ["bytemap"] if len(axes) == 1 and self.format.has_dense_level else ["hash"] * len(axes)
+        )
+        shape = tuple(Size(self.tensor, axis) for axis in axes)
+
+        def redirected(node: Node) -> Node | None:
+            if isinstance(node, Access) and node.base == self.tensor:
+                tensor = (
+                    node.tensor.replace(tensor=work) if isinstance(node.tensor, Padded) else work
+                )
+                return Access(tensor, tuple(node.indices[axis] for axis in axes))
+            return (
+                node.replace(tensor=work)
+                if isinstance(node, Reset) and node.tensor == self.tensor
+                else None
+            )
+
+        free = tuple(self.names.variable(f"{self.name}_{axis}") for axis in axes)
+        by_axis = dict(zip(self.format.order, (*bound, *free), strict=True))
+        cell = Access(self.tensor, tuple(by_axis[axis] for axis in sorted(by_axis)))
+        loops = [
+            Loop(index, Range(ZERO, size), (), position=at)
+            for index, size in zip(free, shape, strict=True)
+        ]
+        return (
+            Declare(work, self.declare.init, shape, self.type, Format(*levels), position=at),
+            *rewrite(span, redirected),
+            *nested(loops, (assign(cell, Access(work, free), position=at),)),
+        )
+
+
+def _hoisted(body: Body, mutable: set[str], is_reset: set[Variable]) -> Body:
+    """Declare a bytemap before its loops and reset it in them, which clears only what was touched."""
+    result: list[Statement] = []
+    for node in (
+        map_blocks(statement, lambda inner: _hoisted(inner, mutable, is_reset))
+        for statement in body
+    ):
+        bound = bound_names((node,))
+
+        def lifted(inner: Body, bound: set[str] = bound) -> Body:
+            kept: list[Statement] = []
+            for part in inner:
+                if (
+                    isinstance(part, Declare)
+                    and part.format == Format("bytemap")
+                    and part.init
+                    and isinstance(part.shape, tuple)
+                    and all(is_stable(x, mutable | bound) for x in part.shape)
+                ):
+                    result.append(part)
+                    if part.tensor not in is_reset:
+                        is_reset.add(part.tensor)
+                        kept.append(Reset(part.tensor, part.init, position=part.position))
+                else:
+                    kept.append(part)
+            return tuple(kept)
+
+        result.append(
+            node if isinstance(node, Loop) and node.grain is not None else map_blocks(node, lifted)
+        )
+    return tuple(result)

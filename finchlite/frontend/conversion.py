@@ -1,0 +1,62 @@
+"""Converting storage. Each conversion is a kernel that copies the elements which are not the fill."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from finchlite import config
+from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import number
+from finchlite.frontend.pipeline import build
+from finchlite.lowering.protocol import StorageFType
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Return, assign
+from finchlite.notation.queries import nested
+from finchlite.runtime.program import Program, compiling
+from finchlite.symbolic.expressions import Call, Cast, If, Literal, Statement, Variable
+from finchlite.tensors.interchange import coordinate_tensor
+from finchlite.tensors.sparse import SparseTensor, fill_literal
+
+
+def converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:
+    """A new tensor with the same elements."""
+    source = tensor.ftype
+    if isinstance(tensor, SparseTensor) and not format.is_dense and source.axes != format.order:
+        tensor = coordinate_tensor(*entries(tensor), tensor.shape, source.fill_value, format.order)
+    backend = config.current().backend
+    program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), backend)
+    values, fields = program.prepare([tensor])
+    return [*values, *program.rebuild(program.executable(*fields))][-1]
+
+
+def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    """The coordinates on each axis, in storage order, and the values."""
+    ftype = tensor.ftype
+    format = Format(*["coo"] * ftype.ndim, order=ftype.axes)
+    if not isinstance(tensor, SparseTensor) or ftype.format != format:
+        tensor = converted(tensor, format, ftype.element_type, ftype.fill_value)
+    _, *rows, values = tensor.buffers
+    return [rows[format.order.index(axis)] for axis in range(ftype.ndim)], values
+
+
+@lru_cache(maxsize=512)
+def _program(
+    source: StorageFType, format: Format, dtype: np.dtype, fill: Literal, backend: Any
+) -> Program:
+    A, B = Variable("source"), Variable("target")
+    indices = tuple(Variable(f"i{axis}") for axis in range(source.ndim))
+    value = Cast(Access(A, indices), number(dtype))
+    copy: Statement = assign(Access(B, indices), value)
+    if not format.is_dense:
+        is_nan = bool(np.isnan(fill.value))
+        copy = If(
+            Call(ops.equal, (value, value)) if is_nan else Call(ops.not_equal, (value, fill)),
+            (copy,),
+        )
+    loops = [
+        Loop(indices[axis], None, ()) for axis in (source.axes if format.is_dense else format.order)
+    ]
+    body = (Declare(B, fill, A, number(dtype), format), *nested(loops, (copy,)), Return(B))
+    with compiling():
+        return build(Function("convert", (A,), body), [source], (), backend)

@@ -1,0 +1,115 @@
+"""Sparse and structured storage: the buffers of each level, and the values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import INT64, convert
+from finchlite.errors import FormatError, UnsupportedError
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.protocol import StorageFType, View
+from finchlite.symbolic.expressions import Expression, Literal, Variable
+from finchlite.tensors.sparse_view import SparseView, level_groups
+
+
+def fill_literal(value: Any, dtype: np.dtype) -> Literal:
+    """Fill values compare by value, so each has one form: there is one NaN, and no -0.0."""
+    value = convert(value, dtype)
+    if dtype.kind in "fc":
+        parts = [np.nan if np.isnan(part) else part + 0.0 for part in (value.real, value.imag)]
+        value = dtype.type(complex(*parts) if dtype.kind == "c" else parts[0])
+    return Literal(value)
+
+
+@dataclass(frozen=True)
+class SparseFType(StorageFType):
+    _: KW_ONLY
+    levels: Format
+    fill: Literal
+    index_type: np.dtype = INT64.dtype
+
+    def __post_init__(self) -> None:
+        if self.levels.pattern and self.fill.value != 0:
+            raise FormatError(f"the fill of a pattern is 0, not {self.fill.value}")
+
+    @property
+    def format(self) -> Format:
+        return self.levels
+
+    @property
+    def fill_value(self) -> Any:
+        return self.fill.value
+
+    @property
+    def unit_axis(self) -> int | None:
+        return (
+            self.levels.order[-1] if self.levels.levels[-1] in ("dense", "band", "blocks") else None
+        )
+
+    def parameter(self, code: Builder, name: str, writable: bool) -> View:
+        if writable:
+            raise UnsupportedError(
+                f"{name} is sparse, so it cannot be updated in place; declare a result"
+            )
+        shape = [code.names.variable(f"{name}_size{a}", INT64) for a in range(self.ndim)]
+        return SparseView(code, name, self.format, self.fill, shape, self.index_type, False)
+
+    def allocate(self, code: Builder, tensor: Variable, shape: Sequence[Expression]) -> View:
+        view = SparseView(code, tensor.name, self.format, self.fill, shape, self.index_type, True)
+        view.allocate(code)
+        return view
+
+    def flatten(self, tensor: "SparseTensor") -> tuple[Any, ...]:
+        return *tensor.buffers, *tensor.shape
+
+    @cached_property
+    def _buffer_count(self) -> int:
+        count = sum(len(kind.buffer_names(len(axes))) for kind, axes in level_groups(self.format))
+        return count + (not self.format.pattern)
+
+    @cached_property
+    def key(self) -> str:
+        return repr(self)
+
+    def rebuild(self, fields: Iterator[Any]) -> "SparseTensor":
+        buffers = tuple(islice(fields, self._buffer_count))
+        return SparseTensor(self, tuple(int(next(fields)) for _ in range(self.ndim)), buffers)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTensor:
+    """Its buffers are trusted: whoever makes one has validated them, or is a kernel."""
+
+    ftype: SparseFType
+    shape: tuple[int, ...]
+    #: Those of each level, outermost first, and then the values, unless it is a pattern.
+    buffers: tuple[np.ndarray, ...]
+
+    @cached_property
+    def signature(self) -> tuple[Any, ...]:
+        """The FType and the shape, in a form that is quick to hash."""
+        return self.ftype.key, self.shape
+
+    def copy(self) -> "SparseTensor":
+        return SparseTensor(self.ftype, self.shape, tuple(buffer.copy() for buffer in self.buffers))
+
+    @property
+    def stored(self) -> int:
+        """How many entries have a place in storage. A run counts as one."""
+        count, rest = 1, list(self.buffers)
+        for kind, axes in level_groups(self.ftype.format):
+            own = {name: rest.pop(0) for name in kind.buffer_names(len(axes))}
+            if "flags" in own and axes[-1] == self.ftype.format.order[-1]:
+                return len(own["indices"])
+            is_full = not own or "flags" in own
+            count = (
+                count * self.shape[axes[0]]
+                if is_full
+                else int(own.get("offsets", own["pointers"])[-1])
+            )
+        return count

@@ -1,0 +1,198 @@
+"""A sparse tensor inside a kernel: read level by level, and written by appending in storage order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, BufferFType
+from finchlite.assembly.nodes import Allocate, Assign, Load, Store
+from finchlite.errors import AllocationError, UnsupportedError
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.fragments import inline
+from finchlite.lowering.looplets import AcceptRun, Child, Fiber, Leaf, Lookup, Looplet
+from finchlite.lowering.places import Unstored
+from finchlite.lowering.protocol import View
+from finchlite.lowering.simplify import same_value
+from finchlite.symbolic.expressions import (
+    Expression,
+    Literal,
+    Variable,
+    call,
+    cast,
+    chain,
+    constant,
+)
+from finchlite.tensors.levels import LEVELS, Level, Runs
+from finchlite.tensors.levels.base import LevelFiber, Span
+
+#: The most positions that dense levels may make of one, so that none can overflow.
+_MAX_DENSE = 2.0**48
+
+_REACH = """
+if position >= filled:
+    if position >= len(values):
+        resize(values, 2 * position + 16)
+    {gap}
+    values[position] = fill
+    filled = position + 1
+"""
+_GAP = "for gap in range(filled, position): values[gap] = fill"
+_FINISH = """
+resize(values, count)
+for gap in range(filled, count):
+    values[gap] = fill
+"""
+
+
+def level_groups(format: Format) -> list[tuple[type[Level], tuple[int, ...]]]:
+    """Each level's class, with the axes that it stands for. Neighbouring coo axes make one level."""
+    pairs = list(zip(format.levels, format.order, strict=True))
+    groups = groupby(pairs, lambda pair: pair[0] if pair[0] == "coo" else pair)
+    return [
+        (LEVELS[group[0][0]], tuple(axis for _, axis in group))
+        for group in (list(g) for _, g in groups)
+    ]
+
+
+class SparseView(View):
+    def __init__(
+        self,
+        code: Builder,
+        name: str,
+        format: Format,
+        fill: Literal,
+        shape: Sequence[Expression],
+        index_type: np.dtype,
+        writable: bool,
+    ) -> None:
+        self.name, self.format, self.order, self.shape, self.fill = (
+            name,
+            format,
+            format.order,
+            tuple(shape),
+            fill,
+        )
+        self.levels: list[Level] = []
+        self.buffers: list[Variable] = []
+        unstored = Leaf(Unstored(fill.value))
+        for depth, (kind, axes) in enumerate(level_groups(format)):
+            level = kind(
+                f"{name}{depth}", [shape[a] for a in axes], unstored, partial(self.child, depth + 1)
+            )
+            for buffer in kind.buffer_names(len(axes)):
+                dtype = {"flags": BOOL.dtype, "table": INT64.dtype}.get(buffer, index_type)
+                level.state[buffer] = code.names.variable(
+                    f"{level.name}_{buffer}", BufferFType(dtype, writable)
+                )
+            self.buffers += level.state.values()
+            self.levels.append(level)
+        self.values = (
+            None if format.pattern else Variable(name, BufferFType(fill.type.dtype, writable))
+        )
+        self.buffers += [self.values] if self.values else []
+        self.fields = (*self.buffers, *self.shape)
+        self.filled: Variable | None = None
+
+    def root(self) -> Child:
+        return self.child(0, constant(0))
+
+    def child(self, depth: int, position: Expression) -> Child:
+        if depth < len(self.levels):
+            return LevelFiber(self.levels[depth], position)
+        return Leaf(Load(self.values, position) if self.values else constant(1, self.fill.type))
+
+    def output(self) -> Child:
+        return self.root() if self.filled is None else _Appender(self, ())
+
+    def allocate(self, code: Builder) -> None:
+        dense = [
+            cast(self.shape[a], FLOAT64)
+            for level, a in zip(self.format.levels, self.order, strict=True)
+            if level in ("dense", "bytemap")
+        ]
+        if dense:
+            fits = call(ops.less, chain(ops.multiply, dense), constant(_MAX_DENSE, FLOAT64))
+            code.check(fits, AllocationError, f"no memory for the dense levels of {self.name}")
+        code.emit(*(Allocate(buffer, (constant(0),)) for buffer in self.buffers))
+        for level in self.levels:
+            level.state |= {
+                name: code.variable(f"{level.name}_{name}", constant(0)) for name in level.counters
+            }
+        self.filled = code.variable(f"{self.name}_filled", constant(0))
+
+    def declare(self, code: Builder, init: Expression) -> None:
+        if self.filled is None:
+            return super().declare(code, init)
+        require_fill(self.name, self.fill, init)
+        for level in self.levels:
+            level.begin(code)
+        return code.emit(Assign(self.filled, constant(0)))
+
+    def append(
+        self, spans: Sequence[Span], code: Builder, update: Callable[[Expression], Expression]
+    ) -> None:
+        if self.values is None:
+            return code.branch(cast(update(self.fill), BOOL), partial(self._position, code, spans))
+        position = self._position(code, spans)
+        assert self.filled is not None
+        text = _REACH.format(gap=_GAP if self.levels[-1].leaves_gaps else "pass")
+        inline(
+            code, text, position=position, filled=self.filled, values=self.values, fill=self.fill
+        )
+        return code.emit(Store(self.values, position, update(Load(self.values, position))))
+
+    def _position(self, code: Builder, spans: Sequence[Span]) -> Expression:
+        position: Expression = constant(0)
+        for level in self.levels:
+            own, spans = spans[: len(level.sizes)], spans[len(level.sizes) :]
+            position = code.bind(
+                f"{level.name}_at", code.simplify(level.append(code, position, own))
+            )
+        return position
+
+    def freeze(self, code: Builder) -> None:
+        if self.filled is None:
+            return
+        count: Expression = constant(1)
+        for level in self.levels:
+            parents, count = (
+                count,
+                code.bind(f"{level.name}_positions", code.simplify(level.finish(code, count))),
+            )
+        if self.values:
+            inline(
+                code, _FINISH, values=self.values, count=count, filled=self.filled, fill=self.fill
+            )
+        if isinstance(last := self.levels[-1], Runs):
+            last.join(code, parents, self.values)
+
+
+def require_fill(name: str, fill: Literal, init: Expression) -> None:
+    if not (isinstance(init, Literal) and same_value(init.value, fill.value)):
+        raise UnsupportedError(
+            f"{name} is sparse, so it can be reset only to its fill, {fill.value}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Appender(Fiber):
+    """Collects the indices of an update. Nothing is appended until a leaf is really written."""
+
+    view: SparseView
+    spans: tuple[Span, ...]
+
+    def unfurl(self, code: Builder) -> Looplet:
+        if self.view.format.levels[len(self.spans)] == "runs":
+            return AcceptRun(lambda _, start, stop: self.further(start, stop))
+        return Lookup(lambda _, i: self.further(i, i + 1))
+
+    def further(self, start: Expression, stop: Expression) -> Child:
+        spans = (*self.spans, (start, stop))
+        if len(spans) < len(self.view.order):
+            return _Appender(self.view, spans)
+        return Leaf(self.view.fill, partial(self.view.append, spans))
