@@ -12,9 +12,9 @@ from statistics import geometric_mean
 import pytest
 
 PEERS = {"PyTorch": "torch", "MKL": "sparse_dot_mkl", "GraphBLAS": "graphblas"}
-ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 7))
+ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 5))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
-PAUSE = 0.12
+PAUSE = 0.22
 TURN = 0.04
 
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")

@@ -39,7 +39,8 @@ def matrix(name):
 
 def kernel(indices, statement, parameters):
     return fl.kernel(
-        f"def f({parameters}):\n C = fl.declare(0)\n for {indices} in fl.loops(): {statement}\n return C"
+        f"def f({parameters}):\n C = fl.declare(0)\n"
+        f" for {indices} in fl.loops(): {statement}\n return C"
     )
 
 

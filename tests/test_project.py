@@ -22,6 +22,12 @@ def test_examples_in_the_docs(page, tmp_path):
     run_python(f"import runpy; runpy.run_path({str(script)!r})")
 
 
+@pytest.mark.parametrize("name", ["graphs", "tensors"])
+def test_examples(name):
+    script = str(ROOT / "examples" / f"{name}.py")
+    assert "as SciPy finds" in run_python(f"import runpy; runpy.run_path({script!r})['main']()")
+
+
 def test_the_demo():
     output = run_python(
         f"import runpy; runpy.run_path({str(ROOT / 'examples/demo.py')!r})['main'](99)"

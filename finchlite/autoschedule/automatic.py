@@ -7,6 +7,7 @@ if the dependences allow it.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from finchlite.autoschedule import initialization, strides
 from finchlite.autoschedule.context import Context
@@ -52,6 +53,7 @@ class _Planner:
                     done[first.place] = initialization.uninitialized(body[first.place], here)
                 done.append(result)
             elif isinstance(statement, If):
+                here = replace(here, is_top=False)
                 then, otherwise = (
                     self.block(b, here, depth=depth, threaded=threaded)
                     for b in (statement.then, statement.otherwise)

@@ -27,6 +27,8 @@ class Context:
     names: Namespace
     #: None until there are arguments. What depends on types is then checked when they come.
     typing: Typing | None
+    #: Whether it is inside no loop and no branch.
+    is_top: bool = True
 
     @classmethod
     def of(cls, function: Function, typing: Typing | None = None) -> "Context":
@@ -51,7 +53,10 @@ class Context:
         for loop in loops:
             facts = with_loop(facts, loop, self.mutable)
         return replace(
-            self, facts=facts, defined=self.defined | {loop.index.name for loop in loops}
+            self,
+            is_top=self.is_top and not loops,
+            facts=facts,
+            defined=self.defined | {loop.index.name for loop in loops},
         )
 
     def along(self, body: Body) -> Iterator[tuple[Statement, "Context"]]:
@@ -75,6 +80,7 @@ def rewrite_loops(
 
     def statement(node: Statement, here: Context) -> Statement | Body:
         if isinstance(node, If):
+            here = replace(here, is_top=False)
             return node.replace(
                 then=rewrite_loops(node.then, here, rule),
                 otherwise=rewrite_loops(node.otherwise, here, rule),

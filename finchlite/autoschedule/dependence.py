@@ -19,7 +19,7 @@ from finchlite.notation.queries import assigned_scalars, bound_names, statements
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import Linear, atom, linearize
-from finchlite.symbolic.node import Node, find, rewrite, walk
+from finchlite.symbolic.node import Node, contains, find, rewrite, walk
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ class Dependences:
         (loop,) = self.nest
         found: dict[int, Update] = {}
         for a, b in self._pairs():
-            if self._is_dense(a.name) and self._apart(a, b, (), [(loop, True)]):
+            if (self._is_dense(a.name) or self._owns_rows(a)) and self._apart(
+                a, b, (), [(loop, True)]
+            ):
                 continue
             merge = self.accumulation(a)
             if not (
@@ -167,6 +169,23 @@ class Dependences:
             typing is None
             or name not in typing.ranks
             or typing.variable(Variable(name)).type.format.is_dense
+        )
+
+    def _owns_rows(self, effect: Effect) -> bool:
+        """Whether the loop is at the top, over the rows of the one tensor that it writes.
+
+        It is then run twice, first to count, so it may have no other effect.
+        """
+        typing, (loop,) = self.context.typing, self.nest
+        assert typing is not None
+        ftype = typing.variable(Variable(effect.name)).type
+        is_rows = ftype.is_row_parallel and effect.indices[ftype.axes[0] :][:1] == (loop.index,)
+        return (
+            is_rows
+            and self.context.is_top
+            and self.shared == {effect.name}
+            and not loop.vectorized
+            and contains(loop.body, Loop)
         )
 
     def _fixed(self, effect: Effect) -> bool:

@@ -40,11 +40,12 @@ def check_formats(loop: Loop, typing: Typing) -> None:
     for inner in find(loop.body, Loop) if loop.vectorized else ():
         for access in find(inner.body, Access):
             if set(levels_along(inner, access, typing)) - {"dense"}:
-                message = f"cannot vectorize {loop.index}: the format of {access.base} steers {inner.index}, inside it"
-                raise ScheduleError(message, inner.position)
+                reason = f"the format of {access.base} steers {inner.index}, inside it"
+                raise ScheduleError(f"cannot vectorize {loop.index}: {reason}", inner.position)
     if len(stepped) > 1:
         raise ScheduleError(
-            f"cannot share out {loop.index}: it merges the sparse formats of {' and '.join(sorted(stepped))}",
+            f"cannot share out {loop.index}: it merges the sparse formats of "
+            + " and ".join(sorted(stepped)),
             loop.position,
         )
 

@@ -1,4 +1,4 @@
-"""Order loops so that they follow sparse storage, and transpose the operands that they cannot follow."""
+"""Order loops to follow sparse storage, and transpose the operands that they cannot follow."""
 
 import math
 from collections.abc import Sequence

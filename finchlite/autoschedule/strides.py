@@ -57,19 +57,12 @@ def is_consecutive(loop: Loop, typing: Typing) -> bool:
 
 
 def _is_reached(access: Access, loop: Loop, typing: Typing) -> bool:
-    """Whether the loop makes no search for a sparse element: all but a unit axis is bound outside."""
-    ftype = storage_of(access, typing)
-    bare = all(isinstance(index, Variable) for index in access.indices)
-    return (
-        ftype.format.is_dense
-        or (
-            bare
-            and access.tensor is access.base
-            and access.base.name not in written_tensors(loop.body)
-        )
-        or not loop.index.names & access.names
-        and bare
-    )
+    """Whether an access needs no search, and no append, inside the loop."""
+    if storage_of(access, typing).format.is_dense:
+        return True
+    is_bare = access.tensor is access.base and all(isinstance(x, Variable) for x in access.indices)
+    is_written = access.base.name in written_tensors(loop.body)
+    return is_bare and not (is_written and loop.index.name in access.names)
 
 
 def crossed(nest: Sequence[Loop], typing: Typing) -> Loop | None:

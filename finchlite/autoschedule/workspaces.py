@@ -1,8 +1,7 @@
 """Put a workspace where a sparse result is not written in storage order.
 
-    for i, k, j in fl.loops():            C_work = fl.declare(0, format="bytemap")
-        C[i, j] += A[i, k] * B[k, j]      for i in ...:
-                                              C_work[...] = 0
+    for i, k, j in fl.loops():            for i in ...:
+        C[i, j] += A[i, k] * B[k, j]          C_work = fl.declare(0, format="bytemap")
                                               for k, j in ...: C_work[j] += A[i, k] * B[k, j]
                                               for j in ...: C[i, j] = C_work[j]
 
@@ -25,22 +24,19 @@ from finchlite.notation.nodes import (
     assign,
 )
 from finchlite.notation.queries import (
-    bound_names,
-    is_stable,
     map_blocks,
-    mutable_scalars,
     nested,
     statements,
     written_once,
     written_tensors,
 )
-from finchlite.symbolic.expressions import Body, If, Statement, Variable
+from finchlite.symbolic.expressions import Body, If, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite
 
 
 def insert_workspaces(function: Function, typing: Typing) -> Function:
-    names, mutable = Namespace(function.names), mutable_scalars(function)
+    names = Namespace(function.names)
 
     def block(body: Body) -> Body:
         body = tuple(map_blocks(node, block) for node in body)
@@ -50,7 +46,7 @@ def insert_workspaces(function: Function, typing: Typing) -> Function:
                 body = (*body[:place], *_Output(node, typing, names).ordered(body[place:], ()))
         return body
 
-    return function.replace(body=_hoisted(block(function.body), mutable, set()))
+    return function.replace(body=block(function.body))
 
 
 class _Output:
@@ -153,36 +149,3 @@ class _Output:
             *rewrite(span, redirected),
             *nested(loops, (assign(cell, Access(work, free), position=at),)),
         )
-
-
-def _hoisted(body: Body, mutable: set[str], is_reset: set[Variable]) -> Body:
-    """Declare a bytemap before its loops and reset it in them, which clears only what was touched."""
-    result: list[Statement] = []
-    for node in (
-        map_blocks(statement, lambda inner: _hoisted(inner, mutable, is_reset))
-        for statement in body
-    ):
-        bound = bound_names((node,))
-
-        def lifted(inner: Body, bound: set[str] = bound) -> Body:
-            kept: list[Statement] = []
-            for part in inner:
-                if (
-                    isinstance(part, Declare)
-                    and part.format == Format("bytemap")
-                    and part.init
-                    and isinstance(part.shape, tuple)
-                    and all(is_stable(x, mutable | bound) for x in part.shape)
-                ):
-                    result.append(part)
-                    if part.tensor not in is_reset:
-                        is_reset.add(part.tensor)
-                        kept.append(Reset(part.tensor, part.init, position=part.position))
-                else:
-                    kept.append(part)
-            return tuple(kept)
-
-        result.append(
-            node if isinstance(node, Loop) and node.grain is not None else map_blocks(node, lifted)
-        )
-    return tuple(result)

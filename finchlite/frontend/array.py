@@ -20,9 +20,10 @@ from finchlite.tensors.sparse import SparseTensor, fill_literal
 
 
 class Array:
-    """A tensor in any format. `asarray` and `from_coords` make one, and kernels take and give them."""
+    """A tensor in any format. `asarray` and `from_coords` make one."""
 
     __slots__ = ("_held",)
+    _held: Any
 
     def __init__(self, storage: Any) -> None:
         if not isinstance(getattr(storage, "ftype", None), StorageFType):
@@ -91,7 +92,7 @@ class Array:
         ).to_numpy()
 
     def to_coords(self) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinates, rank by count, of the entries that are not the fill, and their values."""
+        """The coordinates, rank by count, and the values of the entries that are not the fill."""
         if not self.ndim:
             raise ShapeError("an array of rank 0 has no coordinates")
         rows, values = entries(self.storage)
@@ -141,7 +142,8 @@ class Array:
     def __repr__(self) -> str:
         if isinstance(self.storage, BufferizedNDArray):
             return "A" + repr(self.to_numpy())[1:]
-        return f"<Array {self.format}, shape {self.shape}, {self.dtype}, {self.nnz} stored, fill {self.fill_value}>"
+        entries = f"{self.nnz} stored, fill {self.fill_value}"
+        return f"<Array {self.format}, shape {self.shape}, {self.dtype}, {entries}>"
 
 
 def holding(value: Any) -> Array:
@@ -196,8 +198,11 @@ def asarray(
             else storage
         )
         storage = replace(storage, ftype=replace(storage.ftype, fill=fill_literal(fill, dtype)))
-    if (Array(storage).format, storage.ftype.element_type) != (wanted, dtype) or (
-        copy and not isinstance(storage, SparseTensor)
+    is_foreign = not isinstance(storage, SparseTensor | BufferizedNDArray) and format is not None
+    if (
+        is_foreign
+        or (Array(storage).format, storage.ftype.element_type) != (wanted, dtype)
+        or (copy and not isinstance(storage, SparseTensor))
     ):
         storage = converted(storage, wanted, dtype, fill)
     elif copy:

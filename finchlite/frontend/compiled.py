@@ -243,7 +243,8 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
 
 def _describe(ftype: FType) -> str:
     if isinstance(ftype, SparseFType):
-        return f"{ftype.format} of {ftype.element_type}, fill {ftype.fill_value}, {ftype.index_type} indices"
+        details = f"fill {ftype.fill_value}, {ftype.index_type} indices"
+        return f"{ftype.format} of {ftype.element_type} ({details})"
     if isinstance(ftype, TensorFType):
         return f"{ftype.element_type}[{', '.join(':' * ftype.ndim) or '()'}]"
     return str(ftype)

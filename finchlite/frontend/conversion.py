@@ -1,4 +1,4 @@
-"""Converting storage. Each conversion is a kernel that copies the elements which are not the fill."""
+"""Converting storage. A conversion is a kernel that copies what is not the fill."""
 
 from functools import lru_cache
 from typing import Any

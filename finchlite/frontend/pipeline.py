@@ -8,6 +8,7 @@ from finchlite.autoschedule import automatic
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.legality import check_tags
 from finchlite.autoschedule.reductions import split_reductions
+from finchlite.autoschedule.reuse import reuse_workspaces
 from finchlite.autoschedule.sparse_order import order_loops, transpose_operands
 from finchlite.autoschedule.transforms import Transform
 from finchlite.autoschedule.workspaces import insert_workspaces
@@ -44,5 +45,6 @@ def build(
         function = automatic.schedule(function, typed(function), host())
     else:
         check_tags(function, typed(function))
-    function = fold_constants(split_reductions(function, typed(function)))
+    function = split_reductions(function, typed(function))
+    function = fold_constants(reuse_workspaces(function))
     return compile_program(function, ftypes, declared_ftype, backend)

@@ -55,14 +55,14 @@ def reindex(code: Builder, looplet: Looplet, scale: int, offset: Expression) -> 
             return Switch(call(ops.less, offset, split), inner(head), inner(tail))
         case Thunk(make):
             return Thunk(lambda code: reindex(code, make(code), scale, offset))
-        case AcceptRun(child) if scale:
-            return AcceptRun(lambda code, start, stop: child(code, start + offset, stop + offset))
-        case AcceptRun(child):
-            return Run(child(code, offset, offset + 1))
-        case Spike(body, last, end) if scale:
-            return Spike(body, last, end - offset)
-        case Spike(body, last, end):
-            return Switch(call(ops.equal, offset + 1, end), Run(last), Run(body))
+        case AcceptRun(accept) if scale:
+            return AcceptRun(lambda code, start, stop: accept(code, start + offset, stop + offset))
+        case AcceptRun(accept):
+            return Run(accept(code, offset, offset + 1))
+        case Spike(body, final, stop) if scale:
+            return Spike(body, final, stop - offset)
+        case Spike(body, final, stop):
+            return Switch(call(ops.equal, offset + 1, stop), Run(final), Run(body))
         case Stepper(first, last, end, chunk, _, (low, high)) if scale:
             return replace(
                 looplet,

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from finchlite.algebra.ftypes import INT64
+import numpy as np
+
+from finchlite.algebra.ftypes import INT64, BufferFType
 from finchlite.assembly.nodes import Assign, Check, TaggedFor
 from finchlite.assembly.queries import reads_memory
 from finchlite.errors import FinchError, Position
@@ -40,6 +42,14 @@ class Builder:
 
     def is_stable(self, expression: Expression) -> bool:
         return expression.names.isdisjoint(self.mutable) and not reads_memory(expression)
+
+    def buffer(self, name: str, dtype: np.dtype, *, writable: bool = False) -> Variable:
+        """A new variable for a buffer, such as a field of a view."""
+        return self.names.variable(f"{name}_data", BufferFType(dtype, writable))
+
+    def scalar(self, name: str) -> Variable:
+        """A new variable for an int64, such as a size."""
+        return self.names.variable(name, INT64)
 
     def bind(self, hint: str, value: Expression) -> Expression:
         """An expression that keeps the value which `value` has now."""

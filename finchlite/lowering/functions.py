@@ -18,6 +18,7 @@ from finchlite.notation.queries import (
     assigned_scalars,
     mutable_scalars,
     statements,
+    written_once,
     written_tensors,
 )
 from finchlite.symbolic.expressions import Expression, Variable, substitute
@@ -67,6 +68,12 @@ def lower(function: Function) -> Lowered:
     lowering = StatementLowering(code)
     written = written_tensors(function.body)
     lowering.update_count = -len(list(statements(function.body)))
+    lowering.once = {
+        d.tensor.name
+        for d in function.body
+        if isinstance(d, Declare)
+        and written_once(d.tensor.name, tuple(s for s in function.body if s is not d))
+    }
     lowering.defined = frozenset(p.name for p in function.parameters)
     lowering.inits = {name: init.value for name, init in absorbing_inits(function).items()}
     parameters: list[Variable] = []

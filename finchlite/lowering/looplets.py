@@ -91,7 +91,7 @@ class Thunk(Looplet):
 
 @dataclass(frozen=True, eq=False)
 class Spike(Looplet):
-    """`body` throughout, but `last` at the index `end - 1`. It is never asked about `end` or more."""
+    """`body` throughout, but `last` at the index `end - 1`. It says nothing from `end` on."""
 
     body: Child
     last: Child

@@ -274,7 +274,7 @@ class LoopLowering:
         return ()
 
     def at_once(self, piece: Piece, looplets: list[Looplet]) -> bool:
-        """Lower without a loop a piece in which storage has one value throughout, if that can be."""
+        """Try to lower without a loop a piece in which storage has one value throughout."""
         code, body = self.code, piece.body
         if (
             self.step != 1

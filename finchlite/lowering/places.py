@@ -14,7 +14,7 @@ OUTSIDE = Leaf(FALSE)
 
 
 class Unstored(Literal):
-    """A fill value where nothing is stored. Unlike any other float, an unstored zero annihilates."""
+    """The fill, where nothing is stored. Unlike any other float, an unstored zero annihilates."""
 
 
 @dataclass(frozen=True, eq=False)

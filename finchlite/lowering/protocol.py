@@ -22,6 +22,8 @@ class View(ABC):
     order: tuple[int, ...]
     #: Whether every element is stored, and can be reached at any time at no cost.
     is_dense: bool = False
+    #: Set if its entries will only be counted, so that their order does not matter.
+    is_unordered: bool = False
 
     @abstractmethod
     def root(self) -> Child:
@@ -30,6 +32,13 @@ class View(ABC):
     def output(self) -> Child:
         """The same, for updates."""
         return self.root()
+
+    def parallel_runs(self, code: Builder, once: bool) -> Iterator[None]:
+        """Yield once for each time that a parallel loop which writes it must run.
+
+        Every run but the last only looks. `once` says that no element is updated twice.
+        """
+        yield
 
     def declare(self, code: Builder, init: Expression) -> None:
         """Give every element the value `init`. Updates follow."""
@@ -49,6 +58,11 @@ class StorageFType(TensorFType, ABC):
     is_preallocated: ClassVar[bool] = False
     #: Whether its elements can be updated in any order, and read between updates.
     is_random_write: ClassVar[bool] = False
+
+    @property
+    def is_row_parallel(self) -> bool:
+        """Whether threads can write it, though not at random, if each keeps to its own rows."""
+        return False
 
     @property
     def format(self) -> Format:

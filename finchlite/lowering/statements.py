@@ -23,6 +23,7 @@ from finchlite.notation.nodes import (
     Declare,
     Freeze,
     Loop,
+    Range,
     Reset,
     Size,
     Thaw,
@@ -40,9 +41,10 @@ from finchlite.symbolic.expressions import (
     Variable,
     call,
     constant,
+    substitute,
 )
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, Tree, rewrite, walk
+from finchlite.symbolic.node import Node, Tree, find, rewrite, walk
 
 #: The most copies of updates that splitting loops may make in one kernel, beyond those written.
 MAX_UPDATES = 4096
@@ -54,6 +56,9 @@ class StatementLowering(ExpressionLowering):
         self.views: dict[str, View] = {}
         #: The declared tensors that the caller makes and passes in.
         self.provided: set[str] = set()
+        #: The tensors in which no element is updated twice, and the workspaces that need no order.
+        self.once: set[str] = set()
+        self.unordered: set[str] = set()
         self.loop_count = self.update_count = 0
         #: The names that have a value at the present statement.
         self.defined: frozenset[str] = frozenset()
@@ -137,8 +142,9 @@ class StatementLowering(ExpressionLowering):
             case Update():
                 self.update(node)
             case Loop():
-                with code.scope():
-                    LoopLowering(self, node).lower()
+                for run in self.runs(node):
+                    with code.scope():
+                        LoopLowering(self, run).lower()
             case If(condition, then, otherwise):
                 changing = bound_names(then + otherwise)
                 code.branch(
@@ -170,6 +176,33 @@ class StatementLowering(ExpressionLowering):
             case _:
                 raise InternalError(f"cannot lower `{node}`")
 
+    def runs(self, loop: Loop) -> Iterator[Loop]:
+        """A loop, and before it the copy that counts, if its threads write a sparse tensor."""
+        targets = [
+            u.target
+            for u in statements(loop.body)
+            if isinstance(u, Update) and isinstance(u.target, Place)
+        ]
+        sparse = next((x for x in targets if x.base.type.is_row_parallel), None)
+        if loop.grain is None or sparse is None:
+            yield loop
+            return
+        # The copy has names of its own, so that what only the real run needs is dead in it.
+        own = bound_names(loop.body) - {x.index.name for x in find(loop.body, Loop)}
+        fresh = {v.name: v for v in find(loop, Variable) if v.name in own}
+        fresh = {
+            name: self.code.names.variable(f"{name}_seen", v.type) for name, v in fresh.items()
+        }
+        self.code.mutable |= {fresh[name].name for name in self.code.mutable & fresh.keys()}
+        self.inits |= {
+            fresh[name].name: self.inits[name] for name in self.inits.keys() & fresh.keys()
+        }
+        counting = substitute(loop, fresh)
+        self.unordered |= _only_copied(counting, sparse.base)
+        runs = sparse.view.parallel_runs(self.code, sparse.base.name in self.once)
+        for _, run in zip(runs, (counting, loop), strict=True):
+            yield run
+
     def closed(self, node: Expression) -> Expression:
         """Lower an expression whose tensors are not opened yet."""
         for name in sorted(node.names & self.views.keys()):
@@ -194,6 +227,7 @@ class StatementLowering(ExpressionLowering):
                     size,
                 )
             self.views[name] = node.tensor.type.allocate(code, node.tensor, shape)
+            self.views[name].is_unordered = name in self.unordered
         if init is not None:
             self.views[name].declare(code, init)
 
@@ -228,3 +262,22 @@ def _searched(value: Node) -> Iterator[Place]:
 def _replaced(update: Update, old: Place, new: Expression) -> Body:
     value = rewrite(update.value, before=lambda node: new if node == old else None)
     return simplify_body((update.replace(value=value),), Facts(), (), ())
+
+
+def _only_copied(loop: Loop, output: Variable) -> set[str]:
+    """The workspaces of rank 1 whose one read is a copy of all their entries into the output."""
+    found = set()
+    shapes = {declare.tensor: declare.shape for declare in find(loop, Declare)}
+    targets = [update.target for update in find(loop, Update)]
+    reads = [x for x in find(loop, Access) if not any(x is target for target in targets)]
+    for inner in find(loop, Loop):
+        match inner:
+            case Loop(
+                index,
+                Range(Literal(0), stop, 1),
+                (Update(Place() as target, _, Access(Variable() as work, (at,))),),
+            ):
+                is_whole = shapes.get(work) == (stop,) and at == index == target.indices[-1]
+                if is_whole and target.base == output and sum(x.base == work for x in reads) == 1:
+                    found.add(work.name)
+    return found

@@ -14,7 +14,7 @@ from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, TaggedFor, While
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import search
-from finchlite.lowering.looplets import Jumper, Looplet, Run, Spike, Stepper, Switch
+from finchlite.lowering.looplets import Child, Jumper, Looplet, Run, Spike, Stepper, Switch
 from finchlite.lowering.pieces import Piece
 from finchlite.lowering.places import advance
 from finchlite.symbolic.expressions import Body, Expression, Variable, call, cast, chain, constant
@@ -45,11 +45,18 @@ def spikes(loop: Loop, piece: Piece, found: list[Spike]) -> None:
             tagged=piece.tagged and not piece.is_chunk,
         )
     )
-    ends = {x: Switch(call(ops.equal, x.end, piece.stop), Run(x.last), Run(x.body)) for x in found}
-    last = replace(piece, start=point, body=advance(piece.body, ends), tagged=False)
-    code.branch(
-        call(ops.less, piece.start, piece.stop), partial(loop.piece, last), changing=loop.inner
-    )
+    last = replace(piece, start=point, tagged=False)
+    # One test serves all the spikes without which there is nothing to do.
+    tests, parts = [call(ops.less, piece.start, piece.stop)], dict[Looplet, object]()
+    for spike in found:
+        ends_here = call(ops.equal, spike.end, piece.stop)
+        if loop.simplified(last.advanced(spike, spike.body)):
+            parts[spike] = Switch(ends_here, Run(spike.last), Run(spike.body))
+        else:
+            parts[spike] = spike.last
+            tests.append(ends_here)
+    last = replace(last, body=advance(piece.body, parts))
+    code.branch(chain(ops.bitwise_and, tests), partial(loop.piece, last), changing=loop.inner)
 
 
 @dataclass
@@ -75,7 +82,7 @@ def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
 
     first, *others = found
     if not others and _is_list(first) and not first.repeats and vanishes(found):
-        return _over_positions(loop, piece, first)
+        return _over_positions(loop, piece, first, _seek(code, first, piece.start))
     cursors = [
         _Cursor(
             x,
@@ -86,19 +93,69 @@ def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
         for x in found
     ]
     more = [cursor.has_more for cursor in cursors if cursor.is_required]
+    is_inside = all(code.facts.ordered(x.extent[1], piece.stop) for x in found)
+    is_plain = all(
+        c.is_list and type(c.stepper) is Stepper and not c.stepper.repeats for c in cursors
+    )
+    if len(cursors) == 2 and not more and is_plain and is_inside and vanishes(found):
+        return _union(loop, piece, *cursors)
     if not more and vanishes(found):
         more = [chain(ops.bitwise_or, [cursor.has_more for cursor in cursors])]
     # If all chunks end inside the piece, the loop ends when they run out.
-    is_bounded = bool(more) and all(code.facts.ordered(x.extent[1], piece.stop) for x in found)
+    is_bounded = bool(more) and is_inside
     reached = code.variable(f"{loop.index.name}_reached", piece.start)
     more += [] if is_bounded else [call(ops.less, reached, piece.stop)]
     body = code.block(partial(_step, loop, piece, cursors, reached, is_bounded))
     return code.emit(While(chain(ops.bitwise_and, more), (*body, *loop.early_exit(piece.body))))
 
 
+def _union(loop: Loop, piece: Piece, *cursors: _Cursor) -> None:
+    """Merge two lists while both last, and then go through what is left of either."""
+    code, name = loop.code, loop.index.name
+
+    def step() -> None:
+        positions = [code.index(f"{name}_position", cursor.position) for cursor in cursors]
+        points = [
+            code.index(f"{name}_at", code.simplify(c.stepper.end(q) - 1))
+            for c, q in zip(cursors, positions, strict=True)
+        ]
+
+        def take(*sides: int) -> None:
+            # Each side moves on in its own branch, so that the next step need not wait for a test.
+            parts: dict[Looplet, object] = {c.stepper: c.stepper.rest for c in cursors}
+            parts |= {
+                cursors[n].stepper: _entry(cursors[n].stepper, positions[n], points[n])
+                for n in sides
+            }
+            _at_point(loop, replace(piece, body=advance(piece.body, parts)), points[sides[0]])
+            code.emit(*(Assign(cursors[n].position, positions[n] + 1) for n in sides))
+
+        rest = partial(
+            code.branch, call(ops.greater, *points), partial(take, 1), partial(take, 0, 1)
+        )
+        code.branch(call(ops.less, *points), partial(take, 0), rest)
+
+    code.emit(
+        While(chain(ops.bitwise_and, [cursor.has_more for cursor in cursors]), code.block(step))
+    )
+    for cursor, other in (cursors, cursors[::-1]):
+        rest = replace(piece.advanced(other.stepper, other.stepper.rest), tagged=False)
+        _over_positions(loop, rest, cursor.stepper, code.index("first", cursor.position))
+
+
 def _is_list(stepper: Stepper) -> bool:
     chunk = stepper.chunk(stepper.first, stepper.first)
     return isinstance(chunk, Spike) and chunk.body is stepper.rest
+
+
+def _entry(stepper: Stepper, position: Expression, point: Expression) -> Child:
+    spike = stepper.chunk(position, point + 1)
+    assert isinstance(spike, Spike)
+    return spike.last
+
+
+def _at_point(loop: Loop, piece: Piece, point: Expression) -> None:
+    loop.piece(replace(piece, start=point, stop=point + 1, tagged=False))
 
 
 def _seek(code: Builder, stepper: Stepper, index: Expression) -> Expression:
@@ -110,19 +167,15 @@ def _seek(code: Builder, stepper: Stepper, index: Expression) -> Expression:
     return search(code, stepper.first, stepper.last, stepper.end, index)
 
 
-def _over_positions(loop: Loop, piece: Piece, stepper: Stepper) -> None:
+def _over_positions(loop: Loop, piece: Piece, stepper: Stepper, first: Expression) -> None:
     code, name = loop.code, loop.index.name
-    first, last = (_seek(code, stepper, index) for index in (piece.start, piece.stop))
+    last = _seek(code, stepper, piece.stop)
     position = code.names.variable(f"{name}_position", INT64)
 
     def each() -> None:
         code.facts = code.facts.with_small(position)
         point = code.index(f"{name}_at", code.simplify(stepper.end(position) - 1))
-        spike = stepper.chunk(position, point + 1)
-        assert isinstance(spike, Spike)
-        loop.piece(
-            replace(piece.advanced(stepper, spike.last), start=point, stop=point + 1, tagged=False)
-        )
+        _at_point(loop, piece.advanced(stepper, _entry(stepper, position, point)), point)
 
     loop.finish(TaggedFor(position, first, last, code.block(each), position=code.position), piece)
 

@@ -136,8 +136,9 @@ def written_once(name: str, body: Body, loops: tuple[Variable, ...] = ()) -> boo
     match writers:
         case []:
             return True
-        case [Loop(index, _, inner)]:
-            return written_once(name, inner, (*loops, index))
+        case [Loop(index, _, inner) as loop]:
+            # The iterations of a parallel loop touch different elements, as its check has shown.
+            return written_once(name, inner, loops if loop.grain is not None else (*loops, index))
         case [If(_, then, otherwise)]:
             targets = {
                 u.target

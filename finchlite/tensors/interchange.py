@@ -99,7 +99,9 @@ def from_scipy(matrix: Any) -> SparseTensor:
         values.dtype, 2, levels=format, fill=fill_literal(0, values.dtype), index_type=index_type
     )
     return SparseTensor(
-        ftype, shape, (*(np.require(x, index_type, "CA") for x in (pointers, indices)), values)
+        ftype,
+        shape,
+        (*(np.require(x, index_type, ["C", "A"]) for x in (pointers, indices)), values),
     )
 
 
@@ -109,7 +111,8 @@ def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.nda
         raise FormatError(f"the pointers must be {fibers + 1} numbers that ascend from 0")
     if (count := pointers[-1]) > min(len(matrix.indices), len(matrix.data)):
         raise FormatError(
-            f"the pointers promise {count} entries, but there are {len(matrix.indices)} indices and {len(matrix.data)} values"
+            f"the pointers promise {count} entries, but there are "
+            f"{len(matrix.indices)} indices and {len(matrix.data)} values"
         )
     if len(matrix.indices) != len(matrix.data):
         raise FormatError(f"there are {len(matrix.indices)} indices for {len(matrix.data)} values")
@@ -120,7 +123,7 @@ def _flat(values: Any, what: str) -> np.ndarray:
     values = np.asarray(values)
     if values.ndim != 1:
         raise FormatError(f"{what} must be one-dimensional, but have the shape {values.shape}")
-    return np.require(values, element_type(values.dtype), "CA")
+    return np.require(values, element_type(values.dtype), ["C", "A"])
 
 
 def _indices(row: Any, size: int, what: str) -> np.ndarray:

@@ -42,6 +42,10 @@ class SparseFType(StorageFType):
         return self.levels
 
     @property
+    def is_row_parallel(self) -> bool:
+        return self.levels.levels == ("dense", "list") and not self.levels.pattern
+
+    @property
     def fill_value(self) -> Any:
         return self.fill.value
 

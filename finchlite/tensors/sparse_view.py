@@ -1,6 +1,6 @@
-"""A sparse tensor inside a kernel: read level by level, and written by appending in storage order."""
+"""A sparse tensor inside a kernel: read level by level, and appended to in storage order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -27,6 +27,7 @@ from finchlite.symbolic.expressions import (
     chain,
     constant,
 )
+from finchlite.tensors.counted import Append, counted_appends
 from finchlite.tensors.levels import LEVELS, Level, Runs
 from finchlite.tensors.levels.base import LevelFiber, Span
 
@@ -50,7 +51,7 @@ for gap in range(filled, count):
 
 
 def level_groups(format: Format) -> list[tuple[type[Level], tuple[int, ...]]]:
-    """Each level's class, with the axes that it stands for. Neighbouring coo axes make one level."""
+    """Each level's class, with its axes. Neighbouring coo axes make one level."""
     pairs = list(zip(format.levels, format.order, strict=True))
     groups = groupby(pairs, lambda pair: pair[0] if pair[0] == "coo" else pair)
     return [
@@ -97,6 +98,8 @@ class SparseView(View):
         self.buffers += [self.values] if self.values else []
         self.fields = (*self.buffers, *self.shape)
         self.filled: Variable | None = None
+        #: How a parallel loop appends. Such a loop is all that writes the tensor.
+        self.counted: Append | None = None
 
     def root(self) -> Child:
         return self.child(0, constant(0))
@@ -136,6 +139,8 @@ class SparseView(View):
     def append(
         self, spans: Sequence[Span], code: Builder, update: Callable[[Expression], Expression]
     ) -> None:
+        if self.counted:
+            return self.counted(spans, code, update)
         if self.values is None:
             return code.branch(cast(update(self.fill), BOOL), partial(self._position, code, spans))
         position = self._position(code, spans)
@@ -145,6 +150,12 @@ class SparseView(View):
             code, text, position=position, filled=self.filled, values=self.values, fill=self.fill
         )
         return code.emit(Store(self.values, position, update(Load(self.values, position))))
+
+    def parallel_runs(self, code: Builder, once: bool) -> Iterator[None]:
+        rows = self.shape[self.order[0]]
+        for append in counted_appends(code, self.buffers, rows, self.fill, once):
+            self.counted = append
+            yield
 
     def _position(self, code: Builder, spans: Sequence[Span]) -> Expression:
         position: Expression = constant(0)
@@ -156,7 +167,7 @@ class SparseView(View):
         return position
 
     def freeze(self, code: Builder) -> None:
-        if self.filled is None:
+        if self.filled is None or self.counted:
             return
         count: Expression = constant(1)
         for level in self.levels:

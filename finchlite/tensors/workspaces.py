@@ -91,7 +91,8 @@ class _Workspace(View):
 
     def freeze(self, code: Builder) -> None:
         self.frozen = True
-        self.sort(code)
+        if not self.is_unordered:
+            self.sort(code)
 
     def thaw(self, code: Builder) -> None:
         self.frozen = False

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import finchlite as fl
 from finchlite.codegen.target import Target
@@ -22,7 +23,11 @@ def loops(statement, indices="i, j"):
     )
 
 
+CSR = scipy.sparse.csr_array(MATRIX)
 CASES = {
+    "csr_vector": (loops("y[i] += A[i, j] * x[j]"), CSR, VECTOR),
+    "csr_plus_csr": (loops("y[i, j] = A[i, j] + x[i, j]"), CSR, CSR),
+    "csr_times_csr": (loops("y[i, j] = A[i, j] * x[i, j]").as_written(), CSR, CSR),
     "matmul": (fl.kernel(MATMUL), MATRIX, MATRIX),
     "matrix_vector": (loops("y[i] += A[i, j] * x[j]"), MATRIX, VECTOR),
     "triangle": (loops("if j <= i: y[i] += A[i, j] * x[j]").as_written(), MATRIX, VECTOR),

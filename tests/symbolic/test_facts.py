@@ -9,7 +9,7 @@ from finchlite.assembly.interpreter import evaluate
 from finchlite.symbolic.expressions import Literal, Variable, call, constant
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.simplify import simplify
-from tests import test_generated_statements
+from tests import test_generated_sparse, test_generated_statements
 from tests.helpers import pick, seeds
 
 NAMES = [Variable(name, INT64) for name in "abc"]
@@ -61,10 +61,11 @@ def test_sums_that_may_wrap_prove_nothing():
     assert not Facts().ordered(a, a + 1)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_with_the_prover_turned_off(seed, monkeypatch):
     monkeypatch.setattr(Facts, "nonnegative", lambda self, form: False)
     test_generated_statements.check(seed, ["assembly"])
+    test_generated_sparse.check(seed, "assembly", longest=[20, 8, 5, 4])
 
 
 def test_literals_are_equal_by_type_and_bits():

@@ -1,6 +1,6 @@
 """Contract the products that accumulate, as BLAS does. Other arithmetic keeps its roundings.
 
-s += a * b                            s = multiply_add(a, b, s)
+y[i] += a * b                         y[i] = multiply_add(a, b, y[i])
 """
 
 from finchlite.algebra import ops
@@ -14,6 +14,9 @@ def contract_multiply_adds(function: Function) -> Function:
 
 
 def _rule(node: Node) -> Node | None:
+    # A scalar sum waits on itself, and the addition alone is the shorter wait.
+    if isinstance(node, Assign) and node.value.type.lanes == 1:
+        return None
     if isinstance(node, Assign | Store) and node.value.type.kind in "fc":
         target = node.variable if isinstance(node, Assign) else node.target
         match node.value:

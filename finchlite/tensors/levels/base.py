@@ -126,7 +126,7 @@ class Level(ABC):
 
 @dataclass(frozen=True, eq=False)
 class LevelFiber(Fiber):
-    """Its buffers are read only where it is reached, since elsewhere its position may be no real one."""
+    """Its buffers are read only where it is reached: elsewhere its position may be no real one."""
 
     level: Level
     position: Expression

@@ -1,4 +1,4 @@
-"""The bytemap level: a list, and a flag and a child for every index, so that any is found at once."""
+"""The bytemap level: a list, and a flag and a child for every index, to find any at once."""
 
 from collections.abc import Sequence
 
