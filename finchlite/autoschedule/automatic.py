@@ -134,6 +134,7 @@ class _Planner:
         is_innermost = not contains(loop.body, Loop)
         # A launch costs too much for a short innermost loop that runs again and again.
         wants_threads = not threaded and not (is_innermost and depth)
+        wants_threads = wants_threads and not self.reduces_entries(loop, context)
         wants_vectors = is_innermost and self.suits_vectors(loop)
         if (wants_threads or wants_vectors) and self.is_independent(loop, context):
             loop = loop.replace(
@@ -147,6 +148,17 @@ class _Planner:
             else self.block(loop.body, inside, depth=depth + 1, threaded=threaded)
         )
         return (loop.replace(body=body),)
+
+    def reduces_entries(self, loop: Loop, context: Context) -> bool:
+        """Partial results go by ranges of the index, which may be far more than the entries."""
+        levels = {
+            level
+            for x in sparse_accesses(loop, self.typing)
+            for level in strides.levels_along(loop, x, self.typing)
+        }
+        with suppress(ScheduleError):
+            return bool(levels - {"dense"} and Dependences([loop], context).reductions("thread"))
+        return False
 
     def suits_vectors(self, loop: Loop) -> bool:
         try:

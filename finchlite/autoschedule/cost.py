@@ -5,7 +5,7 @@ from finchlite.algebra.ftypes import WEAK_INT
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import levels_along
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Access, Loop, Update
+from finchlite.notation.nodes import Access, Loop, Size, Stored, Update
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -14,6 +14,7 @@ from finchlite.symbolic.expressions import (
     Expression,
     If,
     Literal,
+    call,
     integer_value,
     substitute,
 )
@@ -25,8 +26,8 @@ THREAD_WORK = 32768
 LIBRARY_CALL = 32
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
-#: And for a loop over stored entries, each of which costs more than a vectorized update.
-SPARSE_LENGTH = 64
+#: The cost of visiting a stored entry.
+ENTRY = 4
 
 _LIBRARY = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
@@ -84,19 +85,23 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
     return total
 
 
-def _is_sparse(loop: Loop, typing: Typing) -> bool:
-    accesses = find(loop.body, Access)
-    return any(
-        level != "dense" for access in accesses for level in levels_along(loop, access, typing)
-    )
+def _entries(loop: Loop, typing: Typing) -> Linear | None:
+    """For a loop over stored entries: the cost of the average fiber of an argument."""
+    for access in find(loop.body, Access):
+        if set(levels_along(loop, access, typing)) - {"dense"} and access.base.name in typing.given:
+            ftype = typing.variable(access.base).type
+            fibers = call(ops.maximum, Size(access.base, ftype.axes[0]), 1)
+            return (atom(Stored(access.base) // fibers) + 1) * ENTRY
+    is_sparse = any(set(levels_along(loop, x, typing)) - {"dense"} for x in find(loop.body, Access))
+    return Linear({}, UNKNOWN_LENGTH * ENTRY) if is_sparse else None
 
 
 def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear:
     assert loop.extent is not None
     low, high = loop.extent.children[:: 1 if loop.extent.step > 0 else -1]
     assert isinstance(low, Expression) and isinstance(high, Expression)
-    if context.typing and _is_sparse(loop, context.typing):
-        return Linear({}, SPARSE_LENGTH)
+    if context.typing and (entries := _entries(loop, context.typing)):
+        return entries
     if isinstance(high, Call) and high.op is ops.minimum:
         high = high.operands[0]  # the full size of a tile
     length = tidy(high - low)

@@ -16,7 +16,6 @@ from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Update, assign
 from finchlite.notation.queries import (
     absorbing_inits,
-    assigned_scalars,
     perfect_nest,
     statements,
     written_tensors,
@@ -59,12 +58,8 @@ def infer_formats(function: Function, typed: Callable[[Function], Typing]) -> Fu
 
 class _Result:
     def __init__(self, function: Function, declare: Declare, typing: Typing) -> None:
-        self.function, self.declare, self.typing, self.name = (
-            function,
-            declare,
-            typing,
-            declare.tensor.name,
-        )
+        self.function, self.declare, self.typing = function, declare, typing
+        self.name = declare.tensor.name
         self.type = typing.types[self.name]
         self.init = cast(declare.init, self.type).value  # type: ignore[arg-type, attr-defined]
         self.nests = tuple(
@@ -99,16 +94,7 @@ class _Result:
             if access.tensor is access.base or getattr(access.tensor.value, "value", None) == fill:  # type: ignore[union-attr]
                 fills[typed.node] = Unstored(constant(fill, typed.type).value)
         body = rewrite(self.typing.block(self.nests), before=fills.get)
-        return self.own(
-            simplify_body(
-                body,
-                Facts(),
-                (),
-                assigned_scalars(body).keys() - self.function.result.names
-                if self.function.result
-                else (),
-            )
-        )
+        return self.own(simplify_body(body, Facts(), (), ()))
 
     def is_untouched(self, absent: Collection[Access]) -> bool:
         left = self.left_without(absent)
@@ -135,7 +121,9 @@ class _Result:
     def refilled(self, format: Format | str | None) -> Function | None:
         """If one nest sets every element, the fill is the operation on the operands' fills."""
         match self.nests:
-            case (Loop() as loop,) if self.sparse and self.declare in self.function.body:
+            case (Loop() as loop,) if (
+                self.sparse and self.is_first_use(loop) and not getattr(format, "pattern", False)
+            ):
                 nest, context = perfect_nest(loop), Context.of(self.function, self.typing)
             case _:
                 return None
@@ -152,7 +140,9 @@ class _Result:
                     declare = self.declare.replace(
                         init=Literal(fill), dtype=self.type, format=format
                     )
-                    changed = {update: assign(target, value, position=update.position)}
+                    changed: dict[Node, Node] = {
+                        update: assign(target, value, position=update.position)
+                    }
                     return (
                         self.declared(self.declare.replace(format=format), {})
                         if same_value(fill, self.init)
@@ -160,7 +150,13 @@ class _Result:
                     )
         return None
 
-    def declared(self, declare: Declare, changed: dict) -> Function:
+    def is_first_use(self, loop: Loop) -> bool:
+        """Whether nothing sees the first value of a tensor that is declared at the top."""
+        body = self.function.body
+        earlier = find(body[: body.index(loop)], Access)
+        return self.declare in body and all(access.base.name != self.name for access in earlier)
+
+    def declared(self, declare: Declare, changed: dict[Node, Node]) -> Function:
         return rewrite(self.function, before=({self.declare: declare} | changed).get)
 
     def format(self) -> Format | None:

@@ -14,6 +14,7 @@ from finchlite.symbolic.names import Namespace
 
 #: More parts balance the threads better, but each has to set up its workspace.
 PARTS_PER_CORE = 4
+LEAST_PART = 16
 
 
 def reuse_workspaces(function: Function) -> Function:
@@ -64,10 +65,10 @@ def _in_parts(loop: Loop, setup: Body, names: Namespace) -> Loop:
             (*setup, loop.replace(grain=None)),
             position=loop.position,
         )
-    wanted = call(ops.maximum, stop // call(ops.maximum, loop.grain, 1), 1)
-    count = call(ops.minimum, wanted, PARTS_PER_CORE * (os.cpu_count() or 1))
+    count = call(ops.minimum, stop // LEAST_PART + 1, PARTS_PER_CORE * (os.cpu_count() or 1))
+    grain = count * loop.grain // (stop + 1)
     first, last = (edge * (stop // count + 1) for edge in (part, part + 1))
     inner = loop.replace(
         extent=Range(call(ops.maximum, first, 0), call(ops.minimum, last, stop)), grain=None
     )
-    return Loop(part, Range(ZERO, count), (*setup, inner), Literal(1), position=loop.position)
+    return Loop(part, Range(ZERO, count), (*setup, inner), grain, position=loop.position)

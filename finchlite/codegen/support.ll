@@ -306,7 +306,7 @@ hired:
   store i64 %grown, ptr @workers
   br label %staff
 offer:
-  %shares = shl i64 %threads, 1
+  %shares = shl i64 %threads, 3
   %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
   %job.1 = insertvalue %Job %job.0, ptr %frame, 1
   %job.2 = insertvalue %Job %job.1, ptr %closure, 2

@@ -62,6 +62,7 @@ class Statements(Protocol):
     code: Builder
     loop_count: int
     defined: frozenset[str]
+    in_lanes: bool
 
     def block(self, body: Body) -> None: ...
     def expression(self, node: Expression) -> Expression: ...
@@ -257,6 +258,8 @@ class LoopLowering:
 
     def early_exit(self, body: Body) -> Body:
         """Leave a loop once its only accumulator has reached its annihilator."""
+        if self.statements.in_lanes:
+            return ()
         effects = [
             s
             for s in all_statements(body)

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import TensorFType
 from finchlite.errors import UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Child
-from finchlite.symbolic.expressions import Expression, Variable
+from finchlite.symbolic.expressions import Expression, Variable, chain, constant
 
 
 class View(ABC):
@@ -28,6 +29,10 @@ class View(ABC):
     @abstractmethod
     def root(self) -> Child:
         """The whole tensor as a fiber, or as a leaf at rank 0."""
+
+    def stored(self) -> Expression:
+        """How many places its storage has. It only tunes how work is shared among threads."""
+        return chain(ops.multiply, [constant(1), *self.shape])
 
     def output(self) -> Child:
         """The same, for updates."""

@@ -90,15 +90,18 @@ def _with_fills(node: Call | Cast) -> Expression | None:
     if isinstance(node, Cast):
         return Unstored(convert(node.children[0].value, node.type.dtype))
     op, operands = node.op, node.operands
+    zeros = [x for x in operands if isinstance(x, Unstored) and x.value == 0]
+    if op is ops.multiply and zeros and not all(isinstance(x, Unstored) for x in operands):
+        return zeros[0]
     if all(isinstance(x, Literal) for x in operands):
         value = evaluated(op, list(operands))  # type: ignore[arg-type]
         return None if value is None else Unstored(value)
     dtype = node.type.dtype
     for place, (fill, other) in enumerate((operands, operands[::-1]) if len(operands) == 2 else ()):
-        if not isinstance(fill, Unstored) or fill.type != node.type:
+        if not isinstance(fill, Unstored):
             continue
-        if same_value(fill.value, 0 if op is ops.multiply else op.annihilator(dtype)):
-            return fill
+        if same_value(fill.value, op.annihilator(fill.type.dtype)):
+            return Unstored(convert(fill.value, dtype))
         if (
             (place or op.merged_by is None)
             and other.type == node.type

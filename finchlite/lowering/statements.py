@@ -26,6 +26,7 @@ from finchlite.notation.nodes import (
     Range,
     Reset,
     Size,
+    Stored,
     Thaw,
     Update,
 )
@@ -59,6 +60,8 @@ class StatementLowering(ExpressionLowering):
         #: The tensors in which no element is updated twice, and the workspaces that need no order.
         self.once: set[str] = set()
         self.unordered: set[str] = set()
+        #: Whether a vectorized loop encloses the statement. Its lanes cannot leave a loop early.
+        self.in_lanes = False
         self.loop_count = self.update_count = 0
         #: The names that have a value at the present statement.
         self.defined: frozenset[str] = frozenset()
@@ -74,6 +77,8 @@ class StatementLowering(ExpressionLowering):
             match node:
                 case Size(tensor, axis) if tensor.name == name:
                     return view.shape[axis]
+                case Stored(tensor) if tensor.name == name:
+                    return view.stored()
                 case Access(tensor, indices, gallop) if node.base.name == name:
                     return Place(tensor, tuple(indices[a] for a in view.order), gallop, root, view)
                 case Update(Place() as target) if target.base.name == name:
@@ -142,9 +147,11 @@ class StatementLowering(ExpressionLowering):
             case Update():
                 self.update(node)
             case Loop():
+                outer, self.in_lanes = self.in_lanes, self.in_lanes or node.vectorized
                 for run in self.runs(node):
                     with code.scope():
                         LoopLowering(self, run).lower()
+                self.in_lanes = outer
             case If(condition, then, otherwise):
                 changing = bound_names(then + otherwise)
                 code.branch(

@@ -19,6 +19,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Thaw,
     Update,
 )
@@ -27,6 +28,6 @@ from finchlite.symbolic.expressions import Call, Cast, If, Literal, Variable
 
 __all__ = [
     "Access", "Agree", "Call", "Cast", "CastLike", "Conditional", "Declare", "Freeze", "Function",
-    "If", "Literal", "Loop", "Padded", "Range", "Reset", "Return", "Size", "Thaw", "Update",
-    "Variable", "interpret", "parse",
+    "If", "Literal", "Loop", "Padded", "Range", "Reset", "Return", "Size", "Stored", "Thaw",
+    "Update", "Variable", "interpret", "parse",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Update,
 )
 from finchlite.notation.queries import (
@@ -114,6 +115,12 @@ class _Binder:
                     if not 0 <= axis < (rank := self.ranks.get(name, 0)):
                         message = f"{name} has rank {rank}, so it has no axis {axis}"
                         raise ShapeError(message, statement.position)
+                    return node
+                case Stored(Variable(name)):
+                    if name not in self.ranks:
+                        raise DTypeError(
+                            f"{name} is a scalar, so it has no nnz", statement.position
+                        )
                     return node
                 case CastLike(value):
                     return node.replace(value=self.expression(value, statement))

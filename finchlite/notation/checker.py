@@ -16,6 +16,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Thaw,
     Update,
 )
@@ -24,10 +25,22 @@ from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
 from finchlite.symbolic.linear import MAX_COEFFICIENT
 from finchlite.symbolic.names import is_identifier
-from finchlite.symbolic.node import Node, find, names_in, walk
+from finchlite.symbolic.node import Node, contains, find, names_in, walk
 
 MAX_UNROLL = 256
-_EXPRESSIONS = (Literal, Variable, Call, Cast, CastLike, Conditional, Access, Padded, Size, Range)
+_EXPRESSIONS = (
+    Literal,
+    Variable,
+    Call,
+    Cast,
+    CastLike,
+    Conditional,
+    Access,
+    Padded,
+    Size,
+    Stored,
+    Range,
+)
 _STATEMENTS = (Declare, Update, Reset, Loop, If, Agree, Freeze, Thaw, Return)
 
 
@@ -133,6 +146,8 @@ class _Checker:
                 f"{name} may have no value here: it is set later, or only in a loop or a branch",
             )
         self.expressions(parts)
+        others = [part for part in parts if part is not getattr(node, "grain", None)]
+        self.require(not contains(others, Stored), "only a loop's grain can depend on .nnz")
         if isinstance(node, If):
             self.block(node.then, defined)
             self.block(node.otherwise, defined)
@@ -156,7 +171,7 @@ class _Checker:
                         len(indices) == rank,
                         f"{node.base.name} has {len(indices)} indices here, but {rank} elsewhere",
                     )
-                case Size(tensor):
+                case Size(tensor) | Stored(tensor):
                     self.tensor(tensor)
                 case Padded():
                     self.require(

@@ -45,6 +45,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Thaw,
     Update,
     assign,
@@ -238,6 +239,8 @@ class Typing:
                 return Typed(self.variable(node), self.types[name])
             case Size(tensor, axis):
                 return Typed(Size(self.variable(tensor), axis), WEAK_INT)
+            case Stored(tensor):
+                return Typed(Stored(self.variable(tensor)), WEAK_INT)
             case Access(tensor):
                 indices = tuple(self.integer(index, "an index") for index in node.from_start())
                 ftype, base = self.types[node.base.name], self.variable(node.base)

@@ -45,6 +45,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Thaw,
     Update,
 )
@@ -129,6 +130,8 @@ class _Interpreter(Evaluator):
         match node:
             case Size(Variable(name), axis):
                 return lambda environment: np.int64(environment[name].array.shape[axis])
+            case Stored(Variable(name)):
+                return lambda environment: np.int64(environment[name].array.size)
             case Access(Variable(name), indices):
                 where = self.several(indices)
                 return lambda environment: environment[name].read(where(environment), name)

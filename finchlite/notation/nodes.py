@@ -69,6 +69,16 @@ class Size(Expression):
         return self.tensor.type and INT64
 
 
+class Stored(Expression):
+    """`tensor.nnz`, the number of places in its storage. Only a loop's grain may depend on it."""
+
+    tensor: Variable
+
+    @property
+    def type(self) -> Any:
+        return self.tensor.type and INT64
+
+
 class Conditional(Expression):
     """`then if condition else otherwise`. Only the chosen side is evaluated."""
 

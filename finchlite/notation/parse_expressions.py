@@ -20,7 +20,7 @@ from finchlite.algebra.spellings import find_operator
 from finchlite.errors import FinchError
 from finchlite.notation import constructs
 from finchlite.notation.constants import applied, by_numpy, converted
-from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size
+from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size, Stored
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
 from finchlite.symbolic.names import Namespace
@@ -86,6 +86,8 @@ class ExpressionParser:
                 return Size(self.tensor(owner), self.integer(axis, "an axis"))
             case ast.Subscript(owner, subscript):
                 return self._access(owner, subscript)
+            case ast.Attribute(owner, "nnz"):
+                return Stored(self.tensor(owner))
             case ast.Attribute(owner, "real" | "imag" as part):
                 return Call(ops.TABLE[part], (self.expression(owner),))
             case ast.Call():

@@ -18,6 +18,7 @@ from finchlite.notation.nodes import (
     Reset,
     Return,
     Size,
+    Stored,
     Thaw,
     Update,
 )
@@ -66,6 +67,8 @@ class NotationPrinter(Printer):
                 return applied("fl.padded", *parts)
             case Size(_, axis):
                 return Text(f"{parts[0]}.shape[{axis}]")
+            case Stored():
+                return Text(f"{parts[0]}.nnz")
             case Conditional():
                 test, then, otherwise = parts
                 text = f"{then.at(syntax.OR)} if {test.at(syntax.OR)} else {otherwise}"

@@ -109,6 +109,14 @@ class SparseView(View):
             return LevelFiber(self.levels[depth], position)
         return Leaf(Load(self.values, position) if self.values else constant(1, self.fill.type))
 
+    def stored(self) -> Expression:
+        if self.filled is not None:
+            return super().stored()  # its buffers are valid only at some points of the kernel
+        count: Expression = constant(1)
+        for level in self.levels:
+            count = level.positions(count)
+        return count
+
     def output(self) -> Child:
         return self.root() if self.filled is None else _Appender(self, ())
 

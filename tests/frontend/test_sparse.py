@@ -83,7 +83,7 @@ def test_lists_all_the_way_down(compiled):
 
 
 def test_unions_and_intersections(compiled):
-    A, B = sp.csr_array([[1, 0, 0, 0, 1, 0, 0, 0]]), sp.csr_array([[0, 0, 0, 0, 0, 2, 2, 2]])
+    A, B = sp.csr_array([[1.0, 0, 0, 0, 1, 0, 0, 0]]), sp.csr_array([[0, 0, 0, 0, 0, 2, 2, 2]])
     for expression, count in [
         ("A[i, j] + B[i, j]", 5),
         ("A[i, j] * B[i, j]", 0),

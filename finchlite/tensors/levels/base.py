@@ -104,6 +104,10 @@ class Level(ABC):
     def locate(self, code: Builder, parent: Expression, index: Expression) -> Looplet | None:
         return None
 
+    def positions(self, parents: Expression) -> Expression:
+        """The number of positions in a finished level of so many fibers."""
+        return self.at("pointers", parents)
+
     def begin(self, code: Builder) -> None:
         """Make the level empty."""
         for name, value in self.counters.items():

@@ -51,6 +51,9 @@ class Blocks(Level):
             (constant(0), self.size),
         )
 
+    def positions(self, parents: Expression) -> Expression:
+        return self.at("offsets", self.at("pointers", parents))
+
     def append(self, code: Builder, parent: Expression, spans: Sequence[Span]) -> Expression:
         self.open(code, parent)
         self.run(code, _APPEND, i=spans[0][0])

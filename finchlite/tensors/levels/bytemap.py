@@ -37,6 +37,9 @@ class Bytemap(List):
             Load(self.state["flags"], position), Run(self.child(position)), Run(self.fill)
         )
 
+    def positions(self, parents: Expression) -> Expression:
+        return parents * self.size
+
     def append(self, code: Builder, parent: Expression, spans: Sequence[Span]) -> Expression:
         super().append(code, parent, spans)
         return parent * self.size + spans[0][0]

@@ -16,6 +16,9 @@ class Dense(Level):
     def unfurl(self, code: Builder, parent: Expression) -> Looplet:
         return Lookup(lambda _, i: self.child(parent * self.size + i))
 
+    def positions(self, parents: Expression) -> Expression:
+        return parents * self.size
+
     def append(self, code: Builder, parent: Expression, spans: Sequence[Span]) -> Expression:
         return parent * self.size + spans[0][0]
 
