@@ -63,6 +63,7 @@ class Statements(Protocol):
     loop_count: int
     defined: frozenset[str]
     in_lanes: bool
+    in_run: bool
 
     def block(self, body: Body) -> None: ...
     def expression(self, node: Expression) -> Expression: ...
@@ -281,7 +282,7 @@ class LoopLowering:
         code, body = self.code, piece.body
         if (
             self.step != 1
-            or not (piece.is_chunk or contains(body, Unstored))
+            or not (piece.is_chunk or self.statements.in_run or contains(body, Unstored))
             or difference(piece.stop, piece.start) == 1
         ):
             return False
@@ -291,7 +292,7 @@ class LoopLowering:
             only_runs = all(isinstance(u.target, Place) and u.target.part in runs for u in updates)
             once = body if only_runs and self.index.name not in names_in(body) else None
         else:
-            once = collapsed(body, self.index, piece.stop - piece.start)
+            once = collapsed(body, self.index, piece.stop - piece.start, self.private)
         if once is None:
             return False
 
@@ -300,7 +301,9 @@ class LoopLowering:
                 advance(once, {x: x.child(code, piece.start, piece.stop) for x in runs})
             )
 
+        outer, self.statements.in_run = self.statements.in_run, True
         code.branch(call(ops.less, piece.start, piece.stop), emit, changing=self.inner)
+        self.statements.in_run = outer
         return True
 
     def read_fixed(self, body: Body) -> Body:

@@ -14,8 +14,18 @@ from finchlite.algebra.ftypes import convert
 from finchlite.algebra.operator import Operator
 from finchlite.lowering.places import Place, Unstored
 from finchlite.notation import interpreter
-from finchlite.notation.nodes import Conditional, Declare, Loop, Reset, Update
-from finchlite.notation.queries import assigned_scalars, statements
+from finchlite.notation.nodes import (
+    Access,
+    Conditional,
+    Declare,
+    Freeze,
+    Loop,
+    Padded,
+    Reset,
+    Thaw,
+    Update,
+)
+from finchlite.notation.queries import assigned_scalars, statements, written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -30,7 +40,7 @@ from finchlite.symbolic.expressions import (
     substitute,
 )
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, contains, names_in, rewrite
+from finchlite.symbolic.node import Node, contains, find, names_in, rewrite
 from finchlite.symbolic.simplify import simplify_node
 
 
@@ -129,7 +139,7 @@ def _changes_nothing(update: Update) -> bool:
 
 
 def _propagated(body: Body) -> Body:
-    """Put each scalar that is given a constant in place of its later uses in the same block."""
+    """Put constants in place of the later uses, in the same block, of what was given one."""
     done: list[Statement] = []
     while body:
         node, body = body[0], body[1:]
@@ -138,12 +148,28 @@ def _propagated(body: Body) -> Body:
                 name not in assigned_scalars(body)
             ):
                 body = substitute(body, {name: value})
+            case Declare(tensor, Literal(init)) if _stays_empty(tensor, body):
+                body = _emptied(body, tensor, Unstored(init))
             case Loop():
                 node = node.replace(body=_propagated(node.body))
             case If(_, then, otherwise):
                 node = node.replace(then=_propagated(then), otherwise=_propagated(otherwise))
         done.append(node)
     return tuple(done)
+
+
+def _stays_empty(tensor: Variable, body: Body) -> bool:
+    is_padded = any(padded.tensor == tensor for padded in find(body, Padded))
+    return not (tensor.type.format.is_dense or is_padded or tensor.name in written_tensors(body))
+
+
+def _emptied(body: Body, tensor: Variable, fill: Unstored) -> Body:
+    def rule(node: Node) -> Node | Body | None:
+        if isinstance(node, Freeze | Thaw) and node.tensor == tensor:
+            return ()
+        return fill if isinstance(node, Access) and node.base == tensor else None
+
+    return rewrite(body, rule)
 
 
 def _without_unread(body: Body, private: Collection[str]) -> Body:
@@ -165,12 +191,13 @@ def _without_unread(body: Body, private: Collection[str]) -> Body:
     return rewrite(body, rule)
 
 
-def collapsed(body: Body, index: Variable, count: Expression) -> Body | None:
+def collapsed(body: Body, index: Variable, count: Expression, private: Collection[str]) -> Body | None:
     """What `count` iterations do, at least one, if that can be said without a loop.
 
     `s += c` becomes `s += count * c`, and an idempotent update is made once.
     """
     updates = [node for node in statements(body) if isinstance(node, Update)]
+    updates = [update for update in updates if update.variable.name not in private]
     written = [update.variable.name for update in updates]
     if (
         index.name in names_in(body)
@@ -191,7 +218,7 @@ def collapsed(body: Body, index: Variable, count: Expression) -> Body | None:
         return None
 
     def scaled(node: Node) -> Node | None:
-        if not (isinstance(node, Update) and node.op.merge is ops.add):
+        if not (isinstance(node, Update) and node.op.merge is ops.add and node.variable.name in written):
             return None
         return node.replace(value=cast(count, node.value.type) * node.value)
 

@@ -62,6 +62,8 @@ class StatementLowering(ExpressionLowering):
         self.unordered: set[str] = set()
         #: Whether a vectorized loop encloses the statement. Its lanes cannot leave a loop early.
         self.in_lanes = False
+        #: Whether the statement stands for a whole run of equal iterations.
+        self.in_run = False
         self.loop_count = self.update_count = 0
         #: The names that have a value at the present statement.
         self.defined: frozenset[str] = frozenset()
