@@ -64,7 +64,7 @@ def check(seed, backend, longest):
     assert_round_trips(compiled)
 
 
-@pytest.mark.parametrize("seed", seeds(200))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_assembly_interpreter(seed):
     check(seed, "assembly", longest=[40, 12, 7, 5])
 

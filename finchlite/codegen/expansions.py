@@ -186,7 +186,7 @@ def _ones(x: Expression) -> Expression:
 
 _define(ops.abs, "f", fabs)
 _define(ops.round, "fc", _builder(ops.rint))
-_define(ops.reciprocal, "fc", lambda x: div(1, x))
+_define(ops.reciprocal, "f", lambda x: div(1, x))
 _define(ops.isnan, "f", lambda x: ne(x, x))
 _define(ops.isinf, "f", lambda x: eq(fabs(x), _like(x, math.inf)))
 _define(ops.isfinite, "f", lambda x: lt(fabs(x), _like(x, math.inf)))
@@ -279,6 +279,15 @@ def _(a: Expression, b: Expression) -> Expression:
     imag = where(flat, im(a) - re(a) * ratio, im(a) * ratio - re(a))
     by_zero = pair(div(re(a), _like(large, 0)), div(im(a), _like(large, 0)))
     return where(eq(b, 0), by_zero, pair(real * scale, imag * scale))
+
+
+@_defines(ops.reciprocal, "c")
+def _(z: Expression) -> Expression:
+    flat = le(fabs(im(z)), fabs(re(z)))
+    large, small = where(flat, re(z), im(z)), where(flat, im(z), re(z))
+    ratio = div(small, large)
+    size = large + small * ratio
+    return pair(div(where(flat, 1, ratio), size), div(neg(where(flat, ratio, 1)), size))
 
 
 @_defines(ops.sign, "c")

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from finchlite.algebra.ftypes import BOOL
-from finchlite.lowering.looplets import Fiber, Leaf, Looplet
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import Fiber, Leaf, Looplet, Run
 from finchlite.notation.nodes import Access, Padded
 from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal
 from finchlite.symbolic.node import Node, Tree, rewrite
@@ -63,11 +64,31 @@ class Place(Access):
             return self.replace(
                 part=part.fiber, indices=(part.index, *self.indices), pointwise=True
             )
+        if isinstance(part, Leaf) and self.indices and self._pads_unlike(part):
+            part = _Uniform(part)
         if not isinstance(part, Leaf):
             return self.replace(part=part)
         if part.increment is None and isinstance(part.value, Literal):
             return part.value if part.value.type == self.type else Cast(part.value, self.type)
         return self.replace(part=part, indices=())
+
+    def _pads_unlike(self, leaf: Leaf) -> bool:
+        """Whether it matters, for a subtensor of one value, if the other indices are in range."""
+        padding, value = self.padding, leaf.value
+        is_same = (
+            isinstance(padding, Literal)
+            and isinstance(value, Literal)
+            and padding.value == value.value
+        )
+        return padding is not None and not is_same
+
+
+@dataclass(frozen=True, eq=False)
+class _Uniform(Fiber):
+    leaf: Leaf
+
+    def unfurl(self, code: Builder) -> Looplet:
+        return Run(self.leaf)
 
 
 class Mask(Expression):

@@ -191,7 +191,9 @@ def _without_unread(body: Body, private: Collection[str]) -> Body:
     return rewrite(body, rule)
 
 
-def collapsed(body: Body, index: Variable, count: Expression, private: Collection[str]) -> Body | None:
+def collapsed(
+    body: Body, index: Variable, count: Expression, private: Collection[str]
+) -> Body | None:
     """What `count` iterations do, at least one, if that can be said without a loop.
 
     `s += c` becomes `s += count * c`, and an idempotent update is made once.
@@ -218,7 +220,9 @@ def collapsed(body: Body, index: Variable, count: Expression, private: Collectio
         return None
 
     def scaled(node: Node) -> Node | None:
-        if not (isinstance(node, Update) and node.op.merge is ops.add and node.variable.name in written):
+        if not (
+            isinstance(node, Update) and node.op.merge is ops.add and node.variable.name in written
+        ):
             return None
         return node.replace(value=cast(count, node.value.type) * node.value)
 

@@ -25,7 +25,16 @@ from finchlite.notation.nodes import (
     Update,
 )
 from finchlite.notation.queries import bound_names, defined_after, is_stable, mutable_scalars, ranks
-from finchlite.symbolic.expressions import Body, Call, Expression, If, Statement, Variable, chain
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    If,
+    Literal,
+    Statement,
+    Variable,
+    chain,
+)
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import Linear, linearize, tidy
 from finchlite.symbolic.node import Node, find, rewrite, splice
@@ -147,8 +156,10 @@ class _Inference:
             ]
             if ends and None not in ends:
                 size = chain(ops.maximum, list(dict.fromkeys(filter(None, ends))))
-                if not Facts().with_sizes(*find(size, Size)).ordered(ZERO, size):
-                    size = Call(ops.maximum, (size, ZERO)) if size.names else ZERO
+                if all(end and not linearize(end).terms for end in ends):
+                    size = Literal(max(0, *(linearize(end).constant for end in ends if end)))
+                elif not Facts().with_sizes(*find(size, Size)).ordered(ZERO, size):
+                    size = Call(ops.maximum, (size, ZERO))
                 self.sizes[axis] = size
                 return True
         return False

@@ -280,3 +280,9 @@ def test_bad_coordinates_and_formats():
         with pytest.raises(fl.FormatError):
             make()
     assert fl.from_coords([[2, 0, 2]], [1, 2, 3], (3,)).to_numpy().tolist() == [2, 0, 4]
+
+
+def test_padding_beside_a_row_that_is_not_stored(compiled):
+    A = fl.asarray([[0, 0], [3, 0]], format="dcsr")
+    shifted = nest("C[i, j] = fl.padded(A, 7)[i, j + 1] + B[i, j]")
+    assert shifted(A, np.zeros((2, 2), int)).to_numpy().tolist() == [[0, 7], [0, 7]]

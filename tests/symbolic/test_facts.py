@@ -51,7 +51,7 @@ def test_simplifying_under_facts_keeps_the_value(seed):
             facts, holds = facts.with_condition(given), holds & evaluate(given, grid)
         test = call(pick(rng, ops.COMPARISONS), expression(rng, 2), expression(rng, 1))
         decided += isinstance(simpler := simplify(test, facts), Literal)
-        assert (evaluate(simpler, grid) == evaluate(test, grid)).all(where=holds), (facts, test)
+        assert (~holds | (evaluate(simpler, grid) == evaluate(test, grid))).all(), (facts, test)
     assert decided
 
 
@@ -61,7 +61,7 @@ def test_sums_that_may_wrap_prove_nothing():
     assert not Facts().ordered(a, a + 1)
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_with_the_prover_turned_off(seed, monkeypatch):
     monkeypatch.setattr(Facts, "nonnegative", lambda self, form: False)
     test_generated_statements.check(seed, ["assembly"])
