@@ -1,7 +1,7 @@
 """Sparse kernels on the matrices under FINCHLITE_TEST_DATA, and on a random one."""
 
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +57,7 @@ def assert_close(result, expected):
 
 spmv = kernel("i, j", "C[i] += A[i, j] * x[j]", "A, x")
 add = kernel("i, j", "C[i, j] = A[i, j] + B[i, j]", "A, B")
+add_transpose = kernel("i, j", "C[i, j] = A[i, j] + B[j, i]", "A, B")
 sddmm = kernel("i, j, k", "C[i, j] += S[i, j] * U[i, k] * V[j, k]", "S, U, V")
 triangles = kernel("i, j, k", "C[()] += L[i, j] * L[j, k] * L[i, k]", "L")
 
@@ -158,3 +159,17 @@ def test_a_level_on_data_of_its_own_shape(race, level, n=3000):
         lambda: work(own, x),
         {"finchlite CSR": lambda: work(csr, x)},
     )
+
+
+@pytest.mark.parametrize("name", ["SpMV", "add", "add the transpose", "SpGEMM"])
+def test_ten_times_the_entries(race, name):
+    """The ratio is that of the time, and then of the result's bytes, and should be about ten."""
+
+    def work(n):
+        A = fl.asarray(sp.random_array((n, n), density=8 / n, format="csr", rng=0))
+        function = {"SpMV": spmv, "add": add, "SpGEMM": matmul}.get(name, add_transpose)
+        return partial(function, A, np.ones(n) if function is spmv else A)
+
+    small, large = work(20_000), work(200_000)
+    growth = large().nbytes / small().nbytes
+    race("scaling", f"{name} (bytes grow {growth:.1f} times)", small, {"10x entries": large})

@@ -81,6 +81,10 @@ class AllocationError(FinchError, MemoryError):
     """A tensor is too large for memory."""
 
 
+class IndexOverflowError(FinchError):
+    """A sparse result outgrew its int32 indices. The call is made again with int64."""
+
+
 class InternalError(FinchError):
     """A fault of the compiler, not of the user."""
 
@@ -88,7 +92,15 @@ class InternalError(FinchError):
 #: The errors that generated code can raise, by the name that assembly gives them.
 RUNTIME_ERRORS: dict[str, type[FinchError]] = {
     error.__name__: error
-    for error in (ShapeError, BoundsError, FormatError, DomainError, RangeError, AllocationError)
+    for error in (
+        ShapeError,
+        BoundsError,
+        FormatError,
+        DomainError,
+        RangeError,
+        AllocationError,
+        IndexOverflowError,
+    )
 }
 
 

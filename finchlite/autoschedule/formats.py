@@ -5,17 +5,23 @@ have no entries. That is asked of the same algebra that lowering uses.
 """
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import NumberFType
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.initialization import covered_axis
+from finchlite.errors import NotationError
 from finchlite.lowering.places import Unstored
-from finchlite.lowering.simplify import evaluated, same_value, simplify_body
+from finchlite.lowering.simplify import evaluated, same_value, simplify_body, untyped
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Access, Declare, Function, Loop, Update, assign
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Size, Update, assign
 from finchlite.notation.queries import (
     absorbing_inits,
+    bound_names,
+    mutable_scalars,
+    nested,
     perfect_nest,
     statements,
     written_tensors,
@@ -23,6 +29,7 @@ from finchlite.notation.queries import (
 from finchlite.symbolic.expressions import (
     Body,
     Call,
+    Cast,
     Expression,
     Literal,
     Statement,
@@ -31,7 +38,8 @@ from finchlite.symbolic.expressions import (
     constant,
 )
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, find, rewrite
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import Node, find, names_in, rewrite
 
 
 def format_of(access: Access, typing: Typing) -> Format:
@@ -42,18 +50,57 @@ def sparse_accesses(tree: Node | Body, typing: Typing) -> list[Access]:
     return [access for access in find(tree, Access) if not format_of(access, typing).is_dense]
 
 
+def without_entries(body: Body, absent: Collection[Access], typing: Typing) -> Body:
+    """What is left of a block, typed, where these operands have no entries."""
+    fills: dict[Node, Expression] = {}
+    for access in absent:
+        typed = typing.expression(access)
+        fill = typing.variable(access.base).type.fill_value
+        padding = access.tensor.value if isinstance(access.tensor, Padded) else None
+        if fill is not None and (padding is None or getattr(padding, "value", None) == fill):
+            fills[typed.node] = Unstored(constant(fill, typed.type).value)
+    return simplify_body(rewrite(typing.block(body), before=fills.get), Facts(), (), ())
+
+
 def infer_formats(function: Function, typed: Callable[[Function], Typing]) -> Function:
     for name in [declare.tensor.name for declare in find(function, Declare)]:
         typing = typed(function)
         declare = typing.declarations[name]
-        if declare.format is None and isinstance(declare.init, Literal) and typing.ranks[name]:
+        is_dense = typing.variable(declare.tensor).type.format.is_dense
+        if not isinstance(declare.init, Literal):
+            function = function if is_dense else _with_named_fill(function, declare, typing)
+        elif declare.format is None and typing.ranks[name]:
             function = _Result(function, declare, typing).chosen() or function
-        elif (
-            isinstance(declare.init, Literal)
-            and not typing.variable(declare.tensor).type.format.is_dense
-        ):
+        elif not is_dense:
             function = _Result(function, declare, typing).refilled(declare.format) or function
     return function
+
+
+def _with_named_fill(function: Function, declare: Declare, typing: Typing) -> Function:
+    if declare not in function.body:
+        raise NotationError(
+            f"{declare.tensor} is a sparse workspace, so its fill must be a constant",
+            declare.position,
+        )
+    assert declare.init is not None
+    ftype, init = typing.types[declare.tensor.name], declare.init
+    if (
+        isinstance(init, Variable)
+        and typing.types[init.name] == ftype
+        and init.name not in mutable_scalars(function)
+    ):
+        return function
+    return rewrite(
+        function, before={declare: _filled(declare, init, ftype, Namespace(function.names))}.get
+    )
+
+
+def _filled(declare: Declare, value: Expression, ftype: NumberFType, names: Namespace) -> Body:
+    """A declaration whose fill is computed."""
+    fill = names.variable(f"{declare.tensor.name}_fill")
+    return assign(fill, Cast(value, ftype), position=declare.position), declare.replace(
+        init=fill, dtype=ftype
+    )
 
 
 class _Result:
@@ -86,15 +133,7 @@ class _Result:
         ]
 
     def left_without(self, absent: Collection[Access]) -> list[Update]:
-        """The typed updates that remain where these operands have no entries."""
-        fills: dict[Node, Expression] = {}
-        for access in absent:
-            typed = self.typing.expression(access)
-            fill = self.typing.variable(access.base).type.fill_value
-            if access.tensor is access.base or getattr(access.tensor.value, "value", None) == fill:  # type: ignore[union-attr]
-                fills[typed.node] = Unstored(constant(fill, typed.type).value)
-        body = rewrite(self.typing.block(self.nests), before=fills.get)
-        return self.own(simplify_body(body, Facts(), (), ()))
+        return self.own(without_entries(self.nests, absent, self.typing))
 
     def is_untouched(self, absent: Collection[Access]) -> bool:
         left = self.left_without(absent)
@@ -128,27 +167,47 @@ class _Result:
             case _:
                 return None
         match nest[-1].body, self.left_without(self.sparse):
-            case (Update(Access() as target, op, value) as update,), [
-                Update(_, typed_op, Literal() as left)
-            ]:
+            case (Update(Access() as target, op, value) as update,), [Update(_, typed_op, left)]:
                 covers = len(nest) == len(target.indices) and all(
                     covered_axis(x, [target], context) is not None for x in nest
                 )
-                fill = evaluated(typed_op, [Literal(self.init), left])
-                if covers and self.name not in value.names and fill is not None:
-                    value = value if op is ops.overwrite else Call(op, (Literal(self.init), value))
-                    declare = self.declare.replace(
-                        init=Literal(fill), dtype=self.type, format=format
-                    )
-                    changed: dict[Node, Node] = {
-                        update: assign(target, value, position=update.position)
-                    }
-                    return (
-                        self.declared(self.declare.replace(format=format), {})
-                        if same_value(fill, self.init)
-                        else self.declared(declare, changed)
-                    )
-        return None
+                if not covers or self.name in value.names:
+                    return None
+            case _:
+                return None
+        declare, init = self.declare.replace(format=format), Literal(self.init)
+        value = value if op is ops.overwrite else Call(op, (init, value))
+        setting = assign(target, value, position=update.position)
+        if not isinstance(left, Literal):
+            left = left if typed_op is ops.overwrite else Call(typed_op, (init, left))
+            return self.with_computed_fill(declare, untyped(left), nest, setting)
+        if (fill := evaluated(typed_op, [init, left])) is None:
+            return None
+        if same_value(fill, self.init):
+            return self.declared(declare, {})
+        return self.declared(
+            declare.replace(init=Literal(fill), dtype=self.type), {update: setting}
+        )
+
+    def with_computed_fill(
+        self, declare: Declare, fill: Expression, nest: list[Loop], setting: Update
+    ) -> Function | None:
+        """The fill depends on scalars, so it is computed just before the nest."""
+        body, names = self.function.body, Namespace(self.function.names)
+        place = body.index(nest[0])
+        before = [node for node in body[:place] if node is not self.declare]
+        reads = dict.fromkeys([*find(fill, Access), *find(fill, Size)])
+        if (
+            any(getattr(x, "indices", ()) for x in reads)
+            or fill.names & bound_names((nest[0],))
+            or self.name in names_in(before)
+        ):
+            return None
+        scalars: dict[Any, Variable] = {x: names.variable(f"{x.children[0]}_value") for x in reads}
+        before += [assign(scalar, x, position=declare.position) for x, scalar in scalars.items()]
+        before += _filled(declare, rewrite(fill, before=scalars.get), self.type, names)
+        after = nested(nest, (rewrite(setting, before=scalars.get),))
+        return self.function.replace(body=(*before, *after, *body[place + 1 :]))
 
     def is_first_use(self, loop: Loop) -> bool:
         """Whether nothing sees the first value of a tensor that is declared at the top."""

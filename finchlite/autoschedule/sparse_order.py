@@ -156,7 +156,9 @@ def _copy(
     return (
         Declare(
             copy,
-            Literal(ftype.fill_value),
+            typing.declarations[source.name].init
+            if ftype.fill_value is None
+            else Literal(ftype.fill_value),
             shape,
             typing.types[source.name],
             Format(*levels, order=order),

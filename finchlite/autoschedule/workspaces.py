@@ -5,7 +5,8 @@
                                               for k, j in ...: C_work[j] += A[i, k] * B[k, j]
                                               for j in ...: C[i, j] = C_work[j]
 
-The leading axes that the loops do go through in order stay outside the workspace.
+The leading axes that the loops do go through in order stay outside the workspace. A
+transpose into a compressed matrix needs none: lowering counts its rows first.
 """
 
 from finchlite.algebra.formats import Format
@@ -26,6 +27,7 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import (
     map_blocks,
     nested,
+    perfect_nest,
     statements,
     written_once,
     written_tensors,
@@ -58,6 +60,8 @@ class _Output:
             names,
         )
         self.type = typing.types[self.name]
+        self.top = typing.function.body
+        self.is_row_parallel = typing.variable(self.tensor).type.is_row_parallel
         self.format: Format = typing.variable(self.tensor).type.format
 
     def accesses(self, tree: Node | Body) -> list[Access]:
@@ -72,9 +76,23 @@ class _Output:
             return body
         first, last = writers[0], writers[-1] + 1
         span = body[first:last]
-        if len(bound) < len(self.format.order):
+        if len(bound) < len(self.format.order) and (bound or not self.is_counted(span)):
             span = self.descended(span, bound) or self.through_workspace(span, bound)
         return (*body[:first], *span, *body[last:])
+
+    def is_counted(self, span: Body) -> bool:
+        """Whether one nest at the top, with no other effect, fills each row from left to right."""
+        match span:
+            case (Loop(index, Range(step=1)) as loop,) if loop in self.top and self.is_row_parallel:
+                row, column = self.format.order
+                match perfect_nest(loop)[-1].body:
+                    case (Update(Access(_, indices)),) | (
+                        If(_, (Update(Access(_, indices)),), ()),
+                    ):
+                        return (
+                            self.is_only_written(span) and indices[row] != index == indices[column]
+                        )
+        return False
 
     def descended(self, span: Body, bound: tuple[Variable, ...]) -> Body | None:
         (node, *others), accesses = span, self.accesses(span)

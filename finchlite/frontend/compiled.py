@@ -23,7 +23,7 @@ from finchlite.frontend import replay
 from finchlite.frontend.arguments import Arguments, blame, ftype, wrap
 from finchlite.frontend.array import Array, asarray, holding
 from finchlite.notation import Function as Notation
-from finchlite.notation import interpreter
+from finchlite.notation import Return, interpreter
 from finchlite.notation.queries import written_tensors
 from finchlite.runtime.program import Program, compiling
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
@@ -147,8 +147,7 @@ class CompiledKernel:
         with located(self._function.position):
             if self._interpreted:
                 return self._interpret(given, wrapped)
-            values, fields = program.prepare(wrapped.values)
-            returned = program.rebuild(program.executable(*fields))
+            values, returned = program.run(wrapped.values)
         wrapped.write_back()
         finish = _finisher(program, wrapped.has_array)
         if not wrapped.copied and (
@@ -163,7 +162,19 @@ class CompiledKernel:
         """The reference interpreter works on dense arrays, whatever the formats."""
         typed = self._program.typed
         arrays = [x if is_scalar(x) else Array(x).to_numpy() for x in wrapped.values]
-        results = interpreter.run(typed, arrays)
+        types = [value.type for value in typed.result.values] if typed.result else []
+        fills = [
+            x.type.fill
+            for x in (typed.result.values if typed.result else ())
+            if isinstance(x.type, SparseFType) and x not in typed.parameters
+        ]
+        returning = (
+            typed.replace(body=(*typed.body[:-1], Return((*fills, *typed.result.values))))
+            if typed.result
+            else typed
+        )
+        results = list(interpreter.run(returning, arrays))
+        fill_values, results = iter(results[: len(fills)]), results[len(fills) :]
         wrapped.write_back()
         own = {
             id(array): value
@@ -173,10 +184,9 @@ class CompiledKernel:
 
         def result(value: Any, ftype: Any) -> Any:
             if isinstance(ftype, SparseFType):
-                return asarray(value, format=ftype.format, fill_value=ftype.fill_value)
+                return asarray(value, format=ftype.format, fill_value=next(fill_values))
             return asarray(value) if wrapped.has_array else value if value.ndim else value[()]
 
-        types = [value.type for value in typed.result.values] if typed.result else []
         return _shaped(
             typed,
             [

@@ -16,18 +16,23 @@ from finchlite.notation.queries import nested
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Call, Cast, If, Literal, Statement, Variable
 from finchlite.tensors.interchange import coordinate_tensor
-from finchlite.tensors.sparse import SparseTensor, fill_literal
+from finchlite.tensors.sparse import SparseFType, SparseTensor, fill_literal
 
 
 def converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:
     """A new tensor with the same elements."""
     source = tensor.ftype
-    if isinstance(tensor, SparseTensor) and not format.is_dense and source.axes != format.order:
+    is_counted = format.levels == ("dense", "list") and not format.pattern
+    if (
+        isinstance(tensor, SparseTensor)
+        and not (format.is_dense or is_counted)
+        and source.axes != format.order
+    ):
         tensor = coordinate_tensor(*entries(tensor), tensor.shape, source.fill_value, format.order)
     backend = config.current().backend
     program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), backend)
-    values, fields = program.prepare([tensor])
-    return [*values, *program.rebuild(program.executable(*fields))][-1]
+    values, returned = program.run([tensor])
+    return [*values, *returned][-1]
 
 
 def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
@@ -37,7 +42,9 @@ def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
     if not isinstance(tensor, SparseTensor) or ftype.format != format:
         tensor = converted(tensor, format, ftype.element_type, ftype.fill_value)
     _, *rows, values = tensor.buffers
-    return [rows[format.order.index(axis)] for axis in range(ftype.ndim)], values
+    return [
+        rows[format.order.index(axis)].astype(np.int64, copy=False) for axis in range(ftype.ndim)
+    ], values
 
 
 @lru_cache(maxsize=512)
@@ -55,7 +62,10 @@ def _program(
             (copy,),
         )
     loops = [
-        Loop(indices[axis], None, ()) for axis in (source.axes if format.is_dense else format.order)
+        Loop(indices[axis], None, ())
+        for axis in (
+            source.axes if format.is_dense or isinstance(source, SparseFType) else format.order
+        )
     ]
     body = (Declare(B, fill, A, number(dtype), format), *nested(loops, (copy,)), Return(B))
     with compiling():

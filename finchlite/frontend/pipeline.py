@@ -1,14 +1,19 @@
 """The steps from a program as written to one that can be called, in order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from finchlite.algebra.ftypes import FType
+import numpy as np
+
+from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.autoschedule import automatic
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.legality import check_tags
 from finchlite.autoschedule.reductions import split_reductions
 from finchlite.autoschedule.reuse import reuse_workspaces
+from finchlite.autoschedule.scatter import scatter_fibers
 from finchlite.autoschedule.sparse_order import order_loops, transpose_operands
 from finchlite.autoschedule.transforms import Transform
 from finchlite.autoschedule.workspaces import insert_workspaces
@@ -17,17 +22,30 @@ from finchlite.notation.constants import fold_constants
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function
+from finchlite.notation.queries import assigned_scalars, written_tensors
 from finchlite.runtime.program import Program, compile_program
+from finchlite.tensors.sparse import SparseFType
 from finchlite.tensors.storage import declared_ftype
 
 
 def build(
-    function: Function, ftypes: Sequence[FType], steps: Sequence[Transform] | None, backend: Any
+    function: Function,
+    ftypes: Sequence[FType],
+    steps: Sequence[Transform] | None,
+    backend: Any,
+    *,
+    wide: bool = False,
 ) -> Program:
-    """`steps` is the user's schedule, or None for the automatic one."""
+    """`steps` is the user's schedule, or None for the automatic one.
+
+    Sparse results follow int32 operands, unless `wide` is set.
+    """
+    wider = cache(partial(build, function, ftypes, steps, backend, wide=True))
+    is_narrow = not wide and _has_narrow_indices(function, ftypes)
+    storage = partial(declared_ftype, index_type=np.dtype(np.int32 if is_narrow else np.int64))
 
     def typed(function: Function) -> Typing:
-        return Typing(function, ftypes, declared_ftype)
+        return Typing(function, ftypes, storage)
 
     function = elaborate(function, ftypes)
     typing = typed(function)
@@ -40,6 +58,8 @@ def build(
         if steps is None:
             function = order_loops(function, typed(function))
         function = transpose_operands(function, typed(function))
+        if steps is None:
+            function = scatter_fibers(function, typed(function))
         function = insert_workspaces(function, typed(function))
     if steps is None:
         function = automatic.schedule(function, typed(function), host())
@@ -47,4 +67,16 @@ def build(
         check_tags(function, typed(function))
     function = split_reductions(function, typed(function))
     function = fold_constants(reuse_workspaces(function))
-    return compile_program(function, ftypes, declared_ftype, backend)
+    return replace(compile_program(function, ftypes, storage, backend), wider=wider)
+
+
+def _has_narrow_indices(function: Function, ftypes: Sequence[FType]) -> bool:
+    """A kernel that writes an argument could not be run again after an overflow."""
+    changed = written_tensors(function.body) | assigned_scalars(function.body).keys()
+    widths = {t.index_type.itemsize for t in ftypes if isinstance(t, SparseFType)}
+    tensors = {
+        p.name
+        for p, t in zip(function.parameters, ftypes, strict=True)
+        if isinstance(t, TensorFType)
+    }
+    return widths == {4} and changed.isdisjoint(tensors)

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from finchlite.algebra.ftypes import WEAK_UINT, NumberFType, is_scalar
 from finchlite.codegen.frame import NativeExecutable, address_of, scalar_writer
+from finchlite.errors import IndexOverflowError
 from finchlite.frontend.array import Array, held
 from finchlite.lowering.protocol import StorageFType
 from finchlite.runtime.program import Program
@@ -123,7 +124,10 @@ def record(
         held += new
         for place, slot, offset in pointers:
             frame[slot] = address_of(held[place]) + offset
-        returned = run(frame, threads)
+        try:
+            returned = run(frame, threads)
+        except IndexOverflowError:
+            return DECLINED
         return finish([*arguments, *new, *(program.rebuild(returned) if returned else ())])
 
     return replay

@@ -69,6 +69,7 @@ def reindex(code: Builder, looplet: Looplet, scale: int, offset: Expression) -> 
                 end=lambda q: end(q) - offset,
                 chunk=lambda q, at: inner(chunk(q, at + offset)),
                 extent=(low - offset, high - offset),
+                probe=None,
             )
         case Stepper(first, last, end, chunk, rest):
 

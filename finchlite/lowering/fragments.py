@@ -4,10 +4,18 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from finchlite.algebra.ftypes import INT64, BufferFType
-from finchlite.assembly.nodes import Load
+from finchlite.assembly.nodes import Load, Store
 from finchlite.assembly.parser import parse_fragment
 from finchlite.lowering.builder import Builder
-from finchlite.symbolic.expressions import Expression, Statement, Variable, constant, substitute
+from finchlite.symbolic.expressions import (
+    Cast,
+    Expression,
+    Statement,
+    Variable,
+    cast,
+    constant,
+    substitute,
+)
 from finchlite.symbolic.node import Node, find, rewrite
 
 Key = Callable[[Expression], Expression]
@@ -50,8 +58,17 @@ def inline(code: Builder, text: str, /, **given: Expression | int | Key) -> dict
         for name, value in given.items()
         if not callable(value)
     }
+    # A buffer of int32 indices is used as if it were one of int64.
+    short = {
+        x
+        for name, x in values.items()
+        if getattr(x.type, "element_type", None) == "int32" and name != "values"
+    }
     types = [
-        *((name, value.type) for name, value in values.items()),
+        *(
+            (name, BufferFType(INT64.dtype) if value in short else value.type)
+            for name, value in values.items()
+        ),
         *((name, BufferFType(INT64.dtype, False)) for name in keys),
     ]
     body = _parsed(text, tuple(types))
@@ -64,6 +81,10 @@ def inline(code: Builder, text: str, /, **given: Expression | int | Key) -> dict
     def rule(node: Node) -> Node | None:
         if isinstance(node, Load) and node.buffer.name.endswith("'"):
             return keys[node.buffer.name[:-1]](node.index)
+        if isinstance(node, Load) and node.buffer in short:
+            return Cast(node, INT64)
+        if isinstance(node, Store) and node.buffer in short:
+            node = node.replace(value=cast(node.value, node.target.type))
         return node.replace(position=code.position) if isinstance(node, Statement) else None
 
     code.emit(*rewrite(substitute(body, {**values, **own, **marks}), rule))

@@ -75,7 +75,7 @@ def lower(function: Function) -> Lowered:
         and written_once(d.tensor.name, tuple(s for s in function.body if s is not d))
     }
     lowering.defined = frozenset(p.name for p in function.parameters)
-    lowering.inits = {name: init.value for name, init in absorbing_inits(function).items()}
+    lowering.inits = absorbing_inits(function)
     parameters: list[Variable] = []
     values: list[Expression] = []
 

@@ -104,7 +104,8 @@ class Stepper(Looplet):
 
     `end(position)` is the index at which a chunk ends, and `chunk(position, end)` describes it from
     where the one before ended. Ends ascend, and all chunks lie within `extent`. With `repeats`,
-    neighbouring positions may have one end, and only the first of them counts.
+    neighbouring positions may have one end, and only the first of them counts. `probe` finds the
+    element at an index at once, which is used if another operand decides where the loop goes.
     """
 
     first: Expression
@@ -114,6 +115,7 @@ class Stepper(Looplet):
     rest: Child
     extent: tuple[Expression, Expression]
     repeats: bool = False
+    probe: Callable[[Builder, Expression], Child] | None = None
 
 
 class Jumper(Stepper):

@@ -7,7 +7,7 @@ from finchlite.algebra.ftypes import BOOL
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Fiber, Leaf, Looplet, Run
 from finchlite.notation.nodes import Access, Padded
-from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal
+from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal, Variable
 from finchlite.symbolic.node import Node, Tree, rewrite
 
 #: The child at an index outside a padded tensor.
@@ -36,8 +36,8 @@ class Place(Access):
     view: Any = None
     #: Test the padding at each element, instead of splitting loops at it.
     pointwise: bool = False
-    #: For an update, the value that the element started with, if writing that again does nothing.
-    init: Any = field(default=None, compare=False)
+    #: For an update, spellings of the element's first value, if writing that again does nothing.
+    init: tuple[Expression, ...] = field(default=(), compare=False)
 
     @property
     def padding(self) -> Expression | None:
@@ -68,7 +68,7 @@ class Place(Access):
             part = _Uniform(part)
         if not isinstance(part, Leaf):
             return self.replace(part=part)
-        if part.increment is None and isinstance(part.value, Literal):
+        if part.increment is None and isinstance(part.value, Literal | Variable):
             return part.value if part.value.type == self.type else Cast(part.value, self.type)
         return self.replace(part=part, indices=())
 

@@ -34,12 +34,16 @@ class View(ABC):
         """How many places its storage has. It only tunes how work is shared among threads."""
         return chain(ops.multiply, [constant(1), *self.shape])
 
+    def stored_before(self, index: Expression) -> Expression | None:
+        """How many of those come before an index of its outermost axis, if that is quick to say."""
+        return None
+
     def output(self) -> Child:
         """The same, for updates."""
         return self.root()
 
-    def parallel_runs(self, code: Builder, once: bool) -> Iterator[None]:
-        """Yield once for each time that a parallel loop which writes it must run.
+    def counted_runs(self, code: Builder, once: bool) -> Iterator[None]:
+        """Yield once for each time that a loop which writes its rows in any order must run.
 
         Every run but the last only looks. `once` says that no element is updated twice.
         """
@@ -63,10 +67,12 @@ class StorageFType(TensorFType, ABC):
     is_preallocated: ClassVar[bool] = False
     #: Whether its elements can be updated in any order, and read between updates.
     is_random_write: ClassVar[bool] = False
+    #: Whether resetting it costs much less than making it.
+    is_quick_to_reset: ClassVar[bool] = False
 
     @property
     def is_row_parallel(self) -> bool:
-        """Whether threads can write it, though not at random, if each keeps to its own rows."""
+        """Whether its rows can be written in any order, or by threads, each from left to right."""
         return False
 
     @property
@@ -76,7 +82,7 @@ class StorageFType(TensorFType, ABC):
 
     @property
     def fill_value(self) -> Any:
-        """The value of the elements that are not stored."""
+        """The value of the elements that are not stored, or None if the kernel computes it."""
         return self.element_type.type(0)
 
     @property

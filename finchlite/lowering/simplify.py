@@ -20,6 +20,7 @@ from finchlite.notation.nodes import (
     Declare,
     Freeze,
     Loop,
+    Narrow,
     Padded,
     Reset,
     Thaw,
@@ -123,6 +124,9 @@ def _with_fills(node: Call | Cast) -> Expression | None:
 
 def _changes_nothing(update: Update) -> bool:
     target, op, value = update.target, update.op, update.value
+    inits = target.init if isinstance(target, Place) else ()
+    if inits and not isinstance(inits[0], Literal):
+        return op is ops.overwrite and untyped(value) in map(untyped, inits)
     if not isinstance(value, Literal):
         return False
     # On dense data only what is exact to the bit is dropped: -0.0 + 0.0 is 0.0.
@@ -133,9 +137,27 @@ def _changes_nothing(update: Update) -> bool:
         and same_value(value.value, op.merge.identity(value.type.dtype))
     ):
         return True
-    if not (loose and isinstance(target, Place) and target.init is not None):
-        return False
-    return same_value(target.init, evaluated(op, [Literal(target.init), value]))
+    return loose and any(
+        same_value(x.value, evaluated(op, [x, value])) for x in inits if isinstance(x, Literal)
+    )
+
+
+def untyped(expression: Expression) -> Expression:
+    """A typed expression as notation would spell it."""
+
+    def rule(node: Node) -> Node | None:
+        match node:
+            case Variable(name):
+                return Variable(name)
+            case Unstored(value):
+                return Literal(value)
+            case Narrow(value, ftype):
+                return Cast(value, ftype)
+            case Call(UserOperator(untyped=UserOperator() as op), operands):
+                return Call(op, operands)
+        return None
+
+    return rewrite(expression, rule)
 
 
 def _propagated(body: Body) -> Body:

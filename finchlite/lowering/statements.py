@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Reduction
@@ -13,6 +12,7 @@ from finchlite.lowering.looplets import Leaf
 from finchlite.lowering.loops import LoopLowering
 from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.protocol import View
+from finchlite.lowering.shares import lower_shares
 from finchlite.lowering.simplify import simplify_body
 from finchlite.notation import messages
 from finchlite.notation.dtypes import merge_operator
@@ -60,6 +60,8 @@ class StatementLowering(ExpressionLowering):
         #: The tensors in which no element is updated twice, and the workspaces that need no order.
         self.once: set[str] = set()
         self.unordered: set[str] = set()
+        #: The views that a loop fills by counting first.
+        self.counted: set[View] = set()
         #: Whether a vectorized loop encloses the statement. Its lanes cannot leave a loop early.
         self.in_lanes = False
         #: Whether the statement stands for a whole run of equal iterations.
@@ -67,13 +69,13 @@ class StatementLowering(ExpressionLowering):
         self.loop_count = self.update_count = 0
         #: The names that have a value at the present statement.
         self.defined: frozenset[str] = frozenset()
-        #: The first value of each tensor for which writing that value again does nothing.
-        self.inits: dict[str, Any] = {}
+        #: Spellings of the first value of each tensor, where writing that again does nothing.
+        self.inits: dict[str, tuple[Expression, ...]] = {}
 
     def opened(self, tree: Tree, name: str) -> Tree:
         """With the accesses to a tensor, and its sizes, in terms of its view."""
         view = self.views[name]
-        root, output, init = view.root(), view.output(), self.inits.get(name)
+        root, output, init = view.root(), view.output(), self.inits.get(name, ())
 
         def rule(node: Node) -> Node | None:
             match node:
@@ -152,7 +154,8 @@ class StatementLowering(ExpressionLowering):
                 outer, self.in_lanes = self.in_lanes, self.in_lanes or node.vectorized
                 for run in self.runs(node):
                     with code.scope():
-                        LoopLowering(self, run).lower()
+                        if not lower_shares(code, run, self.expression, self.block):
+                            LoopLowering(self, run).lower()
                 self.in_lanes = outer
             case If(condition, then, otherwise):
                 changing = bound_names(then + otherwise)
@@ -186,14 +189,18 @@ class StatementLowering(ExpressionLowering):
                 raise InternalError(f"cannot lower `{node}`")
 
     def runs(self, loop: Loop) -> Iterator[Loop]:
-        """A loop, and before it the copy that counts, if its threads write a sparse tensor."""
+        """A loop, and before it the copy that counts, if it writes sparse rows out of order."""
         targets = [
             u.target
             for u in statements(loop.body)
             if isinstance(u, Update) and isinstance(u.target, Place)
         ]
         sparse = next((x for x in targets if x.base.type.is_row_parallel), None)
-        if loop.grain is None or sparse is None:
+        if (
+            sparse is None
+            or not (loop.grain is not None or _scatters_rows(loop, sparse))
+            or sparse.view in self.counted
+        ):
             yield loop
             return
         # The copy has names of its own, so that what only the real run needs is dead in it.
@@ -208,7 +215,8 @@ class StatementLowering(ExpressionLowering):
         }
         counting = substitute(loop, fresh)
         self.unordered |= _only_copied(counting, sparse.base)
-        runs = sparse.view.parallel_runs(self.code, sparse.base.name in self.once)
+        runs = sparse.view.counted_runs(self.code, sparse.base.name in self.once)
+        self.counted.add(sparse.view)
         for _, run in zip(runs, (counting, loop), strict=True):
             yield run
 
@@ -260,9 +268,19 @@ class StatementLowering(ExpressionLowering):
         return tuple(found.values())
 
 
+def _scatters_rows(loop: Loop, target: Place) -> bool:
+    """Whether a loop runs along the rows of a matrix, which loops inside it choose."""
+    return len(target.indices) == 2 and target.indices[0] != loop.index == target.indices[1]
+
+
 def _searched(value: Node) -> Iterator[Place]:
     """The sparse accesses that an expression surely makes, and that no loop has led to a leaf."""
-    if isinstance(value, Place) and not value.view.is_dense and not isinstance(value.part, Leaf):
+    if (
+        isinstance(value, Place)
+        and not value.view.is_dense
+        and not isinstance(value.part, Leaf)
+        and value.base.type.fill_value is not None
+    ):
         yield value
     for child in value.children[: 1 if isinstance(value, Conditional | Place) else None]:
         yield from _searched(child)

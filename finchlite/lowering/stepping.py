@@ -14,7 +14,7 @@ from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, TaggedFor, While
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import search
-from finchlite.lowering.looplets import Child, Jumper, Looplet, Run, Spike, Stepper, Switch
+from finchlite.lowering.looplets import Child, Jumper, Lookup, Looplet, Run, Spike, Stepper, Switch
 from finchlite.lowering.pieces import Piece
 from finchlite.lowering.places import advance
 from finchlite.symbolic.expressions import Body, Expression, Variable, call, cast, chain, constant
@@ -80,6 +80,9 @@ def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
             replace(piece, body=advance(piece.body, {x: x.rest for x in without}))
         )
 
+    probed: dict[Looplet, object] = {x: Lookup(x.probe) for x in found if x.probe}
+    if probed and any(x not in probed and _is_list(x) and vanishes([x]) for x in found):
+        return loop.piece(replace(piece, body=advance(piece.body, probed)))
     first, *others = found
     if not others and _is_list(first) and not first.repeats and vanishes(found):
         return _over_positions(loop, piece, first, _seek(code, first, piece.start))

@@ -131,11 +131,13 @@ def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
 
 
 def written_once(name: str, body: Body, loops: tuple[Variable, ...] = ()) -> bool:
-    """Whether no element of a tensor is updated twice by a block."""
+    """Whether no element of a tensor is updated twice by a block, unless reset in between."""
     writers = [node for node in body if name in written_tensors((node,))]
     match writers:
         case []:
             return True
+        case [Reset(), *rest]:
+            return written_once(name, tuple(rest))
         case [Loop(index, _, inner) as loop]:
             # The iterations of a parallel loop touch different elements, as its check has shown.
             return written_once(name, inner, loops if loop.grain is not None else (*loops, index))
@@ -153,12 +155,13 @@ def written_once(name: str, body: Body, loops: tuple[Variable, ...] = ()) -> boo
     return False
 
 
-def absorbing_inits(function: Function) -> dict[str, Literal]:
+def absorbing_inits(function: Function) -> dict[str, tuple[Expression, ...]]:
     """The tensors, with their first values, whose updates can be judged against that value alone.
 
     Either each element is updated once, or all updates are by one operator such as `max`.
+    A first value that is a scalar comes with the scalar's definition.
     """
-    found = {}
+    found: dict[str, tuple[Expression, ...]] = {}
     for body in [function.body, *(b for s in statements(function.body) for b in blocks(s))]:
         for place, node in enumerate(body):
             if isinstance(node, Declare) and isinstance(node.init, Literal):
@@ -176,8 +179,18 @@ def absorbing_inits(function: Function) -> dict[str, Literal]:
                 is_lattice = len(kinds) == 1 and all(
                     op.idempotent and op.commutative and op.associative for op in kinds
                 )
-                if (is_lattice and resets <= {node.init}) or written_once(name, rest):
-                    found[name] = node.init
+                if resets <= {node.init} and (is_lattice or written_once(name, rest)):
+                    found[name] = (node.init,)
+            match body[max(place - 1, 0)], node:
+                case Update(Variable() as fill, ops.overwrite, value), Declare(
+                    tensor, init, _, _, format
+                ):
+                    rest = body[place + 1 :]
+                    is_steady = bound_names(rest).isdisjoint(
+                        fill.names | value.names
+                    ) and not contains(value, Access)
+                    if format and init == fill and is_steady and written_once(tensor.name, rest):
+                        found[tensor.name] = fill, value
     return found
 
 

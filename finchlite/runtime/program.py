@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ from finchlite.codegen import Backend, Executable
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.codegen.target import host
-from finchlite.errors import AssemblyError, InternalError, located
+from finchlite.errors import AssemblyError, IndexOverflowError, InternalError, located
 from finchlite.lowering.functions import Lowered, lower
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation import Function as Notation
@@ -56,6 +56,8 @@ class Program:
     assembly: Assembly
     backend: Backend
     executable: Executable
+    #: Makes the same program with int64 indices, for results that outgrow int32.
+    wider: Callable[[], "Program"] | None = None
 
     def with_assembly(self, edited: Assembly) -> "Program":
         check(edited)
@@ -69,8 +71,23 @@ class Program:
                     f"the {what} must keep the types {old}, not {new}", edited.position
                 )
         return replace(
-            self, assembly=edited, executable=self.backend.compile(add_bounds_checks(edited))
+            self,
+            assembly=edited,
+            executable=self.backend.compile(add_bounds_checks(edited)),
+            wider=None,
         )
+
+    def run(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The arguments followed by the outputs, and the values that are returned."""
+        values, fields = self.prepare(arguments)
+        try:
+            return values, self.rebuild(self.executable(*fields))
+        except IndexOverflowError:
+            if self.wider is None:
+                raise
+        with compiling():
+            wider = self.wider()
+        return wider.run(arguments)
 
     def prepare(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The arguments followed by new outputs, and the fields of them all."""

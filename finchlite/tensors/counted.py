@@ -1,4 +1,4 @@
-"""Let threads write the rows of a compressed matrix, by running their loop twice.
+"""Write the rows of a compressed matrix in any order, as threads and transposes do, in two runs.
 
 The first run only counts each row's entries, and dead-code removal takes the arithmetic out of it.
 The second writes each entry straight to its final place, in buffers of the exact size.
@@ -7,10 +7,11 @@ The second writes each entry straight to its final place, in buffers of the exac
 from collections.abc import Callable, Iterator, Sequence
 
 from finchlite.algebra.ftypes import INT64, BufferFType
-from finchlite.assembly.nodes import Load, Store
+from finchlite.assembly.nodes import Allocate, Load, Store
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import inline
-from finchlite.symbolic.expressions import Expression, Literal, Variable
+from finchlite.symbolic.expressions import Expression, Variable
+from finchlite.tensors.indices import require_room
 
 Append = Callable[
     [Sequence[tuple[Expression, Expression]], Builder, Callable[[Expression], Expression]], None
@@ -18,7 +19,7 @@ Append = Callable[
 
 # While counting, `cursors` holds each row's last index. Afterwards it holds its next position.
 _BEGIN = """
-pointers = allocate(int64, rows + 1)
+resize(pointers, rows + 1)
 cursors = allocate(int64, rows)
 pointers[0] = 0
 for row in range(rows):
@@ -33,11 +34,11 @@ cursors[row] = i
 """,
 }
 _OFFSETS = """
+total = 0
 for row in range(rows):
-    cursors[row] = pointers[row]
-    pointers[row + 1] += pointers[row]
-indices = allocate(int64, pointers[rows])
-values = allocate({dtype}, pointers[rows])
+    cursors[row] = total
+    total += pointers[row + 1]
+    pointers[row + 1] = total
 """
 _PLACE = {
     True: """
@@ -59,7 +60,7 @@ position = cursors[row] - 1
 
 
 def counted_appends(
-    code: Builder, buffers: Sequence[Variable], rows: Expression, fill: Literal, once: bool
+    code: Builder, buffers: Sequence[Variable], rows: Expression, fill: Expression, once: bool
 ) -> Iterator[Append]:
     """How to append in each of the two runs. `once` says that no element is updated twice."""
     pointers, indices, values = buffers
@@ -85,5 +86,7 @@ def counted_appends(
 
     inline(code, _BEGIN, **state, rows=rows)
     yield count
-    inline(code, _OFFSETS.format(dtype=fill.type), **state, rows=rows)
+    total = inline(code, _OFFSETS, **state, rows=rows)["total"]
+    require_room(code, indices.type.element_type, total)
+    code.emit(Allocate(indices, (total,)), Allocate(values, (total,)))
     yield write

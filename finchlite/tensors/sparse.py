@@ -1,7 +1,7 @@
 """Sparse and structured storage: the buffers of each level, and the values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -30,12 +30,13 @@ def fill_literal(value: Any, dtype: np.dtype) -> Literal:
 class SparseFType(StorageFType):
     _: KW_ONLY
     levels: Format
-    fill: Literal
+    #: Inside a kernel it may be a scalar. The tensor that is returned then has that one's value.
+    fill: Literal | Variable
     index_type: np.dtype = INT64.dtype
 
     def __post_init__(self) -> None:
-        if self.levels.pattern and self.fill.value != 0:
-            raise FormatError(f"the fill of a pattern is 0, not {self.fill.value}")
+        if self.levels.pattern and self.fill_value != 0:
+            raise FormatError(f"the fill of a pattern is 0, not {self.fill}")
 
     @property
     def format(self) -> Format:
@@ -47,7 +48,7 @@ class SparseFType(StorageFType):
 
     @property
     def fill_value(self) -> Any:
-        return self.fill.value
+        return self.fill.value if isinstance(self.fill, Literal) else None
 
     @property
     def unit_axis(self) -> int | None:
@@ -82,7 +83,10 @@ class SparseFType(StorageFType):
 
     def rebuild(self, fields: Iterator[Any]) -> "SparseTensor":
         buffers = tuple(islice(fields, self._buffer_count))
-        return SparseTensor(self, tuple(int(next(fields)) for _ in range(self.ndim)), buffers)
+        shape, ftype = tuple(int(next(fields)) for _ in range(self.ndim)), self
+        if isinstance(self.fill, Variable):
+            ftype = replace(self, fill=fill_literal(next(fields), self.element_type))
+        return SparseTensor(ftype, shape, buffers)
 
 
 @dataclass(frozen=True, eq=False)

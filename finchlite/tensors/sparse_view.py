@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 
 import numpy as np
@@ -28,6 +28,7 @@ from finchlite.symbolic.expressions import (
     constant,
 )
 from finchlite.tensors.counted import Append, counted_appends
+from finchlite.tensors.indices import require_room
 from finchlite.tensors.levels import LEVELS, Level, Runs
 from finchlite.tensors.levels.base import LevelFiber, Span
 
@@ -66,7 +67,7 @@ class SparseView(View):
         code: Builder,
         name: str,
         format: Format,
-        fill: Literal,
+        fill: Literal | Variable,
         shape: Sequence[Expression],
         index_type: np.dtype,
         writable: bool,
@@ -80,7 +81,7 @@ class SparseView(View):
         )
         self.levels: list[Level] = []
         self.buffers: list[Variable] = []
-        unstored = Leaf(Unstored(fill.value))
+        self.index_type, unstored = index_type, fill_leaf(fill)
         for depth, (kind, axes) in enumerate(level_groups(format)):
             level = kind(
                 f"{name}{depth}", [shape[a] for a in axes], unstored, partial(self.child, depth + 1)
@@ -96,9 +97,9 @@ class SparseView(View):
             None if format.pattern else Variable(name, BufferFType(fill.type.dtype, writable))
         )
         self.buffers += [self.values] if self.values else []
-        self.fields = (*self.buffers, *self.shape)
+        self.fields = (*self.buffers, *self.shape, *[fill] * isinstance(fill, Variable))
         self.filled: Variable | None = None
-        #: How a parallel loop appends. Such a loop is all that writes the tensor.
+        #: How a loop that has counted first appends. Such a loop is all that writes the tensor.
         self.counted: Append | None = None
 
     def root(self) -> Child:
@@ -112,10 +113,12 @@ class SparseView(View):
     def stored(self) -> Expression:
         if self.filled is not None:
             return super().stored()  # its buffers are valid only at some points of the kernel
-        count: Expression = constant(1)
-        for level in self.levels:
-            count = level.positions(count)
-        return count
+        return _positions(self.levels, constant(1))
+
+    def stored_before(self, index: Expression) -> Expression | None:
+        if self.filled is not None or self.format.levels[0] != "dense":
+            return None
+        return _positions(self.levels[1:], index)
 
     def output(self) -> Child:
         return self.root() if self.filled is None else _Appender(self, ())
@@ -129,6 +132,7 @@ class SparseView(View):
         if dense:
             fits = call(ops.less, chain(ops.multiply, dense), constant(_MAX_DENSE, FLOAT64))
             code.check(fits, AllocationError, f"no memory for the dense levels of {self.name}")
+        require_room(code, self.index_type, *self.shape)
         code.emit(*(Allocate(buffer, (constant(0),)) for buffer in self.buffers))
         for level in self.levels:
             level.state |= {
@@ -159,7 +163,7 @@ class SparseView(View):
         )
         return code.emit(Store(self.values, position, update(Load(self.values, position))))
 
-    def parallel_runs(self, code: Builder, once: bool) -> Iterator[None]:
+    def counted_runs(self, code: Builder, once: bool) -> Iterator[None]:
         rows = self.shape[self.order[0]]
         for append in counted_appends(code, self.buffers, rows, self.fill, once):
             self.counted = append
@@ -171,6 +175,11 @@ class SparseView(View):
             own, spans = spans[: len(level.sizes)], spans[len(level.sizes) :]
             position = code.bind(
                 f"{level.name}_at", code.simplify(level.append(code, position, own))
+            )
+            require_room(
+                code,
+                self.index_type,
+                *(level.state[x] for x in ("count", "total") if x in level.state),
             )
         return position
 
@@ -191,11 +200,18 @@ class SparseView(View):
             last.join(code, parents, self.values)
 
 
-def require_fill(name: str, fill: Literal, init: Expression) -> None:
-    if not (isinstance(init, Literal) and same_value(init.value, fill.value)):
-        raise UnsupportedError(
-            f"{name} is sparse, so it can be reset only to its fill, {fill.value}"
-        )
+def _positions(levels: Sequence[Level], fibers: Expression) -> Expression:
+    return reduce(lambda count, level: level.positions(count), levels, fibers)
+
+
+def fill_leaf(fill: Literal | Variable) -> Leaf:
+    return Leaf(Unstored(fill.value) if isinstance(fill, Literal) else fill)
+
+
+def require_fill(name: str, fill: Literal | Variable, init: Expression) -> None:
+    is_constant = isinstance(init, Literal) and isinstance(fill, Literal)
+    if not (same_value(init.value, fill.value) if is_constant else init == fill):  # type: ignore[attr-defined, union-attr]
+        raise UnsupportedError(f"{name} is sparse, so it can be reset only to its fill, {fill}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ that. Thawing has nothing to undo.
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from finchlite.algebra import ops
@@ -25,19 +25,18 @@ from finchlite.lowering.looplets import (
     Switch,
     Thunk,
 )
-from finchlite.lowering.places import Unstored
 from finchlite.lowering.protocol import View
 from finchlite.symbolic.expressions import Expression, Variable, call, constant
 from finchlite.tensors.levels import Coordinates
 from finchlite.tensors.levels.hash import hashed
 from finchlite.tensors.sparse import SparseFType
-from finchlite.tensors.sparse_view import require_fill
+from finchlite.tensors.sparse_view import fill_leaf, require_fill
 
 
 class WorkspaceFType(SparseFType):
     """A bytemap of rank 1, or hash levels of any rank."""
 
-    is_random_write = True
+    is_random_write = is_quick_to_reset = True
 
     def allocate(self, code: Builder, tensor: Variable, shape: Sequence[Expression]) -> View:
         kind = _Bytemap if self.format.levels == ("bytemap",) else _Hash
@@ -58,7 +57,7 @@ class _Workspace(View):
         }
         #: The touched entries in order, once it is frozen.
         self.sorted = Coordinates(
-            name, [shape[a] for a in self.order], Leaf(Unstored(self.fill.value)), self.entry
+            name, [shape[a] for a in self.order], fill_leaf(self.fill), self.entry
         )
         self.setup(code)
 
@@ -124,8 +123,8 @@ class _Workspace(View):
         """The position of an element, which starts as the fill if it is new."""
 
     @abstractmethod
-    def find(self, code: Builder, indices: Sequence[Expression]) -> Expression:
-        """The position of an element, or -1."""
+    def find(self, code: Builder, indices: Sequence[Expression]) -> tuple[Expression, Expression]:
+        """Whether an element is there, and its position if so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +136,19 @@ class _Fiber(Fiber):
     def unfurl(self, code: Builder) -> Looplet:
         view = self.view
         if view.frozen and not self.writes and not self.indices:
-            return Thunk(
-                lambda code: view.sorted.along(
-                    0, (constant(0), code.index(f"{view.name}_last", view.state["count"]))
-                )
-            )
+            return Thunk(self.entries)
         return Lookup(lambda _, i: self.further(i))
+
+    def entries(self, code: Builder) -> Looplet:
+        view = self.view
+        stepper = view.sorted.along(
+            0, (constant(0), code.index(f"{view.name}_last", view.state["count"]))
+        )
+        return (
+            replace(stepper, probe=lambda _, i: self.further(i))
+            if len(view.order) == 1
+            else stepper
+        )
 
     def locate(self, code: Builder, index: Expression) -> Looplet | None:
         is_whole = len(self.indices) + 1 == len(self.view.order)
@@ -158,9 +164,9 @@ class _Fiber(Fiber):
 
     def probed(self, indices: Sequence[Expression], code: Builder) -> Looplet:
         view = self.view
-        found = code.index("position", view.find(code, indices))
+        is_there, found = view.find(code, indices)
         return Switch(
-            call(ops.greater_equal, found, 0),
+            is_there,
             Run(Leaf(Load(view.values, found))),
             Run(view.sorted.fill),
         )
@@ -190,7 +196,14 @@ flags[i0] = True
 """
     # Through a bitmap with a bit for each of its words, unless that is long beside the entries.
     _SORT = """
-if (count > 8) & (len(summary) < 16 * count):
+ascending = 1
+while ascending < count:
+    if touched[ascending] < touched[ascending - 1]:
+        break
+    ascending += 1
+if ascending >= count:
+    pass
+elif (count > 8) & (len(summary) < 16 * count):
     for entry in range(count):
         index = touched[entry]
         bits[index >> 6] |= 1 << (index & 63)
@@ -226,7 +239,7 @@ else:
     def setup(self, code: Builder) -> None:
         (size,) = self.shape
         code.emit(Allocate(self.values, (size,)))
-        self.buffer(code, "flags", size, BOOL)
+        self.flags = self.buffer(code, "flags", size, BOOL)
         self.sorted.state["indices0"] = self.touched = self.buffer(code, "touched", size + 1)
         self.buffer(code, "bits", size // 64 + 1)
         self.buffer(code, "summary", size // 4096 + 1)
@@ -245,8 +258,8 @@ else:
         self.run(code, self._INSERT, indices)
         return indices[0]
 
-    def find(self, code: Builder, indices: Sequence[Expression]) -> Expression:
-        return self.run(code, "found = where(flags[i0], i0, -1)", indices)["found"]
+    def find(self, code: Builder, indices: Sequence[Expression]) -> tuple[Expression, Expression]:
+        return Load(self.flags, indices[0]), indices[0]
 
 
 class _Hash(_Workspace):
@@ -347,5 +360,8 @@ for entry in range(count):
     def insert(self, code: Builder, indices: Sequence[Expression]) -> Expression:
         return self.run(code, (self._FIND + self._INSERT).format(**self.parts), indices)["found"]
 
-    def find(self, code: Builder, indices: Sequence[Expression]) -> Expression:
-        return self.run(code, self._FIND.format(**self.parts), indices)["found"]
+    def find(self, code: Builder, indices: Sequence[Expression]) -> tuple[Expression, Expression]:
+        found = code.index(
+            "position", self.run(code, self._FIND.format(**self.parts), indices)["found"]
+        )
+        return call(ops.greater_equal, found, 0), found

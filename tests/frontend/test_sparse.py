@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
+from finchlite.tensors import indices
 from tests.helpers import MATMUL, assert_round_trips, assert_same
 
 matmul = fl.kernel(MATMUL)
@@ -286,3 +287,85 @@ def test_padding_beside_a_row_that_is_not_stored(compiled):
     A = fl.asarray([[0, 0], [3, 0]], format="dcsr")
     shifted = nest("C[i, j] = fl.padded(A, 7)[i, j + 1] + B[i, j]")
     assert shifted(A, np.zeros((2, 2), int)).to_numpy().tolist() == [[0, 7], [0, 7]]
+
+
+@pytest.mark.parametrize(
+    "value", ["A[i, j] + a", "A[j, i] / a", "A[i, j] > a", "A[i, j] - 1 / A.shape[0]"]
+)
+def test_a_scalar_argument_gives_the_fill(backend, value):
+    A, kernel = random((9, 9)), nest(f"C[i, j] = {value}", parameters="A, a")
+    for a in (2, np.array(0.5)):
+        for schedule in (kernel, kernel.reorder("j", "i")) if backend == "assembly" else (kernel,):
+            C = schedule(A, a)
+            assert_same(C.to_numpy(), kernel(A.toarray(), a))
+            assert C.nnz <= A.nnz
+            assert C.fill_value == kernel(np.zeros((9, 9)), a)[0, 0]
+
+
+def test_a_computed_fill_is_read_back(compiled):
+    kernel = fl.kernel("""
+def f(A, a):
+    T = fl.declare(a, format="csr")
+    for i, j in fl.loops():
+        if A[i, j] != 0:
+            T[i, j] = A[i, j]
+    y = fl.declare(0)
+    for j, i in fl.loops():
+        y[j] += T[i, j]
+    return y, T
+""")
+    A = random((6, 7))
+    y, T = kernel(A, 3.0)
+    assert_same(y.to_numpy(), np.where(A.toarray(), A.toarray(), 3).sum(0))
+    assert (T.nnz, T.fill_value) == (A.nnz, 3)
+
+
+@pytest.mark.parametrize(
+    "format", ["csr", "coo", "csc", fl.Format("list", "band"), fl.Format("runs", "blocks")], ids=str
+)
+def test_indices_widen_before_they_overflow(monkeypatch, format):
+    monkeypatch.setattr(indices, "INT32_LIMIT", 40)
+    double = nest(
+        "C[i, j] = 2 * A[i, j]",
+        parameters="A",
+        declared=f"0, format={'fl.' * (format.__class__ is fl.Format)}{format!r}",
+    )
+    with fl.options(backend="numba" if format == "csr" else "assembly"):
+        for shape, density, width in [
+            ((9, 9), 0.1, 4),
+            ((9, 9), 0.9, 8),
+            ((9, 9), 0.9, 8),
+            ((2, 50), 0.1, 8),
+        ]:
+            A = random(shape, density)
+            C = double(A)
+            assert C.ftype.index_type.itemsize == width
+            assert_same(C.to_numpy(), 2 * A.toarray())
+
+
+def test_shares_hold_equally_many_entries():
+    A = sp.vstack([np.ones((40, 500)), sp.csr_array((3960, 500))], format="csr")
+    compiled = nest("C[i] += A[i, j]", parameters="A").compile(A)
+    text = str(compiled.assembly)
+    edited = compiled.with_assembly(text.replace("C[i] = C_held", "C[i] = float64(share)"))
+    shares = edited(A).to_numpy().astype(int)
+    entries = np.bincount(shares, np.diff(A.indptr))
+    assert len(entries) > 1
+    assert entries.max() < 1.4 * A.nnz / len(entries)
+
+
+def test_a_fixed_fiber_is_probed(compiled):
+    A, B, M = (random((40, 40), seed=seed) for seed in range(3))
+    B.data[0] = np.inf  # only where the mask has an entry may it show
+    masked = nest("C[i, j] += M[i, j] * A[i, k] * B[k, j]", "i, k, j", "A, B, M")
+    assert "bytemap" in str(masked.compile(A, B, M).notation).split("M[i, j]")[0]
+    np.testing.assert_array_equal(
+        masked(A, B, M).to_numpy(), np.where(M.toarray(), (A @ B).toarray(), 0) * M.toarray()
+    )
+
+
+def test_a_transpose_counts_instead_of_sorting(compiled):
+    A, add = random((30, 30)), nest("C[i, j] = A[i, j] + A[j, i]", parameters="A")
+    assert "hash" not in str(add.compile(A).notation)
+    assert_same(add(A).to_numpy(), (A + A.T).toarray())
+    assert_same(fl.asarray(A, format="csc").to_scipy().indices, A.tocsc().indices)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from finchlite.assembly.nodes import Resize
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import search
-from finchlite.lowering.looplets import Child, Fiber, Looplet, Thunk
+from finchlite.lowering.looplets import Child, Fiber, Looplet, Stepper, Thunk
 from finchlite.symbolic.expressions import Expression
 from finchlite.tensors.levels.base import Level, Span
 
@@ -19,7 +19,7 @@ class Coordinates(Level):
     def unfurl(self, code: Builder, parent: Expression) -> Looplet:
         return self.along(0, self.children(code, parent))
 
-    def along(self, axis: int, span: Span) -> Looplet:
+    def along(self, axis: int, span: Span) -> Stepper:
         """One axis of the entries at these positions, which agree on the axes before it."""
         is_last = axis == len(self.sizes) - 1
 
