@@ -9,9 +9,9 @@ from numpy import (
 
 from finchlite import assembly, codegen, looplets, notation
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ops import (
+from finchlite.frontend.elementwise import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
-    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, conj, copysign,
     cos, cosh, divide, equal, exp, expm1, floor, floor_divide, greater, greater_equal, hypot, imag,
     isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2, logaddexp, logical_and,
     logical_not, logical_or, logical_xor, maximum, minimum, multiply, negative, nextafter,
@@ -24,9 +24,18 @@ from finchlite.errors import (
     UnsupportedError,
 )  # fmt: skip
 from finchlite.frontend.arguments import ftype
-from finchlite.frontend.array import Array, asarray, from_coords
+from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
+from finchlite.frontend.array import Array
+from finchlite.frontend.creation import asarray, from_coords
+from finchlite.frontend.einsum import einsum
+from finchlite.frontend.functions import (
+    all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, expand_dims, flip,
+    matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod, reshape, squeeze, std,
+    sum, tensordot, var, vecdot,
+)  # fmt: skip
+from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
-from finchlite.notation.constructs import astype, declare, gallop, loops, padded
+from finchlite.notation.constructs import declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 
@@ -35,6 +44,11 @@ __version__ = "0.1.0"
 __all__ = [
     # Kernels
     "kernel", "operator", "declare", "loops", "padded", "gallop", "astype", "options",
+    # Array expressions
+    "einsum", "lazy", "compute", "jit",
+    "all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var",
+    "matmul", "tensordot", "vecdot", "broadcast_arrays", "broadcast_to", "expand_dims", "flip",
+    "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze",
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",

@@ -65,6 +65,18 @@ class AssemblyError(NotationError):
     """An assembly program does not parse, or is ill-typed."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An array has no such axis."""
+
+
+class SubscriptError(ShapeError):
+    """The labels of an einsum are malformed, or do not fit its operands."""
+
+
+class TraceError(UnsupportedError, TypeError):
+    """Python asked for the value of an array that is being traced."""
+
+
 class ArgumentError(FinchError, TypeError):
     """The arguments of a call do not match the parameters."""
 

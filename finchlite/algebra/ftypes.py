@@ -151,3 +151,7 @@ def can_store(value: NumberFType, dtype: np.dtype) -> bool:
     if value.weak:
         return promote(value, number(dtype)).dtype == dtype
     return bool(np.can_cast(value.dtype, dtype, "same_kind"))
+
+
+def can_cast(source: np.dtype, target: np.dtype, casting: str) -> bool:
+    return bool(np.can_cast(source, target, casting))  # type: ignore[arg-type]

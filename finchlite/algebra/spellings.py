@@ -37,6 +37,8 @@ _BY_OBJECT: dict[Any, Operator] = {
 def find_operator(spelling: object) -> Operator | None:
     if isinstance(spelling, Operator):
         return spelling
+    if isinstance(op := getattr(spelling, "operator", None), Operator):  # as `fl.exp` has
+        return op
     try:
         return _BY_NAME.get(spelling) if isinstance(spelling, str) else _BY_OBJECT.get(spelling)
     except TypeError:  # unhashable

@@ -16,7 +16,7 @@ from finchlite.autoschedule.cost import grain, has_library_calls
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.legality import check_formats, check_vectorizable
-from finchlite.autoschedule.recipe import packed
+from finchlite.autoschedule.recipe import SizeClass, packed
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
@@ -24,22 +24,41 @@ from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Function, Loop
 from finchlite.notation.queries import nested, perfect_nest
 from finchlite.symbolic.expressions import Body, If
-from finchlite.symbolic.node import contains, splice
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import contains, find, splice
 
 #: The side of a tile of a transposition, and the length of the strip of a row that a thread takes.
 TRANSPOSE_TILE, STRIP = 32, 512
+#: Loops of constant length are unrolled, from the inside out, up to this many copies of a body.
+MAX_COPIES = 64
 
 
-def schedule(function: Function, typing: Typing, target: Target) -> Function:
+def schedule(function: Function, typing: Typing, target: Target, size_class: SizeClass) -> Function:
     context = Context.of(function, typing)
-    ordered = _Planner(typing, target).block(function.body, context)
+    ordered = _Planner(typing, target, size_class).block(function.body, context)
     return function.replace(body=ordered)
 
 
+def _count(loop: Loop) -> int:
+    """The number of iterations, or more than is ever unrolled if that is not a constant."""
+    assert loop.extent is not None
+    span = difference(loop.extent.stop, loop.extent.start)
+    return (
+        MAX_COPIES + 1
+        if span is None or abs(span) > 16
+        else max(len(range(0, span, loop.extent.step)), 1)
+    )
+
+
+def _copies(loop: Loop) -> int:
+    return _count(loop) * max((_copies(inner) for inner in find(loop.body, Loop)), default=1)
+
+
 class _Planner:
-    def __init__(self, typing: Typing, target: Target) -> None:
+    def __init__(self, typing: Typing, target: Target, size_class: SizeClass) -> None:
         self.typing = typing
         self.target = target
+        self.size_class = size_class
 
     def block(
         self, body: Body, context: Context, *, depth: int = 0, threaded: bool = False
@@ -76,7 +95,7 @@ class _Planner:
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense = not sparse_accesses(loop, self.typing)
         if is_dense and (contraction := find_contraction(nest, context)):
-            return packed(contraction, waiting, context, self.target)
+            return packed(contraction, waiting, context, self.target, self.size_class)
         with suppress(ScheduleError):
             order = strides.by_strides(nest, self.typing) if is_dense else nest
             Dependences(nest, context, exact=True).check_order(order, "reorder")
@@ -140,6 +159,8 @@ class _Planner:
             loop = loop.replace(
                 vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
             )
+        if 1 < _copies(loop) <= MAX_COPIES and loop.grain is None:
+            loop = loop.replace(unroll=_count(loop))
         threaded |= loop.grain is not None
         inside = context.inside(loop)
         body = (

@@ -1,14 +1,17 @@
-"""Recognize a contraction: `C[m, n] op= f(terms in m and k, terms in n and k)`, for any monoid."""
+"""Recognize a contraction: `C[m, n] op= f(terms in m and k, terms in n and k)`, for any monoid.
+
+It may also be summed into a scalar, with an epilogue after it that writes `C[m, n]`.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from finchlite.algebra import ops
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.strides import storage_of, stride_cost
 from finchlite.notation.nodes import Access, Conditional, Loop, Narrow, Size, Update
-from finchlite.symbolic.expressions import Call, Expression
+from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
 from finchlite.symbolic.node import contains, find, walk
 
 
@@ -23,16 +26,65 @@ class Contraction:
     #: The largest parts of the value that do not depend on `n`, and on `m`. Each gets a panel.
     left: tuple[Expression, ...]
     right: tuple[Expression, ...]
+    #: If the update is of a scalar: its first value, and the statements that use its last.
+    init: Expression | None = None
+    epilogue: Body = ()
+
+    @property
+    def results(self) -> list[Access]:
+        updates = self.epilogue or (self.update,)
+        return [x.target for x in updates if isinstance(x, Update) and isinstance(x.target, Access)]
 
 
 def find_contraction(nest: Sequence[Loop], context: Context) -> Contraction | None:
     match nest[-1].body:
-        case (Update(Access() as target) as update,) if len(nest) >= 3 and _is_free(
-            nest, update, context
-        ):
-            pass
-        case _:
-            return None
+        case (Update(Access() as target) as update,) if len(nest) >= 3:
+            return _recognized(nest, update, target, context)
+        case (
+            Update(Variable() as total, ops.overwrite, init),
+            Loop(body=(Update(same) as update,)) as k,
+            *epilogue,
+        ) if same == total and len(nest) >= 2:
+            targets = _written_by(epilogue, [*nest, k], total, context)
+            if (
+                targets
+                and context.is_stable(init)
+                and init.names <= context.defined
+                and total.name not in update.value.names
+            ):
+                found = _recognized([*nest, k], update, targets[0], context.after(nest[-1].body[0]))
+                return found and replace(found, init=init, epilogue=tuple(epilogue))
+    return None
+
+
+def _written_by(
+    epilogue: Sequence[Statement], nest: Sequence[Loop], total: Variable, context: Context
+) -> list[Access]:
+    """The elements that an epilogue sets, if it does nothing else, so that it can run later."""
+    assert context.typing is not None
+    updates = [x for x in epilogue if isinstance(x, Update) and x.op is ops.overwrite]
+    targets = [x.target for x in updates if isinstance(x.target, Access)]
+    written = {x.base.name for x in targets}
+    scalars = {x.variable.name for x in updates if isinstance(x.target, Variable)}
+    indices = {loop.index for loop in nest[:-1]}
+    is_plain = (
+        len(updates) == len(epilogue)
+        and len(written)
+        == len(targets)
+        == sum(x.base.name in written for x in find(nest[0], Access))
+        and all(set(x.indices) == indices for x in targets)
+        and context.defined.isdisjoint({total.name, *scalars})
+        and context.mutable.isdisjoint(scalars)
+        and not context.typing.types[total.name].weak
+    )
+    return targets if is_plain else []
+
+
+def _recognized(
+    nest: Sequence[Loop], update: Update, target: Access, context: Context
+) -> Contraction | None:
+    if not _is_free(nest, update, context):
+        return None
     typing = context.typing
     assert typing is not None
     by_index = {loop.index: loop for loop in nest}

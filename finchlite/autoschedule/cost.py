@@ -2,6 +2,7 @@
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.algebra.operator import Operator
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import levels_along
 from finchlite.notation.dtypes import Typing
@@ -125,3 +126,8 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
         if integer_value(length) is None
         else Linear({}, max(linearize(length).constant // step, 0))
     )
+
+
+def is_costly(op: Operator) -> bool:
+    """Whether an operator takes longer than fetching its result from memory."""
+    return op in _LIBRARY or op.name == "erf" or isinstance(op, UserOperator)

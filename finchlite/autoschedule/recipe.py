@@ -9,6 +9,9 @@
 
 Packing absorbs strides, transposes, conversions and any arithmetic on one side alone. A panel that
 reaches past the edge repeats the last row or column, so no operator ever sees a made-up value.
+
+With an epilogue, the right panels hold the whole depth. Each block of rows then finishes its sums
+in a workspace, and the epilogue reads them there.
 """
 
 from collections.abc import Sequence
@@ -21,11 +24,11 @@ from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
 from finchlite.autoschedule.initialization import Pending, covered_axis
 from finchlite.autoschedule.reductions import identity
-from finchlite.autoschedule.strides import is_consecutive, stride_cost
+from finchlite.autoschedule.strides import is_consecutive, storage_of, stride_cost
 from finchlite.codegen.target import Target
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
-from finchlite.notation.queries import nested
+from finchlite.notation.queries import assigned_scalars, nested
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -49,8 +52,29 @@ SMALL = 512
 TILE_SPEEDUP = 8
 #: Terms per pass over a tile: enough to hide the merge, few enough for a left panel to stay in L1.
 DEPTH = 384
+#: More rows than this in a tile only add to the waste at an edge.
+MOST_ROWS = 8
 #: Left panels per task, and the bytes of right panels that are meant for L2 and for L3.
 ROW_PANELS, GROUP_BYTES, BLOCK_BYTES = 3, 192 * 1024, 4 * 1024 * 1024
+
+
+#: The bytes in a row of a block that one task goes through alone, or that has an epilogue.
+NARROW_BLOCK_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    """The little that a schedule may know of a contraction's shape."""
+
+    #: Whether the rows are so few that threads should share out the columns instead.
+    is_wide: bool = False
+    #: If the columns are few, a bound on them.
+    columns: int | None = None
+
+    @classmethod
+    def of(cls, rows: int, columns: int) -> "SizeClass":
+        is_thin = columns <= 48 and rows >= 1024
+        return cls(rows <= 72 and columns >= 2048, -(-columns // 8) * 8 if is_thin else None)
 
 
 @dataclass(frozen=True)
@@ -63,7 +87,9 @@ class Blocking:
     block: int
 
 
-def blocking(contraction: Contraction, typing: Typing, target: Target) -> Blocking:
+def blocking(
+    contraction: Contraction, typing: Typing, target: Target, size_class: SizeClass
+) -> Blocking:
     update = contraction.update
     types = [typing.type_of(x) for x in (update.target, *contraction.right)]
     size = max(ftype.dtype.itemsize for ftype in types)
@@ -71,29 +97,39 @@ def blocking(contraction: Contraction, typing: Typing, target: Target) -> Blocki
     fuses = is_product and update.op is ops.add and types[0].kind == "f"
     # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
     vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
-    spare = vectors * len(contraction.right) + (2 if fuses else 4)
+    if size_class.columns and types[0].kind != "c":
+        lanes = target.vector_bytes // size
+        vectors = min((vectors, 3, 2, 1), key=lambda count: -size_class.columns % (count * lanes))  # type: ignore[operator]
+    spare = vectors * len(contraction.right) + (1 if fuses else 4)
     rows = max((target.vector_registers - spare) // vectors, 2)
+    rows = min(rows, MOST_ROWS)
     panel = DEPTH * vectors * target.vector_bytes
     return Blocking(
         rows,
         vectors * target.vector_bytes // size,
         max(GROUP_BYTES // panel, 1),
-        BLOCK_BYTES // panel,
+        NARROW_BLOCK_BYTES // (1 + size_class.is_wide) // (vectors * target.vector_bytes)
+        if contraction.epilogue or size_class.is_wide
+        else BLOCK_BYTES // panel,
     )
 
 
 def packed(
-    contraction: Contraction, waiting: Sequence[Pending], context: Context, target: Target
+    contraction: Contraction,
+    waiting: Sequence[Pending],
+    context: Context,
+    target: Target,
+    size_class: SizeClass,
 ) -> tuple[Body, list[Pending]]:
     """The scheduled nest, and the tensor that it now initializes itself, if any."""
-    result = contraction.update.target
-    assert isinstance(result, Access)
+    result = contraction.results[0]
     loops = (*contraction.outer, contraction.m, contraction.n)
     covers = len(loops) == len(result.indices) and all(
         covered_axis(loop, [result], context) is not None for loop in loops
     )
     first = [x for x in waiting if covers and x.tensor == result.base]
-    recipe = _Recipe(contraction, first[0].value if first else None, context, target)
+    init = contraction.init or (first[0].value if first else None)
+    recipe = _Recipe(contraction, init, context, target, size_class)
     terms = chain(ops.multiply, [_length(x) for x in (contraction.m, contraction.n, contraction.k)])
     choice = If(call(ops.less_equal, terms, SMALL), recipe.plain(), recipe.blocked())
     outer = sorted(contraction.outer, key=lambda loop: loop.index.name not in result.names)
@@ -152,36 +188,84 @@ class _Axis:
 
 class _Recipe:
     def __init__(
-        self, contraction: Contraction, init: Expression | None, context: Context, target: Target
+        self,
+        contraction: Contraction,
+        init: Expression | None,
+        context: Context,
+        target: Target,
+        size_class: SizeClass,
     ) -> None:
         assert context.typing is not None
         self.contraction, self.update, self.init = contraction, contraction.update, init
         self.names, self.typing = context.names, context.typing
-        self.sizes = sizes = blocking(contraction, self.typing, target)
+        self.sizes = sizes = blocking(contraction, self.typing, target, size_class)
+        self.is_wide = size_class.is_wide
         self.m = _Axis(contraction.m, ROW_PANELS, sizes.rows, context)
         self.n = _Axis(contraction.n, sizes.block, sizes.columns, context)
         self.k = _Axis(contraction.k, DEPTH, 1, context)
+        #: The depth as the right panels are packed, and where sums wait for an epilogue.
+        self.right_k, self.sums = self.k, None
+        if contraction.epilogue:
+            self.right_k = _Axis(contraction.k, DEPTH, 1, context)
+            self.sums = self.names.variable(f"{self.update.variable.name}_block")
         #: How the register tile reads each packed part.
         self.reads: dict[Node, Expression] = {}
 
     def plain(self) -> Body:
         start = () if self.init is None else (assign(self.update.target, self.init),)
         terms = self.contraction.k.replace(body=(self.update,))
-        return nested([self.contraction.m, self.contraction.n], (*start, terms))
+        return nested(
+            [self.contraction.m, self.contraction.n], (*start, terms, *self.contraction.epilogue)
+        )
 
     def blocked(self) -> Body:
         m, n, k, size = self.m, self.n, self.k, self.sizes.group
-        right = splice(self.pack(part, n) for part in self.contraction.right)
+        right = [self.pack(part, n) for part in self.contraction.right]
         left = splice(self.pack(part, m) for part in self.contraction.left)
         group = Range(n.group, call(ops.minimum, n.group + size, n.panels))
         tiles = m.each_panel(n.each_panel(*self.tile(), among=group))
         groups = Loop(n.group, Range(ZERO, n.panels, size), (tiles,))
-        grain = Literal(THREAD_WORK * TILE_SPEEDUP // m.span) // (n.count * k.count)
-        return (n.each_block(k.each_block(*right, m.each_block(*left, groups, grain=grain))),)
+        depth = k.count if self.sums is None else _length(self.contraction.k)
+        grain = (
+            None
+            if self.is_wide
+            else Literal(THREAD_WORK * TILE_SPEEDUP // m.span) // (n.count * depth)
+        )
+        if self.sums is None:
+            body: Body = (k.each_block(*splice(right), m.each_block(*left, groups, grain=grain)),)
+        else:
+            declarations, packing = zip(*right, strict=True)
+            sums = Declare(
+                self.sums,
+                None,
+                (Literal(m.span), Literal(n.span)),
+                self.typing.type_of(self.update.target),
+            )
+            rows = m.each_block(sums, k.each_block(*left, groups), self.epilogue(), grain=grain)
+            body = (*declarations, self.right_k.each_block(*packing), rows)
+        return (n.each_block(*body, grain=Literal(1) if self.is_wide else None),)
+
+    def epilogue(self) -> Loop:
+        assert self.sums is not None
+        m, n, total = self.m, self.n, self.update.variable
+        self.typing.add_tensor(self.sums, self.typing.type_of(total), 2)
+        values: dict[str, Expression] = {x.index.name: x.block + x.lane for x in (m, n)}
+        for name in assigned_scalars(self.contraction.epilogue):
+            values[name] = own = self.names.variable(name)
+            self.typing.types[own.name] = self.typing.types[name]
+        values[total.name] = Access(self.sums, (m.lane, n.lane))
+        row = _count(n.lane, n.count, *substitute(self.contraction.epilogue, values))
+        return _count(m.lane, m.count, self.in_lanes(row))
+
+    def in_lanes(self, loop: Loop) -> Loop:
+        return loop.replace(
+            vectorized=is_consecutive(loop, self.typing) and not has_library_calls(loop.body)
+        )
 
     def pack(self, part: Expression, axis: _Axis) -> Body:
         """Copy one part's values over the present block into panels, reading in memory order."""
-        k, ftype, is_right = self.k, self.typing.type_of(part), axis is self.n
+        ftype, is_right = self.typing.type_of(part), axis is self.n
+        k = self.right_k if is_right else self.k
         panels = self.names.variable(
             next((x.base.name for x in find(part, Access)), "term") + "_panels"
         )
@@ -199,13 +283,18 @@ class _Recipe:
                 (Literal(axis.width), Literal(DEPTH)),
                 Access(panels, (axis.panel, axis.lane, k.lane)),
             )
-        self.reads[part] = Cast(cell, ftype) if ftype.weak else cell
+        read = cell
+        if k is not self.k:
+            shape = _length(self.contraction.k), Literal(axis.width)
+            cell, read = (
+                Access(panels, (axis.panel, tidy(x.block - x.start + x.lane), axis.lane))
+                for x in (k, self.k)
+            )
+        self.reads[part] = Cast(read, ftype) if ftype.weak else read
 
         def copies(index: Variable, count: Expression | int, at: Expression, **tags: Any) -> Loop:
             value = substitute(part, {axis.index.name: at, k.index.name: k.block + k.lane})
-            loop = _count(index, count, assign(cell, value), **tags)
-            suits = is_consecutive(loop, self.typing) and not has_library_calls(loop.body)
-            return loop.replace(vectorized=suits)
+            return self.in_lanes(_count(index, count, assign(cell, value), **tags))
 
         clamped = call(ops.minimum, axis.at, axis.stop - 1)
         if along_k:
@@ -218,7 +307,7 @@ class _Recipe:
                 call(ops.less_equal, axis.corner + axis.width, axis.stop), (whole,), (ragged,)
             )
             loop, each = _count(k.lane, k.count, axis.each_panel(choice)), axis.count
-        grain = Literal(THREAD_WORK // 4) // each if is_right else None
+        grain = Literal(THREAD_WORK // 4) // each if is_right and not self.is_wide else None
         return Declare(panels, None, (axis.panels, *shape), ftype.strong), loop.replace(grain=grain)
 
     def tile(self) -> Body:
@@ -233,8 +322,21 @@ class _Recipe:
                 m.lane, m.width, _count(n.lane, n.width, statement, vectorized=True), unroll=m.width
             )
 
-        def in_result(statement: Statement) -> Loop:
-            return _count(m.lane, m.filled, _count(n.lane, n.filled, statement, vectorized=True))
+        if self.sums is not None:
+            target = Access(self.sums, tuple(x.panel * x.width + x.lane for x in (m, n)))
+
+        def in_result(statement: Update) -> Loop:
+            if self.sums is not None:
+                return in_registers(statement)
+            columns = _count(n.lane, n.filled, statement)
+            return _count(
+                m.lane,
+                m.filled,
+                columns.replace(
+                    vectorized=storage_of(self.contraction.results[0], self.typing).unit_axis
+                    is not None
+                ),
+            )
 
         merge: Statement = in_result(Update(target, update.op.merge, cell))
         if self.init is not None:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
-from finchlite.errors import DTypeError, FinchError, FormatError
-from finchlite.frontend.array import Array, as_storage, is_structured
+from finchlite.errors import FinchError, FormatError
+from finchlite.frontend.array import Array, held
+from finchlite.frontend.conversion import as_storage, is_structured
 from finchlite.notation.nodes import Function, Reset, Update
 from finchlite.notation.queries import statements
 from finchlite.tensors.buffer import NumpyBuffer, as_numpy
-from finchlite.tensors.dense import BufferizedNDArray, is_addressable
+from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
 from finchlite.tensors.interchange import is_scipy
 from finchlite.tensors.sparse import SparseTensor
-from finchlite.tensors.strides import may_overlap_itself
 
 #: How hard NumPy may try to show that two outputs share no element.
 _OVERLAP_WORK = 100_000
@@ -27,7 +27,27 @@ def ftype(value: Any) -> FType:
         return value
     if is_scalar(value):
         return scalar_ftype(value)
-    return value.ftype if isinstance(value, NumpyBuffer) else as_storage(value).ftype
+    return value.ftype if isinstance(value, NumpyBuffer | Array) else as_storage(value).ftype
+
+
+def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """All that a replay depends on but addresses and scalars, and what each `Array` holds."""
+    key: list[Any] = []
+    plain = []
+    for x in arguments:
+        if type(x) is Array:
+            key.append(Array)
+            x = held(x)
+        kind = type(x)
+        key.append(
+            (x.dtype, x.shape, x.strides, x.flags.num)
+            if kind is np.ndarray
+            else x.signature
+            if kind is SparseTensor
+            else kind
+        )
+        plain.append(x)
+    return tuple(key), plain
 
 
 @dataclass
@@ -65,7 +85,7 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
             elif not is_scalar(value):
                 arrays[place] = array = as_numpy(value)
                 if place in written:
-                    _require_output(value, array)
+                    require_output(value, array)
                 if not isinstance(value, BufferizedNDArray):
                     value = BufferizedNDArray.from_numpy(array)
                 if not is_addressable(array):
@@ -109,23 +129,6 @@ def blame(error: FinchError, function: Function, place: int) -> FinchError:
     )
     position = next((s.position for s in writes), function.position)
     return type(error)(f"argument {name} of {function.name}: {error.message}", position)
-
-
-def _require_output(value: Any, array: np.ndarray) -> None:
-    if not (
-        hasattr(value, "__dlpack__")
-        or isinstance(value, BufferizedNDArray | NumpyBuffer)
-        or np.may_share_memory(array, as_numpy(value))
-    ):
-        raise DTypeError(
-            f"it is updated in place, so it must be an array, not a {type(value).__name__}"
-        )
-    if may_overlap_itself(
-        array.shape, [s // array.itemsize if is_addressable(array) else s for s in array.strides]
-    ):
-        raise FormatError("it is written, but its elements share memory, as in a broadcast array")
-    if not array.flags.writeable:
-        raise FormatError("it is written, but the array is read-only")
 
 
 def _overlap(a: np.ndarray, b: np.ndarray) -> bool:

@@ -1,42 +1,75 @@
-"""`fl.Array`, and the functions that make one."""
+"""`fl.Array`, and how an operation on arrays is either computed at once or left pending."""
 
 import importlib
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import BOOL, element_type, is_scalar
-from finchlite.errors import DTypeError, FormatError, ShapeError, UnsupportedError
-from finchlite.frontend.conversion import converted, entries
+from finchlite import config
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import can_cast, is_scalar
+from finchlite.errors import (
+    DTypeError,
+    FinchError,
+    FormatError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+)
+from finchlite.frontend.conversion import as_storage, entries, is_structured
+from finchlite.frontend.execution import Recording, evaluate, remember
+from finchlite.frontend.methods import Methods
+from finchlite.frontend.reference import dense
+from finchlite.frontend.values import input_term, signature
+from finchlite.frontend.views import view_of
+from finchlite.logic.elementwise import convert
+from finchlite.logic.graph import ordered
+from finchlite.logic.shapes import broadcast_to
+from finchlite.logic.terms import Align, Input, Keep, Reshape, Slice, Term
 from finchlite.lowering.protocol import StorageFType
-from finchlite.lowering.simplify import same_value
 from finchlite.tensors.buffer import as_numpy
-from finchlite.tensors.dense import BufferizedNDArray
-from finchlite.tensors.interchange import coordinate_tensor, from_scipy, is_scipy
-from finchlite.tensors.sparse import SparseTensor, fill_literal
+from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
+from finchlite.tensors.sparse import SparseTensor
+
+#: Set while a jit function is traced. Every operation is then left pending.
+is_tracing = ContextVar("finchlite_is_tracing", default=False)
+_recordings: dict[Any, Recording] = {}
 
 
-class Array:
-    """A tensor in any format. `asarray` and `from_coords` make one."""
+class Array(Methods):
+    """A tensor in any format, or a pending expression, from `asarray`, `from_coords` or `lazy`.
 
-    __slots__ = ("_held",)
+    A pending one is computed when anything but its shape or dtype is asked for.
+    """
+
+    __slots__ = ("_held", "_storage")
+    #: A NumPy array, other storage, or a term.
     _held: Any
+    #: What answers NumPy's dispatch protocols. `dispatch.py` fills it in.
+    _protocols: ClassVar[dict[str, Callable[..., Any]]] = {}
+    __array_priority__ = 100  # SciPy's operators give way to a higher one
 
     def __init__(self, storage: Any) -> None:
+        storage = storage.storage if isinstance(storage, Array) else storage
         if not isinstance(getattr(storage, "ftype", None), StorageFType):
             raise DTypeError(
                 f"an Array holds storage, not a {type(storage).__name__}; use fl.asarray"
             )
-        self._held = storage._held if isinstance(storage, Array) else storage
+        self._storage = storage
+        self._held = storage.to_numpy() if isinstance(storage, BufferizedNDArray) else storage
+
+    def __reduce__(self) -> Any:
+        return holding, (held(self),)
 
     @property
     def storage(self) -> Any:
         """A `BufferizedNDArray`, or the buffers of a sparse format."""
-        held = self._held
-        return BufferizedNDArray.from_numpy(held) if isinstance(held, np.ndarray) else held
+        if getattr(self, "_storage", None) is None:
+            self._storage = as_storage(held(self))
+        return self._storage
 
     @property
     def ftype(self) -> StorageFType:
@@ -44,15 +77,23 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.storage.shape)
+        return tuple(self._held.shape)
 
     @property
     def ndim(self) -> int:
-        return self.ftype.ndim
+        return len(self._held.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._held.shape)
 
     @property
     def dtype(self) -> np.dtype:
-        return self.ftype.element_type
+        return self._held.type.dtype if isinstance(self._held, Term) else self.ftype.element_type
+
+    @property
+    def device(self) -> str:
+        return "cpu"
 
     @property
     def format(self) -> Format:
@@ -69,11 +110,7 @@ class Array:
     @property
     def nnz(self) -> int:
         """How many entries are stored, whatever their values. A run counts as one."""
-        return (
-            self.storage.stored
-            if isinstance(self.storage, SparseTensor)
-            else int(np.prod(self.shape))
-        )
+        return self.storage.stored if isinstance(self.storage, SparseTensor) else self.size
 
     @property
     def nbytes(self) -> int:
@@ -83,13 +120,8 @@ class Array:
 
     def to_numpy(self) -> np.ndarray:
         """All elements, as a dense array. Dense storage is not copied."""
-        if isinstance(self._held, np.ndarray):
-            return self._held.view()
-        if isinstance(self.storage, BufferizedNDArray):
-            return self.storage.to_numpy()
-        return converted(
-            self.storage, resolve("dense", self.ndim), self.dtype, self.fill_value
-        ).to_numpy()
+        value = held(self)
+        return value.view() if isinstance(value, np.ndarray) else dense(value)
 
     def to_coords(self) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates, rank by count, and the values of the entries that are not the fill."""
@@ -118,14 +150,28 @@ class Array:
         return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if not isinstance(self.storage, BufferizedNDArray):
+        if not isinstance(value := held(self), np.ndarray):
             raise UnsupportedError(f"this array is {self.format}; call to_numpy() to make it dense")
-        return np.array(self.to_numpy(), dtype, copy=copy)
+        return np.array(value.view(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        return self._protocols["ufunc"](ufunc, method, operands, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return self._protocols["function"](function, types, arguments, options)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._element().item()
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
 
     def _element(self) -> Any:
-        if self.ndim:
-            raise DTypeError(f"only an array of rank 0 is a number, not one of shape {self.shape}")
-        return self.to_numpy()[()]
+        if self.size != 1:
+            held(self)  # a traced array has more to say
+            raise ShapeError(f"an array of shape {self.shape} is not one number")
+        return self.to_numpy().reshape(())[()]
 
     def __bool__(self) -> bool:
         return bool(self._element())
@@ -139,135 +185,168 @@ class Array:
     def __complex__(self) -> complex:
         return complex(self._element())
 
+    def __index__(self) -> int:
+        if isinstance(term := self._held, Input) and term.is_traced and type(term.value) is int:
+            raise StaticArgument(term.token)
+        if self.ndim or self.dtype.kind not in "iu":
+            raise DTypeError(f"a {self.dtype} array of shape {self.shape} is not an index")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("an array of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        return map(self.__getitem__, range(len(self)))
+
     def __repr__(self) -> str:
-        if isinstance(self.storage, BufferizedNDArray):
-            return "A" + repr(self.to_numpy())[1:]
+        if isinstance(self._held, Term):
+            state = "traced" if self._held.is_traced else "pending"
+            return f"<Array {state}, shape {self.shape}, {self.dtype}>"
+        if isinstance(self._held, np.ndarray):
+            return "A" + repr(self._held)[1:]
         entries = f"{self.nnz} stored, fill {self.fill_value}"
         return f"<Array {self.format}, shape {self.shape}, {self.dtype}, {entries}>"
 
+    def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any:
+        return apply(build, *operands, **options)
+
+    def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
+        """Dense storage is updated in place. For any other the name is bound to the result."""
+        if not isinstance(self._held, np.ndarray) or is_tracing.get():
+            return apply(build, self, other, **options)
+        return apply(build, self, other, out=self, **options)
+
+
+class StaticArgument(BaseException):
+    """Tracing needs the value of an integer argument, as an axis or a count, and starts again."""
+
 
 def holding(value: Any) -> Array:
-    """An `Array` of a kernel's new result. A NumPy array is wrapped as storage only when asked."""
+    """An `Array` of a plain value or a term."""
     array = Array.__new__(Array)
-    array._held = np.asarray(value) if is_scalar(value) else value
+    array._held = (
+        np.asarray(value)
+        if is_scalar(value)
+        else value.to_numpy()
+        if type(value) is BufferizedNDArray
+        else value
+    )
     return array
 
 
 def held(array: Array) -> Any:
-    """The storage of an `Array`, or just a NumPy array if it is dense."""
-    value = array._held
-    return value.to_numpy() if isinstance(value, BufferizedNDArray) else value
+    """The plain value of an `Array`, which is computed now if it is pending."""
+    if isinstance(term := array._held, Term):
+        require_untraced(term)
+        array._held = holding(evaluate([term])[0][0])._held
+    return array._held
 
 
-def asarray(
-    x: Any,
-    /,
-    *,
-    dtype: Any = None,
-    format: Format | str | None = None,
-    fill_value: Any = None,
-    copy: bool | None = None,
-    device: Any = None,
-) -> Array:
-    """An `Array` of a NumPy array, a SciPy matrix, a list, a DLPack tensor or another `Array`.
-
-    For dense input `fill_value` is the value to leave out. For sparse input it is what the unstored
-    entries mean. Memory is shared where it can be, unless `copy` is true.
-    """
-    if device not in (None, "cpu"):
-        raise UnsupportedError(f"the only device is 'cpu', not {device!r}")
-    storage = given = as_storage(
-        np.asarray(x, element_type(dtype)) if dtype and isinstance(x, list | tuple) else x
-    )
-    ftype = storage.ftype
-    wanted = Array(storage).format if format is None else resolve(format, ftype.ndim)
-    dtype = (
-        element_type(dtype)
-        if dtype is not None
-        else BOOL.dtype
-        if wanted.pattern and not ftype.format.pattern
-        else ftype.element_type
-    )
-    fill = _fill(
-        ftype.fill_value if fill_value is None else fill_value, dtype, exact=fill_value is not None
-    )
-    if isinstance(storage, SparseTensor) and fill_value is not None:
-        storage = (
-            converted(storage, ftype.format, dtype, ftype.fill_value)
-            if dtype != ftype.element_type
-            else storage
+def require_untraced(term: Term) -> None:
+    if term.is_traced:
+        raise TraceError(
+            "this array is being traced by fl.jit, so it has no value yet. Python cannot branch "
+            "on it, "
+            "convert it or give it to a kernel; use fl.where and the other array functions"
         )
-        storage = replace(storage, ftype=replace(storage.ftype, fill=fill_literal(fill, dtype)))
-    is_foreign = not isinstance(storage, SparseTensor | BufferizedNDArray) and format is not None
+
+
+def plain(x: Any) -> tuple[Any, bool]:
+    """An operand as a plain value or a term, and whether it makes the result an `Array`."""
+    if type(x) is np.ndarray or is_scalar(x):
+        return x, False
+    if isinstance(x, Array):
+        return x._held, True
+    return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)
+
+
+def term_of(value: Any) -> Term:
+    return value if isinstance(value, Term) else input_term(value)
+
+
+def finished(value: Any, is_array: bool) -> Any:
+    if is_array or type(value) is SparseTensor:
+        return holding(value)
+    return value if type(value) is np.ndarray and value.ndim else np.asarray(value)[()]
+
+
+def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **options: Any) -> Any:
+    """The result of an operation, whose term `build` makes from those of its operands."""
+    values, is_array, is_pending, has_scalars = [], False, is_tracing.get(), False
+    for operand in operands:
+        value, makes_array = plain(operand)
+        values.append(value)
+        is_array |= makes_array
+        if type(value) is not np.ndarray:
+            is_pending |= isinstance(value, Term)
+            has_scalars |= is_scalar(value)
+    if out is not None:
+        return _into(
+            out, build(*map(term_of, values), **options), options.get("casting", "same_kind")
+        )
+    if is_pending:
+        return holding(build(*map(term_of, values), **options))
+    settings, tokens = config.current(), list(map(id, values))
+    key: Any = (
+        build,
+        settings.backend,
+        *options.items(),
+        *map(signature, values),
+        *map(tokens.index, tokens),
+    )
+    try:
+        known = None if has_scalars else _recordings.get(key)
+    except TypeError:  # an option is a list or a slice
+        key = known = None
+    if known is None or (results := known(values, settings.threads)) is None:
+        term = build(*map(term_of, values), **options)
+        if (view := _viewed(term)) is not None:
+            return finished(view, is_array)
+        results, recording = evaluate([term], tokens)
+        if key and not has_scalars:  # a scalar's value may have shaped the term
+            remember(_recordings, key, recording)
+    return finished(results[0], is_array)
+
+
+def _viewed(term: Term) -> Any:
+    """The value of a term that is only a view of a NumPy array."""
+    if isinstance(term, Input):
+        return term.value if isinstance(term.value, np.ndarray) else None
     if (
-        is_foreign
-        or (Array(storage).format, storage.ftype.element_type) != (wanted, dtype)
-        or (copy and not isinstance(storage, SparseTensor))
+        not isinstance(term, Align | Slice | Reshape)
+        or (source := _viewed(term.operands[0])) is None
     ):
-        storage = converted(storage, wanted, dtype, fill)
-    elif copy:
-        storage = storage.copy()
-    if copy is False and not _shares_memory(storage, given, x):
-        raise FormatError("this conversion needs a copy, but copy=False")
-    return Array(storage)
+        return None
+    view = view_of(term, source)
+    return None if view is None else view(source)
 
 
-def from_coords(
-    coords: Any,
-    values: Any,
-    shape: Sequence[int],
-    *,
-    format: Format | str | None = None,
-    fill_value: Any = 0,
-) -> Array:
-    """An `Array` of entries, in coo unless `format` says otherwise. Duplicates are summed.
-
-    `coords` is rank by count.
-    """
-    wanted = resolve("coo" if format is None else format, len(shape))
-    fill = _fill(fill_value, element_type(np.asarray(values).dtype), exact=True)
-    return asarray(coordinate_tensor(coords, values, shape, fill, wanted.order), format=wanted)
-
-
-def is_structured(value: Any) -> bool:
-    """Whether a value is a tensor that is not dense."""
-    return is_scipy(value) or (
-        isinstance(getattr(value, "ftype", None), StorageFType)
-        and not isinstance(value, BufferizedNDArray)
-    )
-
-
-def as_storage(value: Any) -> Any:
-    if is_scipy(value):
-        tensor = from_scipy(value)
-        if tensor.ftype.format != value.format and tensor.ftype.ndim == 2 and value.format != "coo":
-            format = resolve("csc" if value.format == "csc" else "csr", 2)
-            return converted(tensor, format, tensor.ftype.element_type, 0)
-        return tensor
-    if isinstance(getattr(value, "ftype", None), StorageFType):
-        return value.storage if isinstance(value, Array) else value
-    return BufferizedNDArray.from_numpy(as_numpy(value))
-
-
-def _fill(value: Any, dtype: np.dtype, *, exact: bool) -> Any:
-    if not is_scalar(value):
-        raise DTypeError(f"a fill value is a number, not a {type(value).__name__}")
-    fill = fill_literal(value, dtype).value
-    if exact and dtype.kind in "biu" and not same_value(fill, value):
-        raise DTypeError(f"{dtype} cannot hold the fill value {value}")
-    return fill
-
-
-def _shares_memory(storage: Any, given: Any, x: Any) -> bool:
-    if isinstance(storage, SparseTensor):
-        own = (
-            not is_scipy(x)
-            or not x.nnz
-            or np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
+def _into(out: Any, term: Term, casting: str) -> Any:
+    require_untraced(term)
+    target = np.asarray(out) if isinstance(out, Array) else as_numpy(out)
+    try:
+        require_output(target if isinstance(out, Array) else out, target)
+    except FinchError as error:
+        raise type(error)(f"cannot write to out: {error.message}") from None
+    place = input_term(target, object())
+    if term.shape != place.shape and (term.ndim > place.ndim or casting != "same_kind"):
+        raise ShapeError(f"the result has the shape {term.shape}, but out has {place.shape}")
+    if not can_cast(term.type.dtype, place.type.dtype, casting):
+        raise DTypeError(
+            f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
         )
-        return own and storage.buffers is getattr(given, "buffers", None)
-    return storage is given and (
-        hasattr(x, "ftype")
-        or not Array(storage).nnz
-        or np.may_share_memory(storage.to_numpy(), as_numpy(x))
-    )
+    term = convert(broadcast_to(term, place.shape), place.type)
+    arrays: Sequence[Any] = [x.value for x in ordered([term]) if isinstance(x, Input)]
+    if (
+        term.has_sparse
+        or not is_addressable(target)
+        or any(np.may_share_memory(target, x) for x in arrays)
+    ):
+        term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
+    if is_addressable(target):
+        evaluate([Keep((term, place), None, term.shape, term.type)])
+    else:
+        target[...] = evaluate([term])[0][0]
+    return out

@@ -20,14 +20,14 @@ from finchlite.errors import (
     located,
 )
 from finchlite.frontend import replay
-from finchlite.frontend.arguments import Arguments, blame, ftype, wrap
-from finchlite.frontend.array import Array, asarray, holding
+from finchlite.frontend.arguments import Arguments, blame, ftype, signature, wrap
+from finchlite.frontend.array import holding
+from finchlite.frontend.reference import interpreted
 from finchlite.notation import Function as Notation
-from finchlite.notation import Return, interpreter
 from finchlite.notation.queries import written_tensors
 from finchlite.runtime.program import Program, compiling
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
-from finchlite.tensors.sparse import SparseFType
+from finchlite.tensors.sparse import SparseFType, SparseTensor
 
 
 def call_signature(function: Notation) -> Signature:
@@ -126,7 +126,7 @@ class CompiledKernel:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if keywords or len(arguments) != len(self._function.parameters):
             arguments = bind(self._function, arguments, keywords)
-        key, plain = replay.signature(arguments)
+        key, plain = signature(arguments)
         if (known := self._replays.get(key)) and (
             result := known(arguments, plain, config.current().threads)
         ) is not replay.DECLINED:
@@ -151,7 +151,7 @@ class CompiledKernel:
         wrapped.write_back()
         finish = _finisher(program, wrapped.has_array)
         if not wrapped.copied and (
-            recorded := replay.record(program, given, values, self._written, finish)
+            recorded := replay.record(program, signature(given)[1], values, self._written, finish)
         ):
             if len(replays) >= replay.MAX_REPLAYS:
                 replays.clear()
@@ -159,41 +159,23 @@ class CompiledKernel:
         return finish([*given, *(output.to_numpy() for output in values[len(given) :]), *returned])
 
     def _interpret(self, given: Sequence[Any], wrapped: Arguments) -> Any:
-        """The reference interpreter works on dense arrays, whatever the formats."""
-        typed = self._program.typed
-        arrays = [x if is_scalar(x) else Array(x).to_numpy() for x in wrapped.values]
-        types = [value.type for value in typed.result.values] if typed.result else []
-        fills = [
-            x.type.fill
-            for x in (typed.result.values if typed.result else ())
-            if isinstance(x.type, SparseFType) and x not in typed.parameters
-        ]
-        returning = (
-            typed.replace(body=(*typed.body[:-1], Return((*fills, *typed.result.values))))
-            if typed.result
-            else typed
-        )
-        results = list(interpreter.run(returning, arrays))
-        fill_values, results = iter(results[: len(fills)]), results[len(fills) :]
+        results = interpreted(self._program, wrapped.values)
         wrapped.write_back()
         own = {
-            id(array): value
-            for array, value in zip(arrays, given, strict=True)
-            if not is_scalar(array)
+            id(value): x
+            for value, x in zip(wrapped.values, given, strict=True)
+            if not is_scalar(value)
         }
 
-        def result(value: Any, ftype: Any) -> Any:
-            if isinstance(ftype, SparseFType):
-                return asarray(value, format=ftype.format, fill_value=next(fill_values))
-            return asarray(value) if wrapped.has_array else value if value.ndim else value[()]
+        def result(value: Any) -> Any:
+            value = value.to_numpy() if isinstance(value, BufferizedNDArray) else value
+            return (
+                holding(value)
+                if wrapped.has_array or isinstance(value, SparseTensor)
+                else np.asarray(value)[()]
+            )
 
-        return _shaped(
-            typed,
-            [
-                own[id(x)] if id(x) in own else result(x, t)
-                for x, t in zip(results, types, strict=True)
-            ],
-        )
+        return _shaped(self._function, [own[id(x)] if id(x) in own else result(x) for x in results])
 
 
 def _finisher(program: Program, has_array: bool) -> Callable[[list[Any]], Any]:

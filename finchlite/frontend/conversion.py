@@ -7,7 +7,7 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra import ops
-from finchlite.algebra.formats import Format
+from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import number
 from finchlite.frontend.pipeline import build
 from finchlite.lowering.protocol import StorageFType
@@ -15,8 +15,30 @@ from finchlite.notation.nodes import Access, Declare, Function, Loop, Return, as
 from finchlite.notation.queries import nested
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Call, Cast, If, Literal, Statement, Variable
-from finchlite.tensors.interchange import coordinate_tensor
+from finchlite.tensors.buffer import as_numpy
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.interchange import coordinate_tensor, from_scipy, is_scipy
 from finchlite.tensors.sparse import SparseFType, SparseTensor, fill_literal
+
+
+def is_structured(value: Any) -> bool:
+    """Whether a value is a tensor that is not dense."""
+    return is_scipy(value) or (
+        isinstance(getattr(value, "ftype", None), StorageFType)
+        and not isinstance(value, BufferizedNDArray)
+    )
+
+
+def as_storage(value: Any) -> Any:
+    if is_scipy(value):
+        tensor = from_scipy(value)
+        if tensor.ftype.format != value.format and tensor.ftype.ndim == 2 and value.format != "coo":
+            format = resolve("csc" if value.format == "csc" else "csr", 2)
+            return converted(tensor, format, tensor.ftype.element_type, 0)
+        return tensor
+    if isinstance(getattr(value, "ftype", None), StorageFType):
+        return value
+    return BufferizedNDArray.from_numpy(as_numpy(value))
 
 
 def converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:

@@ -11,7 +11,7 @@ from finchlite.autoschedule import transforms
 from finchlite.autoschedule.legality import check_tags
 from finchlite.errors import DTypeError, FinchError
 from finchlite.frontend import replay
-from finchlite.frontend.arguments import blame, ftype, wrap
+from finchlite.frontend.arguments import blame, ftype, signature, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
 from finchlite.frontend.pipeline import build
 from finchlite.lowering.protocol import StorageFType
@@ -62,8 +62,8 @@ class Kernel:
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
         options = config.current()
-        signature, plain = replay.signature(arguments)
-        key = options.backend, signature
+        shapes, plain = signature(arguments)
+        key = options.backend, shapes
         if (known := self._replays.get(key)) and (
             result := known(arguments, plain, options.threads)
         ) is not replay.DECLINED:

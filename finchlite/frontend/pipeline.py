@@ -11,6 +11,7 @@ from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.autoschedule import automatic
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.legality import check_tags
+from finchlite.autoschedule.recipe import SizeClass
 from finchlite.autoschedule.reductions import split_reductions
 from finchlite.autoschedule.reuse import reuse_workspaces
 from finchlite.autoschedule.scatter import scatter_fibers
@@ -34,13 +35,16 @@ def build(
     steps: Sequence[Transform] | None,
     backend: Any,
     *,
+    size_class: SizeClass | None = None,
     wide: bool = False,
 ) -> Program:
     """`steps` is the user's schedule, or None for the automatic one.
 
     Sparse results follow int32 operands, unless `wide` is set.
     """
-    wider = cache(partial(build, function, ftypes, steps, backend, wide=True))
+    wider = cache(
+        partial(build, function, ftypes, steps, backend, size_class=size_class, wide=True)
+    )
     is_narrow = not wide and _has_narrow_indices(function, ftypes)
     storage = partial(declared_ftype, index_type=np.dtype(np.int32 if is_narrow else np.int64))
 
@@ -62,7 +66,7 @@ def build(
             function = scatter_fibers(function, typed(function))
         function = insert_workspaces(function, typed(function))
     if steps is None:
-        function = automatic.schedule(function, typed(function), host())
+        function = automatic.schedule(function, typed(function), host(), size_class or SizeClass())
     else:
         check_tags(function, typed(function))
     function = split_reductions(function, typed(function))

@@ -14,7 +14,6 @@ from numpy.lib.array_utils import byte_bounds
 from finchlite.algebra.ftypes import WEAK_UINT, NumberFType, is_scalar
 from finchlite.codegen.frame import NativeExecutable, address_of, scalar_writer
 from finchlite.errors import IndexOverflowError
-from finchlite.frontend.array import Array, held
 from finchlite.lowering.protocol import StorageFType
 from finchlite.runtime.program import Program
 from finchlite.tensors.sparse import SparseTensor
@@ -24,33 +23,13 @@ DECLINED: Any = object()
 #: How many signatures a kernel remembers.
 MAX_REPLAYS = 256
 
-#: Takes the arguments, what `signature` made of them, and the number of threads.
+#: Takes the arguments, the plain values that they hold, and the number of threads.
 Replay = Callable[[Sequence[Any], list[Any], int], Any]
-
-
-def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
-    """All that `record` depends on but addresses and scalars, and what each `Array` holds."""
-    key: list[Any] = []
-    plain = []
-    for x in arguments:
-        if type(x) is Array:
-            key.append(Array)
-            x = held(x)
-        kind = type(x)
-        key.append(
-            (x.dtype, x.shape, x.strides, x.flags.num)
-            if kind is np.ndarray
-            else x.signature
-            if kind is SparseTensor
-            else kind
-        )
-        plain.append(x)
-    return tuple(key), plain
 
 
 def record(
     program: Program,
-    given: Sequence[Any],
+    plain: Sequence[Any],
     values: Sequence[Any],
     written: Collection[int],
     finish: Callable[[list[Any]], Any],
@@ -58,13 +37,12 @@ def record(
     """A replay of a call that ran on the caller's own memory. `values` has the outputs too."""
     executable, lowered = program.executable, program.lowered
     ftypes = [*program.ftypes, *(output.ftype for output in lowered.outputs)]
-    _, plain = signature(given)
     if not isinstance(executable, NativeExecutable) or not all(
         type(x) in (np.ndarray, SparseTensor) or is_scalar(x) for x in plain
     ):
         return None
-    arrays = [*plain, *(value.to_numpy() for value in values[len(given) :])]
-    if not all(x.flags.c_contiguous for x in arrays[len(given) :]):
+    arrays = [*plain, *(value.to_numpy() for value in values[len(plain) :])]
+    if not all(x.flags.c_contiguous for x in arrays[len(plain) :]):
         return None
     fields: list[Any] = []
     pointers, sparse, scalars, pinned = [], [], [], []
@@ -86,7 +64,7 @@ def record(
     if sparse and len(executable.slots) > len(fields):
         return None  # the kernel takes the lengths of buffers, which the signature does not fix
     template = bytes(executable.frame(fields))
-    outputs = [(array.shape, array.dtype) for array in arrays[len(given) :]]
+    outputs = [(array.shape, array.dtype) for array in arrays[len(plain) :]]
     spans = {
         place: [end - address_of(x) for end in byte_bounds(x)]
         for place, x in enumerate(plain)

@@ -87,7 +87,7 @@ def lower(function: Function) -> Lowered:
         view = variable.type.parameter(code, variable.name, variable.name in written)
         lowering.views[variable.name] = view
         parameters.extend(view.fields)  # type: ignore[arg-type]
-        code.facts = code.facts.with_sizes(*view.shape)
+        code.facts = code.facts.with_sizes(*(size for size in view.shape if size.names))
 
     for parameter in function.parameters:
         take(parameter)

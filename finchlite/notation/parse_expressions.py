@@ -168,7 +168,7 @@ class ExpressionParser:
         if callee is constructs.padded:
             given = self.arguments(node, "tensor value")
             return Padded(self.tensor(given["tensor"]), self.expression(given["value"]))
-        if callee is constructs.astype or callee is np.astype:
+        if getattr(callee, "construct", callee) is constructs.astype or callee is np.astype:
             given = self.arguments(node, "value dtype")
             value, dtype = self.expression(given["value"]), self.dtype(given["dtype"])
             return (

@@ -310,6 +310,23 @@ def is_addressable(array: np.ndarray) -> bool:
     )
 
 
+def require_output(value: Any, array: np.ndarray) -> None:
+    """Raise unless writing to `array`, which is `value` as NumPy sees it, changes `value`."""
+    if not (
+        hasattr(value, "__dlpack__")
+        or isinstance(value, BufferizedNDArray | NumpyBuffer)
+        or np.may_share_memory(array, as_numpy(value))
+    ):
+        raise DTypeError(
+            f"it is updated in place, so it must be an array, not a {type(value).__name__}"
+        )
+    strides = [s // array.itemsize if is_addressable(array) else s for s in array.strides]
+    if geometry.may_overlap_itself(array.shape, strides):
+        raise FormatError("it is written, but its elements share memory, as in a broadcast array")
+    if not array.flags.writeable:
+        raise FormatError("it is written, but the array is read-only")
+
+
 def _operator(op: Any) -> Operator | None:
     if op is None or ((found := find_operator(op)) is None and callable(op)):
         return op

@@ -32,21 +32,25 @@ class DenseView(View):
             return DenseFiber(self, axis, position)
         return element(self.buffer, position)
 
+    def distance(self, axis: int, index: Expression) -> Expression:
+        """From the start of an axis to an index."""
+        return index * self.strides[axis]
+
     def declare(self, code: Builder, init: Expression) -> None:
-        axes = [(self.shape[axis], self.strides[axis]) for axis in self.memory_order]
+        axes = [(self.shape[axis], axis) for axis in self.memory_order]
         if self.contiguous and axes:
-            axes = [(code.simplify(chain(ops.multiply, list(self.shape))), constant(1))]
+            axes = [(code.simplify(chain(ops.multiply, list(self.shape))), axes[-1][1])]
 
         def fill(depth: int, position: Expression) -> None:
             if depth == len(axes):
                 return code.emit(Store(self.buffer, position, init))
-            size, stride = axes[depth]
+            size, axis = axes[depth]
             return code.loop(
                 "p",
                 constant(0),
                 size,
-                lambda p: fill(depth + 1, position + p * stride),
-                vectorized=stride == constant(1),
+                lambda p: fill(depth + 1, position + self.distance(axis, p)),
+                vectorized=code.simplify(self.strides[axis]) == constant(1),
             )
 
         fill(0, self.offset)
@@ -59,5 +63,8 @@ class DenseFiber(Fiber):
     position: Expression
 
     def unfurl(self, code: Builder) -> Looplet:
-        stride = self.view.strides[self.axis]
-        return Lookup(lambda _, i: self.view.child(self.axis + 1, self.position + i * stride))
+        return Lookup(
+            lambda _, i: self.view.child(
+                self.axis + 1, self.position + self.view.distance(self.axis, i)
+            )
+        )

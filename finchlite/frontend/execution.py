@@ -1,0 +1,202 @@
+"""Compute terms. A plan is looked up before it is made, by the terms' structure and shapes.
+
+It is made as it first runs, so each kernel is written for the very strides, formats and fills that
+those before it gave. Kernels are cached apart from plans, so a new shape seldom compiles anything.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from finchlite import config, planning
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import convert, is_scalar
+from finchlite.frontend.conversion import converted
+from finchlite.frontend.launch import Launch
+from finchlite.frontend.views import view_of
+from finchlite.logic.graph import fingerprint, ordered
+from finchlite.logic.terms import Align, Input, Keep, Term
+from finchlite.planning.emit import emit_dense, emit_sparse
+from finchlite.planning.estimates import Estimates
+from finchlite.planning.fusion import Stage, stage_of, stages
+from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.tensors.dense import BufferizedNDArray, is_addressable
+from finchlite.tensors.sparse import SparseTensor
+
+T = TypeVar("T")
+#: How many plans are remembered, and how many recordings by each function.
+MAX_PLANS = 1024
+_plans: dict[Hashable, "Plan"] = {}
+
+
+@dataclass
+class Step:
+    #: From the values of its sources and the number of threads, to a new value.
+    run: Callable[[list[Any], int], Any]
+    sources: list[int]
+    #: The values that no later step needs.
+    dead: list[int] = field(default_factory=list)
+    #: The FType of a sparse value that later steps were planned for. Its fill may be computed.
+    expected: Any = None
+
+
+@dataclass
+class Plan:
+    """Steps that each add one value to a list, which starts with the inputs."""
+
+    steps: list[Step]
+    results: list[int]
+
+    def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
+        """The results, or None if a value turned out unlike that which was planned for."""
+        for step in self.steps:
+            values.append(value := step.run([values[place] for place in step.sources], threads))
+            if step.expected is not None and value.ftype.key != step.expected:
+                return None
+            for place in step.dead:
+                values[place] = None
+        return [values[place] for place in self.results]
+
+
+@dataclass
+class Recording:
+    """A plan with its inputs, some of which each call supplies."""
+
+    plan: Plan
+    inputs: list[Any]
+    #: A place among the inputs, and that of the argument which goes there.
+    places: list[tuple[int, int]]
+
+    def __call__(self, arguments: Sequence[Any], threads: int) -> list[Any] | None:
+        values = self.inputs.copy()
+        for place, argument in self.places:
+            values[place] = arguments[argument]
+        return self.plan(values, threads)
+
+
+def remember(cache: dict[Any, T], key: Hashable, value: T) -> None:
+    if len(cache) >= MAX_PLANS:
+        for old in list(cache)[: MAX_PLANS // 4]:
+            cache.pop(old, None)
+    cache[key] = value
+
+
+def evaluate(
+    outputs: Sequence[Term], tokens: Sequence[Hashable] = ()
+) -> tuple[list[Any], Recording]:
+    """The values of terms, and how to get them again with other inputs for these tokens."""
+    options = config.current()
+    structure, inputs = fingerprint(outputs)
+    plan = _plans.get(key := (options.backend, structure))
+    if plan is None or (results := plan([x.value for x in inputs], options.threads)) is None:
+        plan, results = _Planner(inputs, options).make(outputs)
+        remember(_plans, key, plan)
+    places = [(place, tokens.index(x.token)) for place, x in enumerate(inputs) if x.token in tokens]
+    return results, Recording(
+        plan, [None if x.token in tokens else x.value for x in inputs], places
+    )
+
+
+class _Planner:
+    def __init__(self, inputs: Sequence[Input], options: config.Options) -> None:
+        self.options, self.estimates = options, Estimates()
+        self.given = {x.token: place for place, x in enumerate(inputs)}
+        self.values = [x.value for x in inputs]
+        self.steps: list[Step] = []
+        self.places: dict[Term, int] = {}
+
+    @refusing_deep_programs()
+    def make(self, outputs: Sequence[Term]) -> tuple[Plan, list[Any]]:
+        outputs = planning.optimize(outputs, self.estimates)
+        self.places = {
+            x: self.given[x.token] if x.token in self.given else self.constant(x.value)
+            for x in ordered(outputs)
+            if isinstance(x, Input)
+        }
+        parts = stages(outputs, self.estimates)
+        last_uses = {x: part for part in parts for x in _sources(part)}
+        for part in parts:
+            term = part.term if isinstance(part, Stage) else part
+            self.places[term] = self.kernel(part) if isinstance(part, Stage) else self.view(term)
+            if term in last_uses and isinstance(value := self.values[-1], SparseTensor):
+                self.steps[-1].expected = value.ftype.key
+            for x in _sources(part):
+                if last_uses[x] is part and x not in outputs:
+                    self.steps[-1].dead.append(self.places[x])
+                    self.values[self.places[x]] = None
+        results = [self.places[term] for term in outputs]
+        return Plan(self.steps, results), [self.values[place] for place in results]
+
+    def add(self, run: Callable[[list[Any], int], Any], sources: list[int]) -> int:
+        self.steps.append(Step(run, sources))
+        self.values.append(run([self.values[place] for place in sources], self.options.threads))
+        return len(self.values) - 1
+
+    def change(self, function: Callable[[Any], Any], place: int) -> int:
+        return self.add(lambda values, _: function(values[0]), [place])
+
+    def constant(self, value: Any) -> int:
+        return self.add(lambda *_: value, [])
+
+    def view(self, term: Term) -> int:
+        (source,) = term.operands
+        place, dtype = self.places[source], source.type.dtype
+        if is_scalar(value := self.values[place]):
+            place = self.change(lambda x: np.asarray(convert(x, dtype)), place)
+        elif not isinstance(value, np.ndarray | SparseTensor) and not isinstance(term, Align):
+            format = value.ftype.format
+            format, fill = (
+                Format(*["dense" if format.is_dense else "coo"] * source.ndim),
+                value.ftype.fill_value,
+            )
+            place = self.change(lambda x: _converted(x, format, dtype, fill), place)
+        if view := view_of(term, self.values[place]):
+            return self.change(view, place)
+        if isinstance(term, Align):
+            return self.kernel(stage_of(term, self.estimates))
+        packed = Keep((source,), Format(*["dense"] * source.ndim), source.shape, source.type)
+        place = self.kernel(stage_of(packed, self.estimates))
+        return self.change(view_of(term, self.values[place]), place)  # type: ignore[arg-type]
+
+    def kernel(self, stage: Stage) -> int:
+        term, backend = stage.term, self.options.backend
+        for x, _ in stage.reads:
+            if isinstance(value := self.values[self.places[x]], np.ndarray) and not is_addressable(
+                value
+            ):
+                self.places[x] = self.change(_native, self.places[x])
+        values = {x: self.values[self.places[x]] for x in _sources(stage)}
+        is_dense = not any(hasattr(value, "ftype") for value in values.values())
+        emitted = (
+            emit_dense(stage, values, tables=backend != "notation")
+            if is_dense
+            else emit_sparse(stage, values)
+        )
+        target = term.operands[1:] if isinstance(term, Keep) else ()
+        place = self.add(
+            Launch(emitted, term, backend), [self.places[x] for x in (*emitted.terms, *target)]
+        )
+        if is_dense and isinstance(term, Keep) and (format := term.detail) and not format.is_dense:
+            dtype = term.type.dtype
+            return self.change(
+                lambda x: _converted(BufferizedNDArray.from_numpy(x), format, dtype, 0), place
+            )
+        return place
+
+
+def _sources(part: Stage | Term) -> dict[Term, None]:
+    if isinstance(part, Term):
+        return dict.fromkeys(part.operands)
+    target = part.term.operands[1:] if isinstance(part.term, Keep) else ()
+    return dict.fromkeys([*(x for x, _ in part.reads), *target])
+
+
+def _native(array: np.ndarray) -> np.ndarray:
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def _converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:
+    result = converted(tensor, format, dtype, fill)
+    return result.to_numpy() if format.is_dense else result

@@ -1,0 +1,228 @@
+"""`fl.lazy`, `fl.compute` and `fl.jit`: several operations, planned and fused as one."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from finchlite import config
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.errors import ArgumentError
+from finchlite.frontend.array import (
+    Array,
+    StaticArgument,
+    finished,
+    holding,
+    is_tracing,
+    plain,
+    require_untraced,
+    term_of,
+)
+from finchlite.frontend.execution import Recording, evaluate, remember
+from finchlite.frontend.values import input_term, signature
+from finchlite.logic.elementwise import stored
+from finchlite.logic.terms import Input, Term
+from finchlite.tensors.interchange import is_scipy
+
+
+def lazy(x: Any, /) -> Array:
+    """An `Array` on which operations wait for `compute`. It holds `x` by reference."""
+    return holding(term_of(plain(x)[0]))
+
+
+def compute(x: Any, /) -> Any:
+    """The value of a pending `Array`, or of a tuple of them, which then share their work."""
+    values = (
+        [plain(item)[0] for item in x]
+        if type(x) in (tuple, list) and any(map(_is_array, x))
+        else None
+    )
+    if is_tracing.get():
+        return lazy(x) if values is None else type(x)(holding(term_of(value)) for value in values)
+    terms = [term_of(value) for value in values or [plain(x)[0]]]
+    for term in terms:
+        require_untraced(term)
+    results = list(map(holding, evaluate(terms)[0]))
+    return results[0] if values is None else type(x)(results)
+
+
+def jit(function: Callable[..., Any], /) -> "Jitted":
+    """Trace a function of arrays once for each set of FTypes and shapes, and fuse what it does.
+
+    Arrays and numbers are traced, also inside dicts, lists and tuples. Bools, strings, tuples of
+    integers and other objects are constants, as is an integer that serves as an axis or a count.
+    """
+    if not callable(function):
+        raise ArgumentError(f"fl.jit takes a function, not a {type(function).__name__}")
+    return Jitted(function)
+
+
+@dataclass
+class _Trace:
+    recording: Recording
+    #: Builds the function's result from an iterator over the arrays in it.
+    rebuild: Callable[[Iterator[Any]], Any]
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._traces: dict[Hashable, _Trace] = {}
+        #: For each structure of arguments, the integers among them whose values tracing needed.
+        self._static: dict[Hashable, frozenset[int]] = {}
+        functools.update_wrapper(self, function, updated=())
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jit {getattr(self, '__name__', self._function)}>"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if is_tracing.get():
+            return self._function(*arguments, **keywords)
+        call = _Call()
+        for argument in arguments:
+            call.flatten(argument)
+        if keywords:
+            call.flatten(keywords)
+        if call.is_pending:  # it joins the expression that it is part of
+            return self._traced(
+                call,
+                arguments,
+                keywords,
+                [holding(term_of(x)) if type(x) is not int else x for x in call.values],
+            )
+        options = config.current()
+        key: Hashable = (options.backend, len(arguments), *call.key)
+        try:
+            static = self._static.get(key) if self._static else None
+            trace = self._traces.get((key, *(call.values[x] for x in static)) if static else key)
+        except TypeError as error:
+            raise ArgumentError(
+                f"an argument of {self!r} is neither an array nor a constant: {error}"
+            ) from None
+        if trace is None or (results := trace.recording(call.values, options.threads)) is None:
+            trace, results = self._trace(call, key, arguments, keywords)
+        return trace.rebuild(iter([finished(x, call.has_array) for x in results]))
+
+    def _trace(
+        self, call: "_Call", key: Hashable, arguments: Any, keywords: Any
+    ) -> tuple[_Trace, list[Any]]:
+        tokens = [object() for _ in call.values]
+        static = self._static.get(key, frozenset())
+        while True:
+            leaves = [
+                x if place in static else holding(input_term(x, tokens[place]))
+                for place, x in enumerate(call.values)
+            ]
+            try:
+                result = self._traced(call, arguments, keywords, leaves)
+                break
+            except StaticArgument as needed:
+                static |= {tokens.index(needed.args[0])}
+                remember(self._static, key, static)
+        terms: list[Term] = []
+        rebuild = _collected(result, terms)
+        results, recording = evaluate(terms, tokens)
+        remember(
+            self._traces,
+            (key, *(call.values[x] for x in static)) if static else key,
+            trace := _Trace(recording, rebuild),
+        )
+        return trace, results
+
+    def _traced(self, call: "_Call", arguments: Any, keywords: Any, leaves: list[Any]) -> Any:
+        rest = iter(leaves)
+        arguments, keywords = [_replaced(x, rest) for x in arguments], _replaced(keywords, rest)
+        token = is_tracing.set(True)
+        try:
+            return self._function(*arguments, **keywords)
+        finally:
+            is_tracing.reset(token)
+
+
+class _Call:
+    """The traced values among a call's arguments, and a key to all the rest."""
+
+    __slots__ = ("has_array", "is_pending", "key", "values")
+
+    def __init__(self) -> None:
+        self.key: list[Any] = []
+        self.values: list[Any] = []
+        self.has_array = self.is_pending = False
+
+    def flatten(self, x: Any) -> None:
+        if type(x) is np.ndarray or _is_traced(x):
+            x, is_array = plain(x)
+            self.has_array |= is_array
+            self.is_pending |= isinstance(x, Term)
+            self.key.append(signature(x))
+            self.values.append(x)
+        elif isinstance(x, dict):
+            self.key.append((dict, *x))
+            for item in x.values():
+                self.flatten(item)
+        elif _is_container(x):
+            self.key.append((type(x), len(x)))
+            for item in x:
+                self.flatten(item)
+        else:
+            self.key.append((None, type(x), x))
+
+
+def _is_array(x: Any) -> bool:
+    if isinstance(x, np.ndarray | Array):
+        return True
+    return not isinstance(x, type | np.generic) and (
+        is_scipy(x) or any(hasattr(x, name) for name in ("__array__", "__dlpack__", "ftype"))
+    )
+
+
+def _is_traced(x: Any) -> bool:
+    if isinstance(x, list):
+        return bool(x) and all(
+            is_scalar(item) or (isinstance(item, list) and _is_traced(item)) for item in x
+        )
+    return type(x) is not bool and (is_scalar(x) or _is_array(x))
+
+
+def _is_container(x: Any) -> bool:
+    return isinstance(x, list) or (
+        isinstance(x, tuple) and not all(type(item) is int for item in x)
+    )
+
+
+def _like(container: Any, items: list[Any]) -> Any:
+    if isinstance(container, dict):
+        return dict(zip(container, items, strict=True))
+    return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
+
+
+def _replaced(x: Any, leaves: Iterator[Any]) -> Any:
+    if _is_traced(x):
+        return next(leaves)
+    if isinstance(x, dict) or _is_container(x):
+        return _like(
+            x, [_replaced(item, leaves) for item in (x.values() if isinstance(x, dict) else x)]
+        )
+    return x
+
+
+def _collected(result: Any, terms: list[Term]) -> Callable[[Iterator[Any]], Any]:
+    """Add the terms of a result's arrays to a list, and give what builds it again."""
+    if _is_array(result):
+        term = term_of(plain(result)[0])
+        terms.append(stored(term) if isinstance(term, Input) and not term.is_traced else term)
+        return next
+    if not isinstance(result, dict | list | tuple):
+        return lambda _: result
+    parts = [
+        _collected(item, terms)
+        for item in (result.values() if isinstance(result, dict) else result)
+    ]
+    empty = _like(result, [None] * len(parts))
+    return lambda values: _like(empty, [part(values) for part in parts])

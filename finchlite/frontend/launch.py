@@ -1,0 +1,95 @@
+"""One kernel of a plan, ready to be called again on values like those that it was planned for."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
+from finchlite.autoschedule.recipe import SizeClass
+from finchlite.frontend import replay
+from finchlite.frontend.pipeline import build
+from finchlite.frontend.reference import interpreted
+from finchlite.logic.terms import Term
+from finchlite.notation.messages import allocating
+from finchlite.notation.nodes import Function
+from finchlite.planning.emit import Emitted
+from finchlite.runtime.program import Program, compiling
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.mapped import MappedTensor
+
+
+@lru_cache(maxsize=2048)
+def compiled(
+    function: Function, ftypes: tuple[FType, ...], size_class: SizeClass, backend: Any
+) -> Program:
+    with compiling():
+        return build(function, ftypes, None, backend, size_class=size_class)
+
+
+class Launch:
+    """It takes the values of the emitted terms, and then the array to write to, if one is given."""
+
+    def __init__(self, emitted: Emitted, term: Term, backend: Any) -> None:
+        self.function, self.size_class, self.backend = emitted.function, emitted.size_class, backend
+        self.rulers, self.mappings, self.count = (
+            emitted.rulers,
+            emitted.mappings,
+            len(emitted.terms),
+        )
+        self.shape, self.dtype = term.shape, term.type.dtype
+        self.stored_shape = tuple(term.shape[axis] for axis in emitted.order)
+        is_natural = list(emitted.order) == sorted(emitted.order)
+        self.axes = None if is_natural else tuple(map(emitted.order.index, range(term.ndim)))
+        self.program: Program | None = None
+        self.replay: replay.Replay | None = None
+
+    def __call__(self, values: list[Any], threads: int) -> Any:
+        values[self.count : self.count] = self.rulers
+        if len(values) < len(self.mappings):
+            values.append(self.allocate())
+        if (
+            self.replay
+            and (result := self.replay(values, values.copy(), threads)) is not replay.DECLINED
+        ):
+            return result
+        return self.first_call(values)
+
+    def allocate(self) -> np.ndarray:
+        try:
+            array = np.empty(self.stored_shape, self.dtype)
+        except (MemoryError, ValueError):
+            with allocating("the result", self.shape):
+                raise
+        return array if self.axes is None else array.transpose(self.axes)
+
+    def first_call(self, values: Sequence[Any]) -> Any:
+        if self.mappings and not values[-1].size:
+            return values[-1]
+        tensors = [
+            MappedTensor(x, mapping)
+            if mapping
+            else BufferizedNDArray.from_numpy(x)
+            if isinstance(x, np.ndarray)
+            else x
+            for x, mapping in zip(values, self.mappings or [None] * len(values), strict=True)
+        ]
+        if (program := self.program) is None:
+            ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in tensors)
+            self.program = program = compiled(self.function, ftypes, self.size_class, self.backend)
+        if self.backend == "notation":
+            results = interpreted(program, tensors)
+            return values[-1] if self.mappings else _plain(results[0])
+        tensors, returned = program.run(tensors)
+        place = len(values) - 1 if self.mappings else program.lowered.results[0]
+        finish = (
+            itemgetter(place) if place < len(tensors) else lambda results: _plain(results[place])
+        )
+        self.replay = replay.record(program, values, tensors, (), finish)
+        return values[-1] if self.mappings else _plain([*tensors, *returned][place])
+
+
+def _plain(storage: Any) -> Any:
+    return storage.to_numpy() if isinstance(storage, BufferizedNDArray) else storage

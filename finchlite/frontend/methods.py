@@ -1,0 +1,178 @@
+"""The operators and methods of an `Array`. They take NumPy's arguments, in NumPy's order."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.algebra.operator import Operator
+from finchlite.logic import elementwise, products, reductions, shapes
+from finchlite.logic.terms import Term
+from finchlite.tensors.interchange import is_scipy
+
+
+def _is_operand(x: Any) -> bool:
+    if getattr(x, "__array_ufunc__", True) is None:  # NumPy's way to ask for the reflected call
+        return False
+    return (
+        is_scalar(x)
+        or isinstance(x, list | tuple)
+        or is_scipy(x)
+        or any(hasattr(x, name) for name in ("__array__", "__dlpack__", "ftype"))
+    )
+
+
+def _binary(build: Callable[..., Term], **options: Any) -> tuple[Any, Any, Any]:
+    """An operator, its reflection, and its form in place."""
+
+    def forward(self: "Methods", other: Any) -> Any:
+        return self._apply(build, self, other, **options) if _is_operand(other) else NotImplemented
+
+    def reflected(self: "Methods", other: Any) -> Any:
+        return self._apply(build, other, self, **options) if _is_operand(other) else NotImplemented
+
+    def in_place(self: "Methods", other: Any) -> Any:
+        return self._update(build, other, **options) if _is_operand(other) else NotImplemented
+
+    return forward, reflected, in_place
+
+
+def _infix(op: Operator) -> tuple[Any, Any, Any]:
+    return _binary(elementwise.mapped, op=op)
+
+
+def _unary(op: Operator) -> Any:
+    return lambda self: self._apply(elementwise.mapped, self, op=op)
+
+
+def _total(op: Operator) -> Any:
+    def method(
+        self: "Methods",
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+    ) -> Any:
+        return self._apply(
+            reductions.total, self, op=op, axis=axis, dtype=dtype, keepdims=keepdims, out=out
+        )
+
+    return method
+
+
+def _reduction(build: Callable[..., Term], op: Operator) -> Any:
+    def method(self: "Methods", axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        return self._apply(build, self, op=op, axis=axis, keepdims=keepdims, out=out)
+
+    return method
+
+
+def _spread(build: Callable[..., Term]) -> Any:
+    def method(
+        self: "Methods",
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float = 0,
+    ) -> Any:
+        return self._apply(
+            build,
+            self,
+            axis=axis,
+            dtype=dtype,
+            correction=ddof or correction,
+            keepdims=keepdims,
+            out=out,
+        )
+
+    return method
+
+
+class Methods:
+    __slots__ = ()
+
+    @abstractmethod
+    def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any: ...
+
+    @abstractmethod
+    def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any: ...
+
+    __add__, __radd__, __iadd__ = _infix(ops.add)
+    __sub__, __rsub__, __isub__ = _infix(ops.subtract)
+    __mul__, __rmul__, __imul__ = _infix(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _infix(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _infix(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = _infix(ops.remainder)
+    __pow__, __rpow__, __ipow__ = _infix(ops.pow)
+    __and__, __rand__, __iand__ = _infix(ops.bitwise_and)
+    __or__, __ror__, __ior__ = _infix(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _infix(ops.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _infix(ops.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _infix(ops.bitwise_right_shift)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(products.matmul)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (_infix(op)[0] for op in ops.COMPARISONS)
+    __hash__ = None  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__, conj = map(
+        _unary, (ops.negative, ops.positive, ops.abs, ops.bitwise_invert, ops.conj)
+    )
+    real, imag = property(_unary(ops.real)), property(_unary(ops.imag))
+
+    sum, prod = _total(ops.add), _total(ops.multiply)
+    min, max = (_reduction(reductions.extreme, op) for op in (ops.minimum, ops.maximum))
+    argmin, argmax = (_reduction(reductions.position, op) for op in (ops.minimum, ops.maximum))
+    any, all = (_reduction(reductions.truth, op) for op in (ops.logical_or, ops.logical_and))
+    var, std = _spread(reductions.var), _spread(reductions.std)
+
+    def mean(
+        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Any:
+        return self._apply(
+            reductions.mean, self, axis=axis, dtype=dtype, keepdims=keepdims, out=out
+        )
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self._apply(elementwise.astype, self, dtype=dtype, copy=copy)
+
+    def copy(self) -> Any:
+        return self._apply(elementwise.stored, self)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        bounds = [bound for bound in (min, max) if bound is not None]
+        return self._apply(elementwise.clip, self, *bounds, has_low=min is not None, out=out)
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return self._apply(products.dot, self, other, out=out)
+
+    @property
+    def T(self) -> Any:
+        return self._apply(shapes.permute_dims, self)
+
+    @property
+    def mT(self) -> Any:
+        return self._apply(shapes.matrix_transpose, self)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._apply(
+            shapes.permute_dims, self, axes=axes[0] if len(axes) == 1 else axes or None
+        )
+
+    def swapaxes(self, axis1: int, axis2: int) -> Any:
+        return self._apply(shapes.swapaxes, self, first=axis1, second=axis2)
+
+    def reshape(self, *shape: Any) -> Any:
+        return self._apply(shapes.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
+
+    def ravel(self) -> Any:
+        return self.reshape(-1)
+
+    def squeeze(self, axis: Any = None) -> Any:
+        return self._apply(shapes.squeeze, self, axis=axis)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply(
+            shapes.subscript, self, key=list(key) if isinstance(key, tuple) else [key]
+        )

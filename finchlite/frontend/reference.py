@@ -1,0 +1,59 @@
+"""Run a program on any backend, the reference interpreter among them.
+
+That works on dense arrays, whatever the formats.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from finchlite.algebra.formats import resolve
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.frontend.conversion import converted
+from finchlite.notation import Return, interpreter
+from finchlite.runtime.program import Program
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.sparse import SparseFType
+
+
+def run(program: Program, arguments: Sequence[Any], backend: Any) -> list[Any]:
+    """The kernel's results, as scalars and storage."""
+    if backend == "notation":
+        return interpreted(program, arguments)
+    values, returned = program.run(arguments)
+    return [[*values, *returned][place] for place in program.lowered.results]
+
+
+def dense(tensor: Any) -> Any:
+    """A NumPy array of the elements. Dense storage is not copied."""
+    if not hasattr(tensor, "to_numpy"):
+        ftype = tensor.ftype
+        tensor = converted(
+            tensor, resolve("dense", ftype.ndim), ftype.element_type, ftype.fill_value
+        )
+    return tensor.to_numpy()
+
+
+def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
+    """An argument that is returned is given back as it came."""
+    typed = program.typed
+    results = typed.result.values if typed.result else ()
+    own = {p: x for p, x in zip(typed.parameters, arguments, strict=True) if not is_scalar(x)}
+    sparse = [x for x in results if isinstance(x.type, SparseFType) and x not in own]
+    if sparse:
+        typed = typed.replace(
+            body=(*typed.body[:-1], Return((*results, *(x.type.fill for x in sparse))))
+        )
+    values = interpreter.run(typed, [x if is_scalar(x) else dense(x) for x in arguments])
+    fills = dict(zip(sparse, values[len(results) :], strict=True))
+
+    def stored(result: Any, value: Any) -> Any:
+        if result in own or is_scalar(value):
+            return own.get(result, value)
+        tensor = BufferizedNDArray.from_numpy(value)
+        return (
+            converted(tensor, result.type.format, value.dtype, fills[result])
+            if result in fills
+            else tensor
+        )
+
+    return [stored(*pair) for pair in zip(results, values, strict=False)]

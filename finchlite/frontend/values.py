@@ -1,0 +1,36 @@
+"""The plain values that plans run on: NumPy arrays, scalars, and storage that is not dense."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import element_type, is_scalar, number, scalar_ftype
+from finchlite.logic.elementwise import scalar
+from finchlite.logic.terms import Input, Term
+from finchlite.tensors.sparse import SparseTensor
+
+
+def signature(value: Any) -> Any:
+    """All of a value that a plan or a recorded call may depend on."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype, value.shape, value.strides, value.flags.num
+    if kind is SparseTensor:
+        return value.signature
+    return (value.ftype, tuple(value.shape)) if hasattr(value, "ftype") else kind
+
+
+def input_term(value: Any, token: Hashable = None) -> Term:
+    """With a token of its own, it is an argument of a function that is being traced."""
+    if is_scalar(value):
+        if token is None:
+            return scalar(value)
+        term = Input((), ftype := scalar_ftype(value), (), ftype)
+    else:
+        is_dense = isinstance(value, np.ndarray)
+        dtype = element_type(value.dtype) if is_dense else value.ftype.element_type
+        term = Input((), signature(value), tuple(value.shape), number(dtype))
+        term.has_sparse = not is_dense
+    term.value, term.token, term.is_traced = value, token or id(value), token is not None
+    return term

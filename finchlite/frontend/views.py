@@ -1,0 +1,176 @@
+"""Transposes, slices and reshapes of values that are in memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from finchlite import config
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.frontend.conversion import converted, entries
+from finchlite.frontend.pipeline import build
+from finchlite.frontend.reference import run
+from finchlite.logic.shapes import as_slice
+from finchlite.logic.terms import Align, Reshape, Slice, Term
+from finchlite.notation.messages import allocating
+from finchlite.notation.nodes import (
+    ZERO,
+    Access,
+    Declare,
+    Function,
+    Loop,
+    Range,
+    Return,
+    Size,
+    assign,
+)
+from finchlite.notation.queries import nested
+from finchlite.runtime.program import Program, compiling
+from finchlite.symbolic.expressions import Variable
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.interchange import checked_shape, coordinate_tensor
+from finchlite.tensors.sparse import SparseFType, SparseTensor
+
+View = Callable[[Any], Any]
+
+
+def view_of(term: Term, value: Any) -> View | None:
+    """What makes a term of any value like its operand's, or None if that takes a kernel."""
+    if isinstance(value, np.ndarray):
+        if isinstance(term, Slice):
+            return itemgetter(tuple(map(as_slice, term.detail)))
+        return (
+            _aligning(term.detail, term.shape)
+            if isinstance(term, Align)
+            else _reshaping(value, term.shape)
+        )
+    if not isinstance(value, SparseTensor):
+        return None
+    if isinstance(term, Slice):
+        return partial(_sliced, term.detail)
+    if isinstance(term, Reshape):
+        return partial(_reshaped, checked_shape(term.shape))
+    if len(term.detail) != term.ndim or set(term.detail) != set(range(term.ndim)):
+        return None
+    format, shape = value.ftype.format, term.shape
+    ftype = replace(
+        value.ftype,
+        levels=Format(
+            *format.levels, order=[term.detail[a] for a in format.order], pattern=format.pattern
+        ),
+    )
+    return lambda tensor: SparseTensor(ftype, shape, tensor.buffers)
+
+
+def _aligning(axes: Sequence[int | None], shape: tuple[int, ...]) -> View:
+    named = [a for a in axes if a is not None]
+    repeats = any(size != 1 for a, size in enumerate(shape) if a not in named)
+    if repeats or len(set(named)) < len(named):
+
+        def strided(x: np.ndarray) -> np.ndarray:
+            strides = [
+                sum(s for s, a in zip(x.strides, axes, strict=True) if a == axis)
+                for axis in range(len(shape))
+            ]
+            with allocating("a broadcast", shape):
+                return as_strided(x, shape, strides, writeable=x.flags.writeable and not repeats)
+
+        return strided
+    order = sorted(range(len(axes)), key=lambda own: axes[own] or 0)
+    if len(named) == len(axes) == len(shape):
+        return lambda x: x.transpose(order)
+    return lambda x: x.transpose(order).reshape(shape)
+
+
+def _reshaping(array: np.ndarray, shape: tuple[int, ...]) -> View | None:
+    try:
+        array.reshape(shape, copy=False)
+    except ValueError:
+        return None
+    return lambda x: x.reshape(shape)
+
+
+def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
+    ftype = tensor.ftype
+    if all(r.step == 1 for r in ranges):
+        rulers = [BufferizedNDArray.from_numpy(np.broadcast_to(False, len(r))) for r in ranges]
+        arguments = [tensor, *rulers, *(r.start for r in ranges)]
+        program = _window(
+            ftype, tuple(ruler.ftype for ruler in rulers), backend := config.current().backend
+        )
+        return run(program, arguments, backend)[0]
+    rows, values = entries(tensor)
+    steps = [np.divmod(row - r.start, r.step) for row, r in zip(rows, ranges, strict=True)]
+    kept = np.logical_and.reduce(
+        [
+            (rest == 0) & (at >= 0) & (at < len(r))
+            for (at, rest), r in zip(steps, ranges, strict=True)
+        ]
+    )
+    return _assembled(
+        [at[kept] for at, _ in steps], values[kept], tuple(map(len, ranges)), ftype, ftype.format
+    )
+
+
+@lru_cache(maxsize=128)
+def _window(ftype: SparseFType, rulers: tuple[Any, ...], backend: Any) -> Program:
+    source, part = Variable("source"), Variable("part")
+    indices, lengths, starts = (
+        tuple(Variable(f"{hint}{axis}") for axis in range(ftype.ndim))
+        for hint in ("i", "along", "start")
+    )
+    shape = tuple(Size(length, 0) for length in lengths)
+    copy = assign(
+        Access(part, indices),
+        Access(source, tuple(i + start for i, start in zip(indices, starts, strict=True))),
+    )
+    loops = [Loop(indices[axis], Range(ZERO, shape[axis]), ()) for axis in ftype.axes]
+    body = (
+        Declare(part, ftype.fill, shape, ftype.fill.type, ftype.format),
+        *nested(loops, (copy,)),
+        Return(part),
+    )
+    with compiling():
+        return build(
+            Function("window", (source, *lengths, *starts), body),
+            [ftype, *rulers, *[WEAK_INT] * ftype.ndim],
+            (),
+            backend,
+        )
+
+
+def _reshaped(shape: tuple[int, ...], tensor: SparseTensor) -> SparseTensor:
+    rows, values = entries(tensor)
+    places = np.zeros(len(values), np.int64 if math.prod(shape) < 2**63 else object)
+    for row, size in zip(rows, tensor.shape, strict=True):
+        places = places * size + row.astype(places.dtype)
+    coords: list[np.ndarray] = []
+    for size in reversed(shape):
+        coords.insert(0, (places % max(size, 1)).astype(np.int64))
+        places = places // max(size, 1)
+    source = tensor.ftype.format
+    levels = ["coo" if set(source.levels) == {"coo"} else "list"] * len(shape)
+    if len(shape) == 2 and source.has_dense_level and shape[0] <= 4 * max(tensor.shape):
+        levels[0] = "dense"
+    return _assembled(coords, values, shape, tensor.ftype, Format(*levels))
+
+
+def _assembled(
+    coords: Sequence[np.ndarray],
+    values: np.ndarray,
+    shape: tuple[int, ...],
+    like: SparseFType,
+    format: Format,
+) -> SparseTensor:
+    tensor = coordinate_tensor(coords, values, shape, like.fill_value, format.order)
+    return (
+        tensor
+        if tensor.ftype.format == format
+        else converted(tensor, format, like.element_type, like.fill_value)
+    )

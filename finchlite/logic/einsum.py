@@ -1,0 +1,180 @@
+"""NumPy's einsum grammar, as a term."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from operator import index
+from typing import Any, NamedTuple
+
+from finchlite.algebra.ftypes import NumberFType, can_cast, element_type, number, promote
+from finchlite.errors import DomainError, DTypeError, SubscriptError
+from finchlite.logic.elementwise import convert
+from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
+from finchlite.logic.terms import Term
+
+SEARCHES = ("auto", "auto-hq", "greedy", "optimal", "dp", "branch-all", "branch-2", "random-greedy")
+CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
+
+
+class Subscripts(NamedTuple):
+    """Labels are letters or integers, and may have an ellipsis among them."""
+
+    inputs: tuple[Labels, ...]
+    output: Labels | None
+
+
+class _Dots(NamedTuple):
+    """The label of an axis that an ellipsis stands for, counted from its end."""
+
+    place: int
+
+    def __repr__(self) -> str:
+        return "'...'"
+
+
+def parse(text: str) -> Subscripts:
+    inputs, arrow, output = text.replace(" ", "").partition("->")
+
+    def labels(part: str) -> Labels:
+        before, dots, after = part.partition("...")
+        for letter in before + after:
+            if letter.isascii() and not letter.isalpha():
+                raise SubscriptError(
+                    f"{letter!r}, in the einsum {text!r}, is not a label, nor part of one '...' or "
+                    "'->'"
+                )
+        return (*before, *[...] * bool(dots), *after)
+
+    return Subscripts(tuple(map(labels, inputs.split(","))), labels(output) if arrow else None)
+
+
+def from_sublists(inputs: Sequence[Any], output: Any) -> Subscripts:
+    def labels(sublist: Any) -> Labels:
+        try:
+            found = tuple(x if x is ... else index(x) for x in sublist)
+        except TypeError:
+            raise DTypeError(
+                f"a sublist holds integers and at most one ..., not {sublist!r}"
+            ) from None
+        if found.count(...) > 1 or any(x is not ... and x < 0 for x in found):
+            raise SubscriptError(f"the sublist {sublist!r} has a negative label, or two ellipses")
+        return found
+
+    return Subscripts(tuple(map(labels, inputs)), None if output is None else labels(output))
+
+
+def einsum(
+    *operands: Term,
+    subscripts: Subscripts,
+    ring: Semiring,
+    dtype: Any = None,
+    casting: str = "safe",
+    optimize: Any = "auto",
+    also: Any = None,
+) -> Term:
+    """`optimize` is the name of a search, or a path. The dtype `also` takes part in promotion."""
+    if len(subscripts.inputs) != len(operands):
+        raise SubscriptError(
+            f"the einsum has labels for {len(subscripts.inputs)} operands, but {len(operands)} are "
+            "given"
+        )
+    inputs = [
+        _expanded(labels, x, place)
+        for place, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
+    ]
+    sizes, output = _sizes(inputs, operands), _output(subscripts.output, inputs)
+    factors: list[Factor] = list(
+        zip(_converted(operands, ring, dtype, casting, also), inputs, strict=True)
+    )
+    if isinstance(optimize, str) or ring != Semiring() or 0 in sizes.values():
+        return contract(
+            factors, output, sizes, ring, optimize if isinstance(optimize, str) else "auto"
+        )
+    count = len(factors)
+    for step in optimize:
+        if not step or len(set(step)) < len(step) or not all(0 <= place < count for place in step):
+            raise DomainError(f"the step {step} of the path does not choose among {count} operands")
+        count -= len(step) - 1
+    return along_path(factors, output, sizes, ring, optimize)
+
+
+def _spelled(labels: Labels) -> str:
+    words = ["..." if x is ... else x for x in labels]
+    return repr("".join(words) if all(isinstance(x, str) for x in words) else words)  # type: ignore[arg-type]
+
+
+def _expanded(labels: Labels, x: Term, place: int) -> Labels:
+    spare = x.ndim - len(labels) + (... in labels)
+    if spare < 0 or (spare and ... not in labels):
+        raise SubscriptError(
+            f"operand {place} has the shape {x.shape}, which the labels {_spelled(labels)} do not "
+            "fit"
+        )
+    return _with_dots(labels, spare)
+
+
+def _with_dots(labels: Labels, count: int) -> Labels:
+    return tuple(
+        x for label in labels for x in (map(_Dots, range(-count, 0)) if label is ... else (label,))
+    )
+
+
+def _sizes(inputs: Sequence[Labels], operands: Sequence[Term]) -> dict[Any, int]:
+    sizes: dict[Any, tuple[int, int]] = {}
+    for place, (labels, x) in enumerate(zip(inputs, operands, strict=True)):
+        own: dict[Any, int] = {}
+        for label, size in zip(labels, x.shape, strict=True):
+            if own.setdefault(label, size) != size:
+                raise SubscriptError(
+                    f"the label {label!r} has both the sizes {own[label]} and {size} in operand "
+                    f"{place}, of shape {x.shape}"
+                )
+            known, source = sizes.setdefault(label, (size, place))
+            if known == 1:
+                sizes[label] = size, place
+            elif size not in (1, known):
+                raise SubscriptError(
+                    f"the label {label!r} has size {known} in operand {source}, of shape "
+                    f"{operands[source].shape}, but size {size} in operand {place}, of shape "
+                    f"{x.shape}"
+                )
+    return {label: size for label, (size, _) in sizes.items()}
+
+
+def _output(labels: Labels | None, inputs: Sequence[Labels]) -> Labels:
+    counts = Counter(x for labels in inputs for x in labels)
+    dots = sum(isinstance(x, _Dots) for x in counts)
+    if labels is None:
+        labels = (..., *sorted(x for x, n in counts.items() if n == 1 and not isinstance(x, _Dots)))  # type: ignore[type-var]
+    if dots and ... not in labels:
+        raise SubscriptError(
+            f"the output {_spelled(labels)} has no '...' for the axes that the operands' ones "
+            "stand for"
+        )
+    for label in labels:
+        if label is not ... and (label not in counts or labels.count(label) > 1):
+            problem = "is there twice" if label in counts else "is on no operand"
+            raise SubscriptError(f"the label {label!r} of the output {problem}")
+    return _with_dots(labels, dots)
+
+
+def _converted(
+    operands: Sequence[Term], ring: Semiring, dtype: Any, casting: str, also: Any
+) -> list[Term]:
+    """The operands in the type of the result. As in NumPy's einsum, no scalar is weak."""
+    if casting not in CASTINGS:
+        raise DomainError(f"casting is one of {', '.join(CASTINGS)}, not {casting!r}")
+    ftype: NumberFType = (
+        reduce(promote, (x.type.strong for x in operands))
+        if dtype is None
+        else number(element_type(dtype))
+    )
+    if dtype is None and also is not None:
+        ftype = promote(ftype, number(element_type(also)))
+    for place, x in enumerate(operands):
+        if not can_cast(x.type.dtype, ftype.dtype, casting):
+            raise DTypeError(
+                f"cannot cast operand {place} from {x.type.dtype} to {ftype} by the rule "
+                f"{casting!r}"
+            )
+    return [convert(x, ftype) for x in operands]

@@ -1,0 +1,37 @@
+"""A logic plan as text, a line for each term."""
+
+from collections.abc import Sequence
+
+from finchlite.logic.graph import ordered
+from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Slice, Term
+
+
+def show(outputs: Sequence[Term]) -> str:
+    names: dict[Term, str] = {}
+    lines: list[str] = []
+    for term in ordered(outputs):
+        if isinstance(term, Constant):
+            names[term] = str(term.detail.value)
+            continue
+        names[term] = f"t{len(lines)}"
+        operation = _operation(term, [names[x] for x in term.operands])
+        lines.append(f"{names[term]}: {term.type}{list(term.shape) or ''} = {operation}")
+    return "\n".join([*lines, f"return {', '.join(names[x] for x in outputs)}"])
+
+
+def _operation(term: Term, operands: list[str]) -> str:
+    name = type(term).__name__.lower()
+    match term:
+        case Input():
+            operands = [str(term.value.ftype.format)] if term.has_sparse else []
+        case Map(_, op):
+            name = op.name
+        case Reduce(_, (op, axes, _)):
+            operands = [op.name, *operands, f"axes={axes}"]
+        case Align(_, axes):
+            operands += [f"along={axes}"]
+        case Slice(_, ranges):
+            operands += map(str, ranges)
+        case Keep(_, format) if format:
+            operands += [str(format)]
+    return f"{name}({', '.join(operands)})"

@@ -1,0 +1,88 @@
+"""Terms for reductions, with NumPy's types. The statistical ones are made of the plain ones."""
+
+import math
+from typing import Any
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, UINT64, element_type
+from finchlite.algebra.operator import Operator
+from finchlite.errors import DTypeError, ShapeError
+from finchlite.logic import shapes
+from finchlite.logic.elementwise import constant, convert, elementwise, scalar
+from finchlite.logic.terms import Count, Reduce, Reduction, Term
+
+
+def reduce(
+    op: Operator, x: Term, axis: Any = None, keepdims: bool = False, search: str | None = "auto"
+) -> Term:
+    axes = tuple(sorted(shapes.axes_of(axis, x.ndim)))
+    x = convert(x, x.type.strong)
+    x = convert(x, elementwise(op, x, x).type)
+    if op.identity(x.type.dtype) is None:
+        raise DTypeError(f"{op.name} has no identity in {x.type}, so it cannot reduce an axis")
+    shape = tuple(size for a, size in enumerate(x.shape) if a not in axes)
+    result = Reduce((x,), Reduction(op, axes, search), shape, x.type)
+    return shapes.expand_dims(result, axes) if keepdims else result
+
+
+def total(
+    x: Term, op: Operator, axis: Any = None, dtype: Any = None, keepdims: bool = False
+) -> Term:
+    """A sum or a product. Integers are widened to 64 bits."""
+    wide = {"b": INT64, "i": INT64, "u": UINT64}.get(x.type.kind, x.type)
+    return reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
+
+
+def extreme(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
+    if not _length(x, axis):
+        raise ShapeError(f"an empty axis of the shape {x.shape} has no {op.name}")
+    return reduce(op, x, axis, keepdims)
+
+
+def truth(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
+    return reduce(op, convert(x, BOOL), axis, keepdims)
+
+
+def mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Term:
+    ftype = FLOAT64 if x.type.kind in "biu" else x.type
+    summed = total(x, ops.add, axis, ftype.dtype if dtype is None else dtype, keepdims)
+    return convert(elementwise(ops.divide, summed, scalar(float(_length(x, axis)))), summed.type)
+
+
+def var(
+    x: Term, axis: Any = None, correction: float = 0, keepdims: bool = False, dtype: Any = None
+) -> Term:
+    x = x if dtype is None else convert(x, element_type(dtype))
+    deviation = elementwise(ops.subtract, x, mean(x, axis, keepdims=True))
+    if deviation.type.kind == "c":
+        squares = (
+            elementwise(ops.square, elementwise(part, deviation)) for part in (ops.real, ops.imag)
+        )
+        square = elementwise(ops.add, *squares)
+    else:
+        square = elementwise(ops.square, deviation)
+    freedom = scalar(float(max(_length(x, axis) - correction, 0)))
+    return elementwise(ops.divide, reduce(ops.add, square, axis, keepdims), freedom)
+
+
+def std(x: Term, **options: Any) -> Term:
+    return elementwise(ops.sqrt, var(x, **options))
+
+
+def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
+    """The first place of the extreme, or of a NaN."""
+    if axis is None:
+        found = position(shapes.reshape(x, (x.size,)), op, 0)
+        return shapes.reshape(found, (1,) * x.ndim) if keepdims else found
+    if len(axes := shapes.axes_of(axis, x.ndim)) != 1:
+        raise DTypeError(f"a position is along one axis, not {axis}")
+    is_best = elementwise(ops.equal, x, extreme(x, op, axis, keepdims=True))
+    if x.type.kind in "fc":
+        is_best = elementwise(ops.logical_or, is_best, elementwise(ops.isnan, x))
+    places = shapes.align(Count((), None, (x.shape[axes[0]],), INT64), axes, x.shape)
+    never = constant(ops.minimum.identity(INT64.dtype))
+    return reduce(ops.minimum, elementwise(ops.where, is_best, places, never), axis, keepdims)
+
+
+def _length(x: Term, axis: Any) -> int:
+    return math.prod(x.shape[a] for a in shapes.axes_of(axis, x.ndim))

@@ -1,0 +1,188 @@
+"""Terms that move elements without changing them: transposes, broadcasts, reshapes and slices."""
+
+import math
+from collections.abc import Iterable, Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from finchlite.errors import (
+    AxisError,
+    BoundsError,
+    DTypeError,
+    FinchError,
+    ShapeError,
+    UnsupportedError,
+)
+from finchlite.logic.terms import Align, Reshape, Shape, Slice, Term
+
+
+def integers(values: Any, what: str) -> tuple[int, ...]:
+    """One alone may go without a tuple."""
+    try:
+        return tuple(
+            map(index, values if isinstance(values, Sequence) or np.shape(values) else (values,))
+        )
+    except FinchError:
+        raise
+    except TypeError:
+        raise DTypeError(f"{what} must be one integer or several, not {values!r}") from None
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    """Distinct axes, counted from the start. None stands for all."""
+    axes = tuple(range(rank)) if axis is None else integers(axis, "an axis")
+    for a in axes:
+        if not -rank <= a < rank:
+            raise AxisError(f"axis {a} is out of range for an array of rank {rank}")
+    if len({a % rank for a in axes}) < len(axes):
+        raise ShapeError(f"the axes {axes} name one axis twice")
+    return tuple(a % rank for a in axes)
+
+
+def align(x: Term, axes: Iterable[int | None], shape: Shape) -> Term:
+    """`x` with each axis along the given one of a result of this shape."""
+    axes = tuple(
+        a if a is not None and size == shape[a] else None
+        for a, size in zip(axes, x.shape, strict=True)
+    )
+    if shape == x.shape and all(
+        a == own or size == 1 for own, (a, size) in enumerate(zip(axes, shape, strict=True))
+    ):
+        return x
+    if isinstance(x, Align):
+        return align(x.operands[0], (None if a is None else axes[a] for a in x.detail), shape)
+    return Align((x,), axes, shape, x.type)
+
+
+def permute_dims(x: Term, axes: Any = None) -> Term:
+    order = tuple(reversed(range(x.ndim))) if axes is None else axes_of(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ShapeError(f"{axes} is not an order of the axes of shape {x.shape}")
+    return align(x, map(order.index, range(x.ndim)), tuple(x.shape[a] for a in order))
+
+
+def moveaxis(x: Term, source: Any, destination: Any) -> Term:
+    moved, places = axes_of(source, x.ndim), axes_of(destination, x.ndim)
+    if len(moved) != len(places):
+        raise ShapeError(f"cannot move the axes {source} to the places {destination}")
+    rest = (a for a in range(x.ndim) if a not in moved)
+    return permute_dims(
+        x, [moved[places.index(a)] if a in places else next(rest) for a in range(x.ndim)]
+    )
+
+
+def swapaxes(x: Term, first: int, second: int) -> Term:
+    (a,), (b,) = axes_of(first, x.ndim), axes_of(second, x.ndim)
+    return permute_dims(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def matrix_transpose(x: Term) -> Term:
+    if x.ndim < 2:
+        raise ShapeError(f"an array of shape {x.shape} holds no matrices to transpose")
+    return moveaxis(x, -1, -2)
+
+
+def expand_dims(x: Term, axis: Any = 0) -> Term:
+    rank = x.ndim + len(integers(axis, "an axis"))
+    new = axes_of(axis, rank)
+    old = [a for a in range(rank) if a not in new]
+    return align(x, old, tuple(1 if a in new else x.shape[old.index(a)] for a in range(rank)))
+
+
+def squeeze(x: Term, axis: Any = None) -> Term:
+    gone = [a for a in axes_of(axis, x.ndim) if axis is not None or x.shape[a] == 1]
+    if any(x.shape[a] != 1 for a in gone):
+        raise ShapeError(f"cannot squeeze axis {axis} out of the shape {x.shape}")
+    kept = [a for a in range(x.ndim) if a not in gone]
+    return align(
+        x,
+        (kept.index(a) if a in kept else None for a in range(x.ndim)),
+        tuple(x.shape[a] for a in kept),
+    )
+
+
+def broadcast_to(x: Term, shape: Any) -> Term:
+    shape = integers(shape, "a shape")
+    extra = len(shape) - x.ndim
+    if (
+        extra < 0
+        or min(shape, default=0) < 0
+        or any(size not in (1, shape[extra + a]) for a, size in enumerate(x.shape))
+    ):
+        raise ShapeError(f"cannot broadcast the shape {x.shape} to {shape}")
+    return align(x, range(extra, len(shape)), shape)
+
+
+def reshape(x: Term, shape: Any) -> Term:
+    given = shape = integers(shape, "a shape")
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
+        shape = tuple(x.size // rest if size == -1 else size for size in shape)
+    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
+        raise ShapeError(f"cannot reshape an array of shape {x.shape} to {given}")
+    moving = [a for a, size in enumerate(shape) if size != 1]
+    if [shape[a] for a in moving] == [size for size in x.shape if size != 1]:
+        return align(x, [None if size == 1 else moving.pop(0) for size in x.shape], shape)
+    return (
+        reshape(x.operands[0], shape)
+        if isinstance(x, Reshape)
+        else Reshape((x,), None, shape, x.type)
+    )
+
+
+def sliced(x: Term, ranges: Iterable[range]) -> Term:
+    ranges = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
+    if all(r == range(size) for r, size in zip(ranges, x.shape, strict=True)):
+        return x
+    if isinstance(x, Slice):
+        return sliced(
+            x.operands[0], (outer[as_slice(r)] for outer, r in zip(x.detail, ranges, strict=True))
+        )
+    return Slice((x,), ranges, tuple(map(len, ranges)), x.type)
+
+
+def as_slice(indices: range) -> slice:
+    return slice(indices.start, None if indices.stop < 0 else indices.stop, indices.step)
+
+
+def flip(x: Term, axis: Any = None) -> Term:
+    axes = axes_of(axis, x.ndim)
+    return sliced(x, (range(size)[:: -1 if a in axes else 1] for a, size in enumerate(x.shape)))
+
+
+def subscript(x: Term, key: list[Any]) -> Term:
+    """Basic indexing: integers, slices, None and an ellipsis, as the items of `key`."""
+    items = list(key)
+    dots = [place for place, item in enumerate(items) if item is Ellipsis]
+    spare = x.ndim - sum(item is not None for item in items) + len(dots)
+    if spare < 0 or len(dots) > 1:
+        raise BoundsError(f"too many indices for an array of shape {x.shape}")
+    place = dots[0] if dots else len(items)
+    items[place : place + 1] = [slice(None)] * spare
+    ranges: list[range] = []
+    axes: list[int | None] = []
+    shape: list[int] = []
+    for item in items:
+        if item is not None:
+            ranges.append(_range(item, len(ranges), x.shape[len(ranges)]))
+            axes.append(len(shape) if isinstance(item, slice) else None)
+        if item is None or isinstance(item, slice):
+            shape.append(1 if item is None else len(ranges[-1]))
+    return align(sliced(x, ranges), axes, tuple(shape))
+
+
+def _range(item: Any, axis: int, size: int) -> range:
+    if isinstance(item, bool | np.bool_ | list | tuple) or np.shape(item):
+        raise UnsupportedError("an index is an integer, a slice, None or ...; a kernel can gather")
+    try:
+        if isinstance(item, slice):
+            return range(size)[item]
+        at = index(item)
+    except FinchError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise BoundsError(f"cannot index with {item!r}: {error}") from None
+    if not -size <= at < size:
+        raise BoundsError(f"index {at} is outside axis {axis}, of size {size}")
+    return range(at % size, at % size + 1)

@@ -1,0 +1,65 @@
+"""Keep a result in memory where fusing on would make a kernel too large, or lose sparsity."""
+
+from finchlite.algebra import ops
+from finchlite.logic.elementwise import stored
+from finchlite.logic.graph import Rewriter
+from finchlite.logic.terms import POINTWISE, Align, Input, Keep, Map, Reduce, Term
+from finchlite.planning.estimates import UNKNOWN, Estimates
+
+#: A chain is cut after this many operations. Its pieces are often alike, and share a kernel.
+MAX_FUSED = 96
+#: Each sparse operand of a sum doubles the code of its loop.
+MAX_MERGED = 3
+#: A sparse kernel is one statement, which spells out each use of a shared term.
+MAX_SPELLED = 16
+
+
+def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
+    fused: dict[Term, frozenset[Term]] = {}
+    merged: dict[Term, frozenset[Term]] = {}
+    spelled: dict[Term, int] = {}
+
+    def with_known_fills(term: Term) -> Term:
+        """A later kernel is compiled for the fill that an earlier one turned out to give."""
+        stays_sparse = isinstance(term, Align) or (
+            isinstance(term, POINTWISE) and estimates[term].fill is UNKNOWN
+        )
+        if stays_sparse or isinstance(term, Keep):
+            return term
+        return term.over(*(stored(x) if estimates[x].fill is UNKNOWN else x for x in term.operands))
+
+    def rule(term: Term) -> Term:
+        if term.has_sparse:
+            term = graph.unique(with_known_fills(term))
+        if isinstance(term, Input) or not term.operands or isinstance(term, Keep):
+            return term
+        fused[term] = frozenset([term]).union(*(fused.get(x, ()) for x in term.operands))
+        is_large = len(fused[term]) >= MAX_FUSED and not isinstance(term, Align)
+        if isinstance(term, POINTWISE) and term.has_sparse and estimates[term].reads_sparse:
+            parts = [
+                merged.get(x, frozenset([x])) for x in term.operands if estimates[x].reads_sparse
+            ]
+            is_product = (
+                isinstance(term, Map) and term.detail is ops.multiply and estimates[term].is_mask
+            )
+            merged[term] = max(parts, key=len) if is_product else frozenset().union(*parts)
+            spelled[term] = 1 + sum(spelled.get(x, 0) for x in term.operands)
+            is_large |= len(merged[term]) >= MAX_MERGED or spelled[term] >= MAX_SPELLED
+        return (
+            stored(term)
+            if is_large
+            and not term.type.weak
+            and (isinstance(term, Reduce) or not _is_spread(term))
+            else term
+        )
+
+    def _is_spread(term: Term) -> bool:
+        """Whether broadcasting has made it far larger than its sources, with room to go on."""
+        sources = [x.size for inner in fused[term] for x in inner.operands if x not in fused[term]]
+        return (
+            len(fused[term]) < 3 * MAX_FUSED
+            and not estimates[term].reads_sparse
+            and term.size > 16 * max(sources, default=term.size)
+        )
+
+    return graph.apply(rule)

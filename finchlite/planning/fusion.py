@@ -1,0 +1,263 @@
+"""Decide which terms are kept in memory, and in which loop each of the others is computed.
+
+Pointwise terms are computed where they are used. A reduction joins its user's kernel if that
+computes each of its elements once and reads memory in order, as the sums of a softmax do:
+
+    for i:
+        for j: m = max(m, x[i, j])
+        for j: s += exp(x[i, j] - m)
+        for j: y[i, j] = exp(x[i, j] - m) / s
+
+So does a contraction that has only an epilogue after it, and a dense sum under a sparse mask.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from finchlite.autoschedule.cost import is_costly
+from finchlite.logic.graph import along, ordered
+from finchlite.logic.terms import (
+    POINTWISE,
+    Align,
+    Constant,
+    Count,
+    Input,
+    Keep,
+    Map,
+    Reduce,
+    Reshape,
+    Slice,
+    Term,
+)
+from finchlite.planning.contractions import Sides, sides
+from finchlite.planning.estimates import Estimates
+
+#: Under an epilogue the recipe packs the whole depth at once.
+MAX_EPILOGUE_DEPTH = 16384
+#: A costly function is kept, rather than computed again along a broadcast, from this many steps.
+LEAST_REPEATED = 4096
+
+
+@dataclass(eq=False)
+class Index:
+    size: int
+
+
+#: None stands for the only place on an axis of size 1.
+Indices = tuple[Index | None, ...]
+#: A term at some indices.
+Element = tuple[Term, Indices]
+
+
+@dataclass(eq=False)
+class Nest:
+    """Loops over `own`, which run once for each value of the `outer` indices."""
+
+    own: list[Index]
+    outer: frozenset[Index] = frozenset()
+    parent: "Nest | None" = None
+    #: The reductions that it computes, each with the element that it takes in.
+    sums: dict[Element, Element] = field(default_factory=dict)
+    #: What its innermost body computes or reads, operands first.
+    elements: dict[Element, None] = field(default_factory=dict)
+    inner: list["Nest"] = field(default_factory=list)
+
+    def everywhere(self) -> Iterator["Nest"]:
+        yield self
+        for nest in self.inner:
+            yield from nest.everywhere()
+
+
+@dataclass(eq=False)
+class Stage:
+    """One kernel. Its result at `indices` is `value`, or the reduction in `nest.sums` of it."""
+
+    term: Term
+    indices: Indices
+    value: Element
+    nest: Nest
+    #: The elements that it reads from memory.
+    reads: dict[Element, None]
+    #: The rows and the columns of its contraction, if it is one for the recipe.
+    sides: tuple[list[Index], list[Index]] | None = None
+
+
+def is_view(term: Term, kept: set[Term]) -> bool:
+    return isinstance(term, Slice | Reshape) or (
+        isinstance(term, Align) and term.operands[0] in kept
+    )
+
+
+def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
+    """The kernels, and the views of kept terms, in an order in which they can run."""
+    terms = ordered(outputs)
+    kept = {*outputs, *(x for x in terms if isinstance(x, Input | Keep | Slice | Reshape))}
+    kept |= {x.operands[0] for x in terms if isinstance(x, Slice | Reshape)}
+    kept |= {
+        x.operands[0]
+        for x in outputs
+        if isinstance(x, Align) and x.operands[0].size == x.size and x.operands[0].operands
+    }
+    while True:
+        before, homes = set(kept), dict[Term, object]()
+        made = [
+            term if is_view(term, kept) else _Fuser(term, kept, homes, estimates).stage
+            for term in reversed(terms)
+            if term in kept and not isinstance(term, Input)
+        ]
+        if kept == before:
+            return made[::-1]
+        # What only a contraction stood in the way of gets another chance.
+        if contractions := {x for x in kept - before if isinstance(x, Reduce) and sides(x)}:
+            kept = before | contractions
+
+
+def stage_of(term: Term, estimates: Estimates) -> Stage:
+    """The kernel for one operation on a term that is in memory."""
+    return _Fuser(term, {term, *term.operands}, {}, estimates).stage
+
+
+class _Fuser:
+    """Builds one stage. What it cannot take in, it adds to `kept`."""
+
+    def __init__(
+        self, term: Term, kept: set[Term], homes: dict[Term, object], estimates: Estimates
+    ) -> None:
+        self.kept, self.homes, self.estimates = kept, homes, estimates
+        self.levels: dict[Term, int] = {}
+        self.root = value = term
+        if isinstance(term, Keep):
+            value = term.operands[0]
+        is_own = value is term or value not in kept
+        body = value.operands[0] if isinstance(value, Reduce) and is_own else value
+        self.is_sparse = body.has_sparse and (
+            estimates[body].reads_sparse
+            or (body is not term and body in kept and estimates[body].is_sparse)
+        )
+        self.is_masked = self.is_sparse and estimates[body].is_sparse
+        indices = self.fresh(term.shape)
+        nest = Nest(list(filter(None, indices)))
+        self.stage = Stage(term, indices, (value, indices), nest, {})
+        if (
+            isinstance(value, Reduce)
+            and is_own
+            and (self.is_sparse or sides(value) or not self.sums_rows(value))
+        ):
+            self.claim(value, indices)
+            operand, _ = self.opened(value, indices)
+            nest.own = list(filter(None, operand[1]))
+            nest.sums[value, indices] = self.stage.value = operand
+            self.stage.sides = None if self.is_sparse else _at(sides(value), indices)
+        self.visit(*self.stage.value, nest)
+
+    def fresh(self, shape: Sequence[int]) -> Indices:
+        """A sparse result has a level even for an axis of size 1."""
+        return tuple(Index(size) if size != 1 or self.is_sparse else None for size in shape)
+
+    def opened(self, term: Term, indices: Indices) -> tuple[Element, Indices]:
+        """The operand of a reduction, and the indices that it is summed over."""
+        (x,), axes = term.operands, term.detail.axes
+        summed = self.fresh([x.shape[a] for a in axes])
+        rest = iter(indices)
+        return (
+            x,
+            tuple(summed[axes.index(a)] if a in axes else next(rest) for a in range(x.ndim)),
+        ), summed
+
+    def sums_rows(self, term: Term) -> bool:
+        order = self.estimates.order(term.operands[0])
+        return not order or order[-1] in term.detail.axes or term.size == term.operands[0].size
+
+    def claim(self, term: Term, indices: Indices) -> bool:
+        """A reduction is computed in one place. If it is wanted in two, it is kept."""
+        if self.homes.setdefault(term, (self.root, indices)) != (self.root, indices):
+            self.kept.add(term)
+        return term not in self.kept or term is self.root
+
+    def visit(self, term: Term, indices: Indices, nest: Nest) -> None:
+        if (term, indices) in nest.elements:
+            return
+        if term is self.root or term not in self.kept:
+            if isinstance(term, Reduce):
+                if not (self.claim(term, indices) and self.take_in(term, indices, nest)):
+                    self.kept.add(term)
+            elif self.is_repeated(term, nest):
+                self.kept.add(term)
+            elif isinstance(term, POINTWISE):
+                for operand in along(term, indices):
+                    self.visit(*operand, nest)
+        if term in self.kept and term is not self.root and not isinstance(term, Constant | Count):
+            self.stage.reads[term, indices] = None
+        nest.elements[term, indices] = None
+
+    def is_repeated(self, term: Term, nest: Nest) -> bool:
+        if (
+            not (isinstance(term, Map) and is_costly(term.detail) and term.ndim)
+            or self.is_masked
+            or self.stage.sides
+        ):
+            return False
+        steps = 1
+        for index in (*nest.own, *nest.outer):
+            steps *= index.size
+        return steps >= max(4 * term.size, LEAST_REPEATED) and not self.level(term)
+
+    def level(self, term: Term) -> int:
+        """The longest chain of reductions, not kept, that ends in a term."""
+        if term not in self.levels:
+            below = [self.level(x) for x in term.operands if x not in self.kept]
+            self.levels[term] = max(below, default=0) + isinstance(term, Reduce)
+        return self.levels[term]
+
+    def take_in(self, term: Term, indices: Indices, nest: Nest) -> bool:
+        free, top = frozenset(filter(None, indices)), self.stage.nest
+        if any((term, indices) in other.sums for other in top.everywhere()):
+            return True
+        while nest.parent and free.isdisjoint(nest.own):
+            nest = nest.parent
+        (x,), is_last = term.operands, nest is top and free.issuperset(top.own)
+        if self.stage.sides or (x.has_sparse and self.estimates[x].reads_sparse):
+            return False
+        if self.is_sparse:
+            if not (self.is_masked and is_last):
+                return False
+        elif found := sides(term):
+            if not is_last or top.inner or top.sums or x.size > MAX_EPILOGUE_DEPTH * term.size:
+                return False
+            self.stage.sides = _at(found, indices)
+        elif not (
+            self.sums_rows(term)
+            and nest.outer <= free
+            and all(free <= other.outer or other.outer <= free for other in nest.inner)
+        ):
+            return False
+        inner = self.sibling(term, indices, nest)
+        if inner is None:
+            operand, summed = self.opened(term, indices)
+            nest.inner.append(inner := Nest(list(filter(None, summed)), free, nest))
+        else:
+            operand = x, next(iter(inner.sums.values()))[1]
+        inner.sums[term, indices] = operand
+        self.visit(*operand, inner)
+        nest.inner.sort(key=lambda other: self.level(next(iter(other.sums))[0]))
+        return True
+
+    def sibling(self, term: Term, indices: Indices, nest: Nest) -> Nest | None:
+        """A nest whose loops this reduction can share. At one level, neither needs the other."""
+        for inner in nest.inner:
+            other, at = next(iter(inner.sums))
+            is_alike = (other.operands[0].shape, other.detail.axes, at) == (
+                term.operands[0].shape,
+                term.detail.axes,
+                indices,
+            )
+            if is_alike and self.level(other) == self.level(term):
+                return inner
+        return None
+
+
+def _at(found: Sides | None, indices: Indices) -> tuple[list[Index], list[Index]] | None:
+    if found is None:
+        return None
+    rows, columns = ([index for a in side if (index := indices[a])] for side in found)
+    return rows, columns

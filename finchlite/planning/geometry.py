@@ -1,0 +1,148 @@
+"""Arrange the loops of a dense stage by the strides of its operands, and lay out its result.
+
+Indices that every operand steps through evenly become one loop, so a kernel seldom depends on a
+rank. A contraction gets one loop each for its batch, rows, columns and depth.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from finchlite.autoschedule.recipe import SizeClass
+from finchlite.logic.terms import Count
+from finchlite.planning.estimates import memory_order
+from finchlite.planning.fusion import Index, Nest, Stage
+from finchlite.tensors.mapped import Axis
+
+#: The strides of an operand, in elements, along the indices that move through it.
+Strides = dict[Index, int]
+#: In a stage of many steps, an inner loop this short is compiled for its length, and unrolled.
+SHORT, MANY_STEPS = 8, 2**16
+#: Rows or columns that run evenly for this long are packed as they lie, with loops around them.
+LONG_RUN = 96
+
+
+@dataclass(eq=False)
+class Loop:
+    """Some indices, outermost first, that one loop runs through."""
+
+    indices: list[Index]
+    is_fixed: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(index.size for index in self.indices)
+
+    def axis(self, strides: Strides) -> Axis:
+        return Axis(
+            tuple((index.size, strides.get(index, 0)) for index in self.indices), self.is_fixed
+        )
+
+
+class Geometry:
+    """`result` is None unless the result's strides are given. `tables` allows uneven loops."""
+
+    def __init__(
+        self, stage: Stage, operands: Sequence[Strides], result: Strides | None, tables: bool
+    ) -> None:
+        self.stage, top = stage, stage.nest
+        self.operands = [*operands, result] if result else list(operands)
+        self.counted = {
+            indices[0]
+            for nest in top.everywhere()
+            for term, indices in nest.elements
+            if isinstance(term, Count)
+        }
+        self.size_class = SizeClass()
+        self.loops: dict[Nest, list[Loop]] = {}
+        groups = self.contraction_groups() if stage.sides and not self.counted else None
+        order = [index for group in groups for index in group] if groups else self.order(top)
+        #: The result's indices, from the outermost in memory.
+        self.result_order = [index for index in order if index in stage.indices]
+        self.result = (
+            result
+            if result is not None
+            else {
+                index: math.prod(x.size for x in self.result_order[place + 1 :])
+                for place, index in enumerate(self.result_order)
+            }
+        )
+        self.operands = [*operands, self.result]
+        if groups:
+            self.arrange_contraction(groups, tables)
+        else:
+            self.arrange(top, order, 1)
+
+    def order(self, nest: Nest) -> list[Index]:
+        """In memory order, but for the indices that inner nests must have outside them."""
+        order = memory_order(nest.own, self.operands)
+        return sorted(order, key=lambda index: -sum(index in inner.outer for inner in nest.inner))
+
+    def merged(
+        self, order: Sequence[Index], scopes: Collection[frozenset[Index]] = ()
+    ) -> list[Loop]:
+        loops: list[Loop] = []
+        for index in order:
+            last = loops[-1].indices[-1] if loops else None
+            if (
+                last
+                and self.counted.isdisjoint((last, index))
+                and all((last in scope) == (index in scope) for scope in scopes)
+                and all(
+                    x.get(last, 0) == x.get(index, 0) * index.size and (last in x) == (index in x)
+                    for x in self.operands
+                )
+            ):
+                loops[-1].indices.append(index)
+            else:
+                loops.append(Loop([index]))
+        return loops
+
+    def arrange(self, nest: Nest, order: Sequence[Index], runs: int) -> None:
+        self.loops[nest] = self.merged(order, [inner.outer for inner in nest.inner])
+        for loop in self.loops[nest]:
+            loop.is_fixed = 1 < loop.size <= SHORT and runs * SHORT >= MANY_STEPS
+            runs *= loop.size
+        for inner in nest.inner:
+            self.arrange(inner, self.order(inner), math.prod(index.size for index in inner.outer))
+
+    def contraction_groups(self) -> list[list[Index]]:
+        """The batch, the rows, the depth and the columns. The result's last axis is a column."""
+        assert self.stage.sides is not None
+        rows, columns = self.stage.sides
+        kept = list(filter(None, self.stage.indices))
+        last = next(
+            x
+            for x in reversed(
+                memory_order(kept, [x for x in self.operands if x.keys() >= set(kept)])
+            )
+            if x in rows + columns
+        )
+        rows, columns = (columns, rows) if last in rows else (rows, columns)
+        batch = [x for x in kept if x not in rows + columns]
+        depth = [x for nest in self.stage.nest.everywhere() for x in nest.own if x not in kept]
+        by_size = sorted(
+            self.operands, key=lambda strides: -math.prod(index.size for index in strides)
+        )
+        return [
+            memory_order(group, [x for x in by_size if x.keys() >= set(group)][:1])
+            for group in (batch, rows, depth, columns)
+        ]
+
+    def arrange_contraction(self, groups: list[list[Index]], tables: bool) -> None:
+        batch, rows, depth, columns = (self.merged(group) for group in groups)
+        if tables:
+            for side in (rows, columns):
+                if side[-1].size >= LONG_RUN:
+                    batch, side[:] = batch + side[:-1], side[-1:]
+            batch, rows, depth, columns = (
+                [Loop([index for loop in loops for index in loop.indices])] if loops else []
+                for loops in (batch, rows, depth, columns)
+            )
+        top = self.stage.nest
+        self.loops = (
+            {top: batch + rows + columns, top.inner[0]: depth}
+            if top.inner
+            else {top: batch + rows + depth + columns}
+        )
+        self.size_class = SizeClass.of(rows[-1].size, columns[-1].size)

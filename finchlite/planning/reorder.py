@@ -1,0 +1,212 @@
+"""Reorder sums of products, in any semiring whose product distributes over its sum.
+
+    sum(A @ B)                            sum(A, axis=0) @ sum(B, axis=1)
+    sum(M * (A @ B))                      one nest over the entries of M, with no A @ B
+
+opt_einsum orders dense factors. Among sparse ones, the cheapest label is summed first, together
+with every factor that can mask it.
+"""
+
+import math
+from collections.abc import Hashable, Iterable
+from itertools import count
+
+import opt_einsum
+
+from finchlite.algebra import ops
+from finchlite.logic.elementwise import convert, elementwise
+from finchlite.logic.graph import Rewriter, along
+from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
+from finchlite.logic.terms import Align, Map, Reduce, Term
+from finchlite.planning.estimates import Estimates
+
+#: For each sum, the products that distribute over it, and the kinds of number for which they do.
+_DISTRIBUTES = {
+    ops.add: {ops.multiply: "biufc"},
+    ops.minimum: {ops.add: "f", ops.maximum: "biu"},
+    ops.maximum: {ops.add: "f", ops.minimum: "biu"},
+    ops.logical_or: {ops.logical_and: "b", ops.multiply: "b"},
+}
+#: Sums inside a product are opened up only until it has this many factors.
+MAX_FACTORS = 10
+#: A new order has to save at least this many steps, and this share of them.
+LEAST_GAIN, LEAST_SHARE = 4096, 0.5
+
+
+def reorder_contractions(graph: Rewriter, estimates: Estimates) -> list[Term]:
+    def rule(term: Term) -> Term | None:
+        if isinstance(term, Reduce) and term.detail.search:
+            rings = [
+                Semiring(term.detail.op, op)
+                for op, kinds in _DISTRIBUTES.get(term.detail.op, {}).items()
+                if term.type.kind in kinds
+            ]
+        elif (
+            isinstance(term, Map)
+            and term.detail is ops.multiply
+            and term.has_sparse
+            and estimates[term].is_mask
+        ):
+            rings = [Semiring()]
+        else:
+            return None
+        return next(
+            filter(None, (_Product(term, ring, graph, estimates).reordered() for ring in rings)),
+            None,
+        )
+
+    return graph.apply(rule)
+
+
+class _Product:
+    """A term as one sum of one product."""
+
+    def __init__(self, root: Term, ring: Semiring, graph: Rewriter, estimates: Estimates) -> None:
+        self.root, self.ring, self.shared, self.estimates = root, ring, graph.shared, estimates
+        self.sizes: dict[Hashable, int] = {}
+        self.factors: list[Factor] = []
+        self.scalars: list[Term] = []
+        #: The sums that were opened up.
+        self.sums: list[Term] = []
+        self.output = self.labelled(root.shape)
+        self.collect(root, self.output, False)
+
+    def labelled(self, shape: Iterable[int]) -> Labels:
+        new: dict[Hashable, int] = dict(zip(count(len(self.sizes)), shape))
+        self.sizes |= new
+        return tuple(label if size != 1 else None for label, size in new.items())
+
+    def collect(self, term: Term, labels: Labels, is_shared: bool) -> None:
+        is_shared |= term in self.shared and term is not self.root
+        is_open = not is_shared and term.type == self.root.type
+        match term:
+            case Align():
+                self.collect(*along(term, labels)[0], is_shared)
+            case Map(_, op) if is_open and op is self.ring.product:
+                for x, own in along(term, labels):
+                    self.collect(x, own, False)
+            case Reduce((x,), (op, axes, _)) if (
+                is_open
+                and op is self.ring.sum
+                and len(self.factors) < MAX_FACTORS
+                and (term.detail.search or term.has_sparse)
+            ):
+                self.sums.append(term)
+                kept, summed = iter(labels), iter(self.labelled(x.shape[a] for a in axes))
+                self.collect(
+                    x, tuple(next(summed if a in axes else kept) for a in range(x.ndim)), False
+                )
+            case _ if term.ndim:
+                self.factors.append((convert(term, self.root.type), labels))
+            case _:
+                self.scalars.append(term)
+
+    def reordered(self) -> Term | None:
+        present = {x for _, labels in self.factors for x in labels}
+        is_whole = all(
+            label in present or label in self.output
+            for label, size in self.sizes.items()
+            if size != 1
+        )
+        if len(self.factors) < 2 or not self.sums or not is_whole or 0 in self.sizes.values():
+            return None
+        if any(self.estimates[x].reads_sparse for x, _ in self.factors):
+            is_dense_sum = not any(self.estimates[x.operands[0]].reads_sparse for x in self.sums)
+            if isinstance(self.root, Map) and is_dense_sum:
+                return None  # fusion computes it only under the mask, and with the same roundings
+            result = self.sparse()
+        elif (result := self.dense()) is None:  # type: ignore[assignment]
+            return None
+        for scalar in self.scalars:
+            if self.estimates[result].is_sparse or self.root.has_sparse:
+                return None if len(self.sums) == 1 else self.scaled_inside()
+            result = elementwise(self.ring.product, result, scalar)
+        return result
+
+    def scaled_inside(self) -> Term:
+        """An unstored zero annihilates even an infinite scalar, so that stays among the factors."""
+        term, labels = self.factors[0]
+        while self.scalars:
+            term = elementwise(self.ring.product, term, self.scalars.pop())
+        self.factors[0] = term, labels
+        return self.sparse()
+
+    def volume(self, labels: Iterable[Hashable]) -> int:
+        return math.prod(self.sizes[x] for x in set(labels) - {None})
+
+    def dense(self) -> Term | None:
+        factors, steps = [], 0
+        for place, (term, labels) in enumerate(self.factors):
+            needed = {
+                *self.output,
+                *(x for n, (_, own) in enumerate(self.factors) if n != place for x in own),
+            }
+            kept = tuple(x for x in dict.fromkeys(labels) if x is not None and x in needed)
+            steps += self.volume(labels) * (self.volume(kept) < self.volume(labels))
+            factors.append((contract([(term, labels)], kept, self.sizes, self.ring, None), kept))
+        words = [
+            "".join(
+                opt_einsum.get_symbol(x)
+                for x in labels
+                if x is not None and any(x in own for _, own in factors)
+            )
+            for labels in (*(own for _, own in factors), self.output)
+        ]
+        search = self.root.detail.search if isinstance(self.root, Reduce) else "auto"
+        path, info = opt_einsum.contract_path(
+            f"{','.join(words[:-1])}->{words[-1]}",
+            *(x.shape for x, _ in factors),
+            shapes=True,
+            optimize=search,
+        )
+        steps += sum(
+            self.volume(x for x in self.sizes if opt_einsum.get_symbol(x) in step[2])
+            for step in info.contraction_list
+        )
+        written = sum(x.operands[0].size for x in self.sums)
+        if written - steps < max(LEAST_GAIN, LEAST_SHARE * written):
+            return None
+        return along_path(factors, self.output, self.sizes, self.ring, path)
+
+    def steps(self, factors: list[Factor]) -> float:
+        """Of one nest over these factors."""
+        masks = {factor: self.estimates[factor[0]].density for factor in factors}
+        return self.volume(x for _, labels in factors for x in labels) * math.prod(masks.values())
+
+    def sparse(self) -> Term:
+        rest = list(self.factors)
+        while summed := [
+            x
+            for x in dict.fromkeys(x for _, labels in rest for x in labels)
+            if x is not None and x not in self.output
+        ]:
+            cost, taken, others, factor = min(
+                (self.summing(label, rest) for label in summed), key=lambda option: option[0]
+            )
+            if (
+                not others
+                or len(taken) == len(rest)
+                or cost + self.steps([*others, factor]) >= self.steps(rest)
+            ):
+                break
+            rest = [*others, factor]
+        return contract(rest, self.output, self.sizes, self.ring, None)
+
+    def summing(
+        self, label: Hashable, rest: list[Factor]
+    ) -> tuple[float, list[Factor], list[Factor], Factor]:
+        """The cost of summing over a label first, the factors taken and left, and the result."""
+        spanned = {None, *(x for _, labels in rest if label in labels for x in labels)}
+        taken = [factor for factor in rest if spanned.issuperset(factor[1])]
+        others = [factor for factor in rest if not spanned.issuperset(factor[1])]
+        needed = {*self.output, *(x for _, labels in others for x in labels)} - {None}
+        kept = tuple(
+            x for x in dict.fromkeys(x for _, labels in taken for x in labels) if x in needed
+        )
+        term = contract(taken, kept, self.sizes, self.ring, None)
+        return (
+            self.steps(taken) + term.size * self.estimates[term].density,
+            taken,
+            others,
+            (term, kept),
+        )

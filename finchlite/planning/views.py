@@ -1,0 +1,85 @@
+"""Move slices and reshapes down to arrays that are in memory, where they copy nothing.
+
+exp(x + y)[1:]                        exp(x[1:] + y[1:])
+"""
+
+from functools import cache
+
+from finchlite.algebra.formats import Format
+from finchlite.autoschedule.cost import is_costly
+from finchlite.logic import shapes
+from finchlite.logic.graph import Rewriter, along
+from finchlite.logic.terms import POINTWISE, Align, Convert, Keep, Map, Reduce, Reshape, Slice, Term
+from finchlite.planning.estimates import Estimates
+
+
+def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
+    @cache
+    def is_cheap(term: Term) -> bool:
+        """Whether computing it for each use beats keeping it. Stencils of stencils do not."""
+        if isinstance(term, Reduce | Slice) or (isinstance(term, Map) and is_costly(term.detail)):
+            return False
+        return not isinstance(term, POINTWISE) or all(map(is_cheap, term.operands))
+
+    def is_open(term: Term) -> bool:
+        return not term.has_sparse and (term not in graph.shared or is_cheap(term))
+
+    @cache
+    def sliced(term: Term, ranges: tuple[range, ...]) -> Term:
+        whole = shapes.sliced(term, ranges)
+        if whole is term or not (
+            is_open(term) or (isinstance(term, Reduce) and term not in graph.shared)
+        ):
+            return whole
+        match term:
+            case Map() | Convert() | Align():
+                parts = (
+                    sliced(x, tuple(range(1) if r is None else r for r in own))
+                    for x, own in along(term, ranges)
+                )
+                return type(term)(tuple(parts), term.detail, whole.shape, term.type)
+            case Reduce((x,), (_, axes, _)) if not term.has_sparse:
+                kept = iter(ranges)
+                own = tuple(
+                    range(size) if a in axes else next(kept) for a, size in enumerate(x.shape)
+                )
+                return Reduce((sliced(x, own),), term.detail, whole.shape, term.type)
+        return whole
+
+    @cache
+    def can_reshape(term: Term) -> bool:
+        """Whether each array that it is computed from lies in row-major order, with its shape."""
+        if isinstance(term, Map | Convert):
+            return is_open(term) and all(
+                not x.ndim or (x.shape == term.shape and can_reshape(x)) for x in term.operands
+            )
+        return not isinstance(term, Align | Reduce) and estimates.order(term) == sorted(
+            estimates.order(term)
+        )
+
+    @cache
+    def reshaped(term: Term, shape: tuple[int, ...]) -> Term:
+        if not isinstance(term, Map | Convert):
+            return shapes.reshape(term, shape)
+        return type(term)(
+            tuple(reshaped(x, shape) if x.ndim else x for x in term.operands),
+            term.detail,
+            shape,
+            term.type,
+        )
+
+    def rule(term: Term) -> Term | None:
+        match term:
+            case Slice((x,), ranges):
+                return sliced(x, ranges)
+            case Reshape((Map() | Convert() as x,)) if can_reshape(x):
+                return reshaped(x, term.shape)
+            case Reshape((Map() | Convert() | Reduce() as x,)) if not estimates[x].is_sparse:
+                return term.over(Keep((x,), Format(*["dense"] * x.ndim), x.shape, x.type))
+            case Reshape((Align((Map() | Convert() | Reduce(),)) as x,)) if not estimates[
+                x
+            ].is_sparse:
+                return term.over(Keep((x,), Format(*["dense"] * x.ndim), x.shape, x.type))
+        return None
+
+    return graph.apply(rule)

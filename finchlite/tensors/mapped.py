@@ -1,0 +1,150 @@
+"""Dense memory as a planned kernel sees it: with an axis for each loop that moves through it.
+
+An axis may stand for several of the array's own. If no one stride steps through them, it has a
+table of offsets, so that a contraction of any rank is one of matrices.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from finchlite.algebra.ftypes import INT64, BufferFType
+from finchlite.assembly.nodes import Load
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.protocol import StorageFType, View
+from finchlite.symbolic.expressions import Expression, Variable, constant
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.dense_view import DenseView
+
+
+class Axis(NamedTuple):
+    """The sizes and strides, in elements, that it stands for, outermost first."""
+
+    parts: tuple[tuple[int, int], ...]
+    #: Whether the code may depend on its size.
+    is_fixed: bool = False
+
+    @property
+    def size(self) -> int:
+        return reduce(lambda size, part: size * part[0], self.parts, 1)
+
+    @property
+    def stride(self) -> int | None:
+        inner = self.parts[1:]
+        is_even = all(a[1] == b[0] * b[1] for a, b in zip(self.parts, inner, strict=False))
+        return self.parts[-1][1] if is_even else None
+
+    def offsets(self) -> np.ndarray:
+        return reduce(
+            np.add.outer, (np.arange(size) * stride for size, stride in self.parts)
+        ).ravel()
+
+
+@dataclass(frozen=True)
+class MappedFType(StorageFType):
+    is_random_write = True
+
+    _: KW_ONLY
+    #: None where it is known only at run time.
+    sizes: tuple[int | None, ...]
+    strides: tuple[int | None, ...]
+    tabled: frozenset[int]
+
+    @property
+    def unit_axis(self) -> int | None:
+        return self.ndim - 1 if self.strides[-1:] == (1,) else None
+
+    def parameter(self, code: Builder, name: str, writable: bool) -> View:
+        fields = [
+            buffer := Variable(name, BufferFType(self.element_type, writable)),
+            offset := code.scalar(f"{name}_offset"),
+        ]
+
+        def known(value: int | None, hint: str) -> Expression:
+            if value is not None:
+                return constant(value)
+            fields.append(code.scalar(f"{name}_{hint}"))
+            return fields[-1]
+
+        shape = tuple(known(size, f"size{a}") for a, size in enumerate(self.sizes))
+        strides = tuple(
+            known(0 if a in self.tabled else x, f"stride{a}") for a, x in enumerate(self.strides)
+        )
+        tables = {
+            a: code.names.variable(f"{name}_offsets{a}", BufferFType(INT64.dtype, False))
+            for a in sorted(self.tabled)
+        }
+        return _MappedView(
+            buffer,
+            shape,
+            tuple(range(self.ndim)),
+            offset,
+            strides,
+            False,
+            (*fields, *tables.values()),
+            tables,
+        )
+
+    def flatten(self, tensor: "MappedTensor") -> tuple[Any, ...]:
+        dense = BufferizedNDArray.from_numpy(tensor.array)
+        return dense.buffer.array, dense.offset, *tensor.mapping.fields
+
+
+@dataclass(eq=False)
+class _MappedView(DenseView):
+    tables: dict[int, Variable]
+
+    def distance(self, axis: int, index: Expression) -> Expression:
+        return (
+            Load(self.tables[axis], index) if axis in self.tables else super().distance(axis, index)
+        )
+
+
+class Mapping:
+    """The axes of a mapped tensor, which serve for any array of the same strides."""
+
+    def __init__(self, dtype: np.dtype, axes: Sequence[Axis]) -> None:
+        self.axes = tuple(axes)
+        # A stride is fixed if it steps over nothing but fixed axes.
+        strides: list[int | None] = []
+        step: int | None = 1
+        for axis in reversed(axes):
+            strides.insert(0, step if axis.stride == step else None)
+            step = step * axis.size if step and axis.is_fixed and strides[0] else None
+        sizes = tuple(axis.size if axis.is_fixed else None for axis in axes)
+        tabled = frozenset(a for a, axis in enumerate(axes) if axis.stride is None)
+        self.ftype = MappedFType(
+            dtype, len(axes), sizes=sizes, strides=tuple(strides), tabled=tabled
+        )
+
+    @cached_property
+    def fields(self) -> tuple[Any, ...]:
+        return (
+            *(axis.size for axis in self.axes if not axis.is_fixed),
+            *(
+                axis.stride
+                for axis, fixed in zip(self.axes, self.ftype.strides, strict=True)
+                if fixed is None and axis.stride is not None
+            ),
+            *(axis.offsets() for axis in self.axes if axis.stride is None),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MappedTensor:
+    array: np.ndarray
+    mapping: Mapping
+
+    @property
+    def ftype(self) -> MappedFType:
+        return self.mapping.ftype
+
+    def to_numpy(self) -> np.ndarray:
+        """A view of the same memory, if no axis has a table."""
+        axes, size = self.mapping.axes, self.array.itemsize
+        return np.lib.stride_tricks.as_strided(
+            self.array, [x.size for x in axes], [x.parts[-1][1] * size for x in axes]
+        )
