@@ -1,5 +1,6 @@
 """The operator table. Names follow the array API standard, and meanings follow NumPy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,14 @@ def _lattice(
     name: str, identity: Element, absorbing: Element, rule: Rule | None = None
 ) -> Operator:
     return _monoid(name, identity, rule, annihilator=absorbing, idempotent=True)
+
+
+def _erf(x: Any) -> Any:
+    """NumPy has no erf. Its types are those of cbrt, which also takes only real numbers."""
+    x = np.asarray(x)
+    _, dtype = np.cbrt.resolve_dtypes((x.dtype, None))
+    values = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
+    return values.reshape(x.shape).astype(dtype)[()]
 
 
 # No float annihilates: 0 * nan and min(-inf, nan) are both nan.
@@ -140,6 +149,7 @@ tanh = _ufunc("tanh")
 asinh = _ufunc("asinh")
 acosh = _ufunc("acosh")
 atanh = _ufunc("atanh")
+erf = _row("erf", _erf, 1, like(np.cbrt))
 
 # The compiler's own operators.
 #: `a * b + c`, rounded once where the machine can.

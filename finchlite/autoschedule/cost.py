@@ -2,6 +2,7 @@
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.algebra.operator import Operator
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import levels_along
 from finchlite.notation.dtypes import Typing
@@ -24,33 +25,47 @@ from finchlite.symbolic.node import Node, find, walk
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
 LIBRARY_CALL = 32
+ELEMENTARY_CALL = 8
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
 ENTRY = 4
 
+#: On real numbers these are polynomials, which vectorize.
+_ELEMENTARY = {ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos}
 _LIBRARY = {
-    *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
-    *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
-    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
+    *(ops.exp2, ops.expm1, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
+    *(ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
+    *(ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
 }
 
 
-def _library_calls(tree: Node | Body) -> int:
+def _calls(tree: Node | Body, wanted: set[Operator]) -> int:
     count = 0
     for node in walk(tree):
         if isinstance(node, Call | Update) and node.children[-1] != Literal(2):
             count += (
-                _library_calls(node.op.definition)
+                _calls(node.op.definition, wanted)
                 if isinstance(node.op, UserOperator)
-                else node.op in _LIBRARY
+                else node.op in wanted
             )
     return count
 
 
-def has_library_calls(body: Body) -> bool:
-    """Whether the body calls the C library, which it can do only one lane at a time."""
-    return _library_calls(body) > 0
+def has_library_calls(body: Body, typing: Typing | None = None) -> bool:
+    """Whether the body calls the C library, which it can do only one lane at a time.
+
+    Without a typing, operands are taken to be real.
+    """
+    if _calls(body, _LIBRARY):
+        return True
+    return typing is not None and any(
+        typing.type_of(operand).kind == "c"
+        for node in find(body, Call)
+        if node.op in _ELEMENTARY
+        or (isinstance(node.op, UserOperator) and _calls(node.op.definition, _ELEMENTARY))
+        for operand in node.operands
+    )
 
 
 def grain(loop: Loop, context: Context) -> Expression:
@@ -81,7 +96,8 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
             )
             total += linearize(length.expression(None) * each.expression(None))
         else:
-            total += 1 + LIBRARY_CALL * _library_calls(statement)
+            total += 1 + LIBRARY_CALL * _calls(statement, _LIBRARY)
+            total += ELEMENTARY_CALL * _calls(statement, _ELEMENTARY)
     return total
 
 

@@ -1,7 +1,7 @@
 """NumPy's meaning of each operator, in terms of what a machine or its C library has.
 
-A backend spells only the operations for which `expand` gives None. No expansion traps or branches,
-so each serves for vectors too.
+A backend spells only the operations for which `expand`, here and in `elementary`, gives None. No
+expansion traps or branches, so each serves for vectors too.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, UINT64, number
-from finchlite.algebra.operator import Operator, Signature, common
+from finchlite.algebra.operator import Operator, Signature, Types, common, selection
 from finchlite.symbolic.expressions import (
     FALSE,
     TRUE,
@@ -28,8 +28,15 @@ Expansion = Callable[..., Expression | None]
 _EXPANSIONS: dict[tuple[Operator, str], Expansion] = {}
 
 
-def _machine(name: str, rule: Any = common) -> Operator:
-    return Operator(name, NotImplemented, 2, rule)
+def _machine(name: str, rule: Any = common, arity: int = 2) -> Operator:
+    return Operator(name, NotImplemented, arity, rule)
+
+
+def _reinterpretation(name: str, kind: str) -> Operator:
+    def rule(types: Types) -> Signature:
+        return Signature(types, number(np.dtype(f"{kind}{types[0].dtype.itemsize}")))
+
+    return _machine(name, rule, 1)
 
 
 # What hardware does. Each is undefined for the operands that NumPy treats specially.
@@ -40,6 +47,11 @@ make_complex = _machine(
 )
 #: C's `cpow`, without NumPy's special cases.
 complex_power = _machine("pow")
+#: The same bits, as the unsigned integer or the float of their size.
+as_unsigned, as_float = _reinterpretation("as_unsigned", "u"), _reinterpretation("as_float", "f")
+#: Of `(rare, usual, x)`: the C library's function of `x` where `rare` holds, and else `usual`.
+#: It is the one operation that branches: the library is called only if some lane needs it.
+library_where = {op: _machine(op.name, selection, 3) for op in (ops.sin, ops.cos)}
 
 
 def expand(node: Call) -> Expression | None:
@@ -67,9 +79,10 @@ eq, ne, lt, le, gt, ge = map(_builder, ops.COMPARISONS)
 both, either, no = map(_builder, (ops.bitwise_and, ops.bitwise_or, ops.bitwise_invert))
 isnan, isinf, re, im, pair = map(_builder, (ops.isnan, ops.isinf, ops.real, ops.imag, make_complex))
 exp, log, sin, cos, hypot = map(_builder, (ops.exp, ops.log, ops.sin, ops.cos, ops.hypot))
+bits_of, float_of, shl, shr = map(_builder, (as_unsigned, as_float, shift_left, shift_right))
 
 
-def _like(x: Expression, value: complex) -> Expression:
+def like(x: Expression, value: complex) -> Expression:
     return constant(value, x.type)
 
 
@@ -87,7 +100,7 @@ for _op, _kinds in [
     *((rounding, "biu") for rounding in (ops.floor, ops.ceil, ops.trunc, ops.round)),
 ]:
     _define(_op, _kinds, _same)
-_define(ops.imag, "biuf", lambda x: _like(x, 0))
+_define(ops.imag, "biuf", lambda x: like(x, 0))
 _define(ops.square, "iufc", lambda x: x * x)
 _define(ops.clip, "biufc", lambda x, low, high: call(ops.minimum, call(ops.maximum, x, low), high))
 _define(ops.multiply_add, "biu", lambda a, b, c: a * b + c)
@@ -107,7 +120,7 @@ for _op in (ops.minimum, ops.fmin):
     _define(_op, "iu", lambda a, b: where(lt(a, b), a, b))
 for _op in (ops.maximum, ops.fmax):
     _define(_op, "iu", lambda a, b: where(gt(a, b), a, b))
-_define(ops.negative, "iu", lambda x: _like(x, 0) - x)
+_define(ops.negative, "iu", lambda x: like(x, 0) - x)
 _define(ops.abs, "i", lambda x: where(lt(x, 0), neg(x), x))
 _define(ops.sign, "iu", lambda x: cast(gt(x, 0), x.type) - cast(lt(x, 0), x.type))
 _define(ops.reciprocal, "iu", lambda x: cast(div(1, cast(x, FLOAT64)), x.type))
@@ -179,7 +192,7 @@ _define(ops.bitwise_right_shift, "iu", _shifted(shift_right))
 # Floats
 
 
-def _ones(x: Expression) -> Expression:
+def all_ones(x: Expression) -> Expression:
     """The NaN with every bit set. Selecting it takes one `or`, which is cheaper than a blend."""
     return Literal(np.frombuffer(b"\xff" * 8, x.type.dtype)[0])
 
@@ -188,14 +201,14 @@ _define(ops.abs, "f", fabs)
 _define(ops.round, "fc", _builder(ops.rint))
 _define(ops.reciprocal, "f", lambda x: div(1, x))
 _define(ops.isnan, "f", lambda x: ne(x, x))
-_define(ops.isinf, "f", lambda x: eq(fabs(x), _like(x, math.inf)))
-_define(ops.isfinite, "f", lambda x: lt(fabs(x), _like(x, math.inf)))
+_define(ops.isinf, "f", lambda x: eq(fabs(x), like(x, math.inf)))
+_define(ops.isfinite, "f", lambda x: lt(fabs(x), like(x, math.inf)))
 _define(ops.signbit, "f", lambda x: lt(copysign(1, x), 0))
 _define(
     ops.sign, "f", lambda x: where(isnan(x), x, cast(gt(x, 0), x.type) - cast(lt(x, 0), x.type))
 )
-_define(ops.minimum, "f", lambda a, b: where(isnan(a), _ones(a), where(lt(a, b), a, b)))
-_define(ops.maximum, "f", lambda a, b: where(isnan(a), _ones(a), where(gt(a, b), a, b)))
+_define(ops.minimum, "f", lambda a, b: where(isnan(a), all_ones(a), where(lt(a, b), a, b)))
+_define(ops.maximum, "f", lambda a, b: where(isnan(a), all_ones(a), where(gt(a, b), a, b)))
 _define(ops.fmin, "fc", lambda a, b: where(either(isnan(b), le(a, b)), a, b))
 _define(ops.fmax, "fc", lambda a, b: where(either(isnan(b), ge(a, b)), a, b))
 
@@ -205,14 +218,14 @@ def _(a: Expression, b: Expression) -> Expression:
     rest = call(ops.fmod, a, b)
     exact = div(a - rest, b) - cast(_wrong_side(rest, b), a.type)
     whole = call(ops.floor, exact)
-    nearest = whole + cast(gt(exact - whole, _like(a, 0.5)), a.type)
+    nearest = whole + cast(gt(exact - whole, like(a, 0.5)), a.type)
     return where(eq(b, 0), div(a, b), where(eq(exact, 0), copysign(0, div(a, b)), nearest))
 
 
 @_defines(ops.logaddexp, "f")
 def _(a: Expression, b: Expression) -> Expression:
     general = call(ops.maximum, a, b) + call(ops.log1p, exp(neg(fabs(a - b))))
-    return where(eq(a, b), a + _like(a, math.log(2)), general)
+    return where(eq(a, b), a + like(a, math.log(2)), general)
 
 
 # Complex numbers
@@ -223,7 +236,7 @@ def _by_parts(op: Operator) -> Expansion:
 
 
 def _scaled(z: Expression, factor: float) -> Expression:
-    return pair(re(z) * _like(re(z), factor), im(z) * _like(re(z), factor))
+    return pair(re(z) * like(re(z), factor), im(z) * like(re(z), factor))
 
 
 def _lexicographic(strict: Operator, last: Operator) -> Expansion:
@@ -277,7 +290,7 @@ def _(a: Expression, b: Expression) -> Expression:
     scale = div(1, large + small * ratio)
     real = where(flat, re(a) + im(a) * ratio, re(a) * ratio + im(a))
     imag = where(flat, im(a) - re(a) * ratio, im(a) * ratio - re(a))
-    by_zero = pair(div(re(a), _like(large, 0)), div(im(a), _like(large, 0)))
+    by_zero = pair(div(re(a), like(large, 0)), div(im(a), like(large, 0)))
     return where(eq(b, 0), by_zero, pair(real * scale, imag * scale))
 
 
@@ -293,22 +306,22 @@ def _(z: Expression) -> Expression:
 @_defines(ops.sign, "c")
 def _(z: Expression) -> Expression:
     size, x, y = call(ops.abs, z), re(z), im(z)
-    nowhere = _like(z, complex(math.nan, math.nan))
-    infinite = where(isinf(x), pair(copysign(1, x), _like(x, 0)), pair(_like(x, 0), copysign(1, y)))
+    nowhere = like(z, complex(math.nan, math.nan))
+    infinite = where(isinf(x), pair(copysign(1, x), like(x, 0)), pair(like(x, 0), copysign(1, y)))
     finite = where(eq(size, 0), 0, pair(div(x, size), div(y, size)))
     return where(both(isinf(x), isinf(y)), nowhere, where(isinf(size), infinite, finite))
 
 
 @_defines(ops.expm1, "c")
 def _(z: Expression) -> Expression:
-    half = sin(im(z) * _like(im(z), 0.5))
+    half = sin(im(z) * like(im(z), 0.5))
     return pair(call(ops.expm1, re(z)) * cos(im(z)) - half * half * 2, exp(re(z)) * sin(im(z)))
 
 
 @_defines(ops.pow, "c")
 def _(a: Expression, b: Expression) -> Expression:
     result = cast(call(complex_power, cast(a, COMPLEX128), cast(b, COMPLEX128)), a.type)
-    for power, exact in ((-1, div(1, _like(a, 1) * a)), (1, a), (2, a * a), (3, a * (a * a))):
+    for power, exact in ((-1, div(1, like(a, 1) * a)), (1, a), (2, a * a), (3, a * (a * a))):
         result = where(eq(b, power), exact, result)
-    of_zero = where(gt(re(b), 0), 0, _like(a, complex(math.nan, math.nan)))
+    of_zero = where(gt(re(b), 0), 0, like(a, complex(math.nan, math.nan)))
     return where(eq(b, 0), 1, where(eq(a, 0), of_zero, result))

@@ -21,6 +21,14 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or self.has("fma")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, NumberFType, number
 from finchlite.algebra.operator import Operator
-from finchlite.codegen import expansions
+from finchlite.codegen import elementary, expansions
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -101,7 +101,7 @@ class Emitter:
                 case Cast(value, ftype):
                     result = self.convert(self.emit(value), value.type, ftype)
                 case Call(op, operands):
-                    if (expanded := expansions.expand(node)) is not None:
+                    if expanded := expansions.expand(node) or elementary.expand(node):
                         result = self.emit(expanded)
                     else:
                         result = self.primitive(
@@ -136,6 +136,10 @@ class Emitter:
             return self.by_parts(ftype, lambda a, b: builder.select(values[0], a, b), *values[1:])
         if op is expansions.make_complex:
             return self.pair(*values)
+        if op in (expansions.as_unsigned, expansions.as_float):
+            return builder.bitcast(values[0], self.type(op.signature((ftype,)).result))
+        if op in expansions.library_where.values():
+            return self.library_where(op.name, ftype, *values)
         if op in (ops.real, ops.imag):
             return self.parts(values[0])[op is ops.imag]
         if op in _PREDICATES:
@@ -196,6 +200,37 @@ class Emitter:
         parts = [part for x in values for part in self.parts(scalars.convert(x, ftype, COMPLEX128))]
         result = call_function(self.builder, f"c{name}", llvm_type(COMPLEX128), parts, *pure)
         return scalars.convert(result, COMPLEX128, ftype)
+
+    def library_where(
+        self, name: str, ftype: NumberFType, rare: Value, usual: Value, x: Value
+    ) -> Value:
+        builder, before = self.builder, self.builder.block
+        flags = builder.bitcast(rare, ir.IntType(self.lanes))
+        with builder.if_then(builder.icmp_unsigned("!=", flags, flags.type(0)), likely=False):
+            mended = builder.select(rare, self.library_loop(name, ftype, x), usual)
+            last = builder.block
+        result = builder.phi(usual.type)
+        result.add_incoming(usual, before)
+        result.add_incoming(mended, last)
+        return result
+
+    def library_loop(self, name: str, ftype: NumberFType, x: Value) -> Value:
+        """The library's function of each lane. A loop is slower than `each_lane`, but less code."""
+        if self.lanes == 1:
+            return self.library(name, ftype, [x])
+        builder, before = self.builder, self.builder.block
+        loop, after = builder.append_basic_block("lanes"), builder.append_basic_block("lanes.end")
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        state = lane, vector = builder.phi(I32), builder.phi(x.type)
+        value = self.library(name, ftype, [builder.extract_element(vector, lane)])
+        following = builder.add(lane, I32(1)), builder.insert_element(vector, value, lane)
+        for phi, first, then in zip(state, (I32(0), x), following, strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(then, loop)
+        builder.cbranch(builder.icmp_unsigned("<", following[0], I32(self.lanes)), loop, after)
+        builder.position_at_end(after)
+        return following[1]
 
     def integer_power(self, base: Value, exponent: Value) -> Value:
         """By repeated squaring."""

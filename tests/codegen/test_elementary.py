@@ -1,0 +1,133 @@
+"""The polynomial functions, as scalars and as vectors, against a wider type."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import finchlite as fl
+from finchlite.algebra import ops
+from finchlite.autoschedule.cost import has_library_calls
+from finchlite.notation.dtypes import Typing
+from tests.helpers import assert_same, run_python
+
+NAMES = ("exp", "log", "tanh", "erf", "sin", "cos")
+EACH = fl.kernel(
+    "def each(x, y):\n    for i in fl.loops():"
+    + "".join(f"\n        y[{row}, i] = fl.{name}(x[i])" for row, name in enumerate(NAMES))
+)
+
+
+def arguments(dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    unsigned = np.dtype(f"u{dtype.itemsize}")
+    quarter_turns = np.rint(2 ** rng.uniform(0, info.nmant, 20000)) * np.arccos(np.longdouble(0))
+    edges = np.concatenate(
+        [
+            [0, 1, np.inf, np.nan, 1e30, info.max, info.tiny, info.smallest_subnormal],
+            np.log([info.max, info.tiny, info.smallest_subnormal]),
+            2.0 ** np.arange(-40, 60, 0.5),
+            quarter_turns,
+        ]
+    ).astype(dtype)
+    values = [
+        edges,
+        np.nextafter(edges, dtype.type(0)),
+        np.nextafter(edges, dtype.type(np.inf)),
+        rng.integers(0, 2 ** (info.bits - 1), 20000, unsigned).view(dtype),
+        rng.integers(0, 2**info.nmant, 2000, unsigned).view(dtype),
+        *(rng.uniform(0, end, 20000).astype(dtype) for end in (0.5, 2, 7, 110, 750)),
+    ]
+    # Shuffled, so that a vector holds lanes that need the C library beside lanes that do not.
+    return rng.permutation(np.concatenate([*values, *(-x for x in values)]))
+
+
+def long_erf(x):
+    """By the series exp(-x²) (x + 2x³/3 + ...) 2/sqrt(π), whose terms have one sign."""
+    x = np.clip(x, -6.5, 6.5)
+    total = term = x
+    for n in range(3, 281, 2):
+        term = term * (2 * x * x / n)
+        total = total + term
+    return total * np.exp(-x * x) * 2 / np.sqrt(np.arccos(x.dtype.type(-1)))
+
+
+def exact(name, x):
+    wide = x.astype(np.float64 if x.dtype == np.float32 else np.longdouble)
+    if name != "erf":
+        return getattr(np, name)(wide)
+    result = np.sign(wide)
+    inside = abs(wide) < 6.5
+    # Long doubles are slow far below 1, where the first term is all of the series.
+    result[inside] = wide[inside] * 2 / np.sqrt(np.arccos(wide.dtype.type(-1)))
+    inside &= abs(wide) > 1e-10
+    result[inside] = long_erf(wide[inside])
+    return result
+
+
+def ulps(found, wanted):
+    """The worst error. Zeros, infinities and NaN have to be just where they belong."""
+    rounded = wanted.astype(found.dtype)
+    finite = np.isfinite(rounded)
+    assert_same(found[~finite], rounded[~finite])
+    assert_same(np.signbit(found[finite]), np.signbit(rounded[finite]))
+    assert not found[wanted == 0].any()
+    info = np.finfo(found.dtype)
+    _, exponent = np.frexp(np.maximum(abs(wanted[finite]), info.tiny))
+    errors = np.ldexp(abs(found[finite] - wanted[finite]), info.nmant + 1 - exponent)
+    return errors.max(initial=0)
+
+
+@np.errstate(all="ignore")
+def check_accuracy(dtype):
+    x = arguments(np.dtype(dtype))
+    scalars, vectors = np.empty((2, len(NAMES), len(x)), dtype)
+    EACH.as_written()(x, scalars)
+    EACH.as_written().vectorize("i")(x, vectors)
+    for name, scalar, found in zip(NAMES, scalars, vectors, strict=True):
+        assert ulps(found, exact(name, x)) <= 4, name
+        numbers = ~np.isnan(found)
+        assert np.isnan(scalar[~numbers]).all(), name
+        assert scalar[numbers].tobytes() == found[numbers].tobytes(), name
+    results = dict(zip(NAMES, vectors, strict=True))
+    assert not (abs(vectors[2:]) > 1).any()
+    for name, argument in (("exp", 0), ("cos", 0), ("tanh", np.inf), ("erf", np.inf)):
+        assert (results[name][x == argument] == 1).all(), name
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_accuracy(dtype):
+    check_accuracy(dtype)
+
+
+def test_accuracy_without_fused_multiply_add():
+    script = f"from {__name__} import *; check_accuracy('float32'); check_accuracy('float64')"
+    run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+
+
+def test_erf_has_the_types_of_exp(backend):
+    kernel = fl.kernel("def f(x): return math.erf(x[0])")
+    for given, dtype in (("int8", "float32"), ("float32", "float32"), ("int64", "float64")):
+        found = kernel(np.ones(1, given))
+        assert found.dtype == dtype
+        assert found == pytest.approx(math.erf(1), rel=4 * float(np.finfo(dtype).eps))
+    with pytest.raises(fl.DTypeError, match="erf cannot take complex128"):
+        kernel(np.ones(1, complex))
+    assert ops.erf(0.5) == math.erf(0.5)
+
+
+def test_loops_are_vectorized_without_the_library():
+    kernel = fl.kernel(
+        "def f(x, y):\n    for i in fl.loops():\n"
+        "        y[i] = fl.exp(x[i]) + fl.log(x[i]) + fl.tanh(x[i]) + fl.erf(x[i])"
+    )
+    compiled = kernel.compile(np.ones(99, np.float32), np.ones(99, np.float32))
+    assert "fl.vectorized" in str(compiled.notation)
+    assert not re.search(r"@(exp|log|tanh|erf)f", compiled.llvm)
+
+
+def test_complex_operands_count_as_library_calls():
+    function = fl.notation.parse("def f(x): return fl.exp(x)")
+    for value, expected in ((1.0, False), (1j, True)):
+        assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected
