@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra.narrow import NARROW_FORMATS
 from finchlite.errors import DTypeError, RangeError
 
 ELEMENT_TYPES = {
@@ -13,10 +14,18 @@ ELEMENT_TYPES = {
     for name in (
         *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
         *("float32", "float64", "complex64", "complex128"),
+        *(scalar.__name__ for scalar in NARROW_FORMATS),
     )
 }
 _NATIVE = {dtype: dtype for dtype in ELEMENT_TYPES.values()}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_WIDENED = {"f": np.dtype(np.float32), "i": np.dtype(np.int8), "u": np.dtype(np.uint8)}
+
+
+def kind_of(dtype: np.dtype) -> str:
+    """NumPy's letter for a kind of number. The types of ml_dtypes themselves mostly report "V"."""
+    form = NARROW_FORMATS.get(dtype.type)
+    return dtype.kind if form is None else form.kind
 
 
 class FType:
@@ -36,7 +45,16 @@ class NumberFType(FType):
 
     @property
     def kind(self) -> str:
-        return self.dtype.kind
+        return kind_of(self.dtype)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether values of this type are only stored and converted, and computed as `widened`."""
+        return self.dtype.type in NARROW_FORMATS
+
+    @property
+    def widened(self) -> "NumberFType":
+        return number(_WIDENED[self.kind], self.lanes) if self.is_narrow else self
 
     @property
     def strong(self) -> "NumberFType":
@@ -78,6 +96,7 @@ def number(dtype: np.dtype, lanes: int = 1) -> NumberFType:
 BOOL = number(np.dtype(np.bool_))
 INT64 = number(np.dtype(np.int64))
 UINT64 = number(np.dtype(np.uint64))
+FLOAT32 = number(np.dtype(np.float32))
 FLOAT64 = number(np.dtype(np.float64))
 COMPLEX128 = number(np.dtype(np.complex128))
 WEAK_BOOL = NumberFType(BOOL.dtype, weak=True)
@@ -127,23 +146,47 @@ def promote(a: NumberFType, b: NumberFType) -> NumberFType:
     return number(np.result_type(*(numpy_operand(t)() if t.weak else t.dtype for t in (a, b))))
 
 
+@cache
+def limits(dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest finite value of a real type, as Python numbers."""
+    if form := NARROW_FORMATS.get(dtype.type):
+        return form.limits
+    if dtype.kind == "b":
+        return False, True
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.kind != "f":
+        raise DTypeError(f"{dtype} is not a real type, so it has no least and greatest value")
+    return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+
+
 def fits(value: int, dtype: np.dtype) -> bool:
-    limits = np.iinfo(dtype)
-    return limits.min <= value <= limits.max
+    least, greatest = limits(dtype)
+    return least <= value <= greatest
 
 
 def convert(value: Any, dtype: np.dtype) -> Any:
     """A scalar or vector as `dtype`. NumPy values wrap around; a Python integer has to fit."""
-    if isinstance(value, int) and dtype.kind != "b":
-        if not (fits(value, dtype) if dtype.kind in "iu" else value.bit_length() < 1024):
+    if isinstance(value, int) and (kind := kind_of(dtype)) != "b":
+        if not (fits(value, dtype) if kind in "iu" else value.bit_length() < 1024):
             shown = value if value.bit_length() < 256 else f"of {value.bit_length()} bits"
             raise RangeError(f"the Python integer {shown} does not fit {dtype}")
-        value = dtype.type(value) if dtype.kind in "iu" else float(value)
+        if kind in "iu":
+            value = dtype.type(value)
+        else:
+            value = _rounded_to_odd(value) if dtype.type in NARROW_FORMATS else float(value)
     array = np.asarray(value)
     if array.dtype.kind == "c" and dtype.kind not in "bc":
         array = array.real
     with np.errstate(all="ignore"):
         return array.astype(dtype)[()]
+
+
+def _rounded_to_odd(value: int) -> float:
+    """A float that rounds to a narrow type as the integer itself would."""
+    unit = 2 ** max(value.bit_length() - 53, 0)
+    kept, lost = divmod(value, unit)
+    return float((kept | bool(lost)) * unit)
 
 
 def can_store(value: NumberFType, dtype: np.dtype) -> bool:

@@ -125,7 +125,9 @@ class _Checker:
                     error in RUNTIME_ERRORS, f"a check raises one of {', '.join(RUNTIME_ERRORS)}"
                 )
                 self.require(isinstance(message, str), "a check's message is a string")
-                integers = all(_is_scalar(v) and v.type.kind in "iu" for v in values)
+                integers = all(
+                    _is_scalar(v) and v.type.kind in "iu" and not v.type.is_narrow for v in values
+                )
                 self.require(
                     integers and len(values) <= MAX_DETAILS,
                     f"a check reports at most {MAX_DETAILS} integers",
@@ -162,6 +164,11 @@ class _Checker:
                     f"assembly has no operator {op.name}",
                 )
                 types = tuple(argument.type for argument in arguments)
+                # `where` only moves bits, and an assignment under a mask needs it.
+                for narrow in (t for t in types if t.is_narrow and op is not ops.where):
+                    self.require(
+                        False, f"{op.name} cannot take {narrow}: convert it to {narrow.widened}"
+                    )
                 try:
                     wanted = op.signature(types).operands
                 except DTypeError as error:

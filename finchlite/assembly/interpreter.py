@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import BufferFType, convert
+from finchlite.algebra.ftypes import BufferFType, convert, kind_of
 from finchlite.assembly.checker import check
 from finchlite.assembly.nodes import (
     Allocate,
@@ -214,6 +214,7 @@ def _unset(buffer: Variable, sizes: tuple[Any, ...]) -> np.ndarray:
     try:
         if min(sizes, default=0) < 0:
             raise ValueError
-        return np.full(math.prod(map(int, sizes)), np.nan if dtype.kind in "fc" else 113, dtype)
+        value = convert(np.nan if kind_of(dtype) in "fc" else np.int8(113), dtype)
+        return np.full(math.prod(map(int, sizes)), value, dtype)
     except (MemoryError, ValueError):
         raise AllocationError(filled(too_large(buffer.name, len(sizes)), sizes)) from None

@@ -50,6 +50,7 @@ from finchlite.symbolic.syntax import BUILTIN_NAMES, BY_SYNTAX
 
 #: Assembly has no variables of these names.
 CONSTANTS = {"inf": math.inf, "nan": math.nan}
+_TYPE_NAME = re.compile(rf"({'|'.join(ELEMENT_TYPES)})(?:x(\d{{1,3}}))?")
 _FUNCTIONS = ops.TABLE | {name: op for op, name in BUILTIN_NAMES.items()}
 
 
@@ -236,8 +237,7 @@ class _Parser:
 
 
 def _number_type(name: str) -> NumberFType | None:
-    found = re.fullmatch(r"(bool|[a-z]+\d+)(?:x(\d{1,3}))?", name)
-    if found and found[1] in ELEMENT_TYPES:
+    if found := _TYPE_NAME.fullmatch(name):
         return number(ELEMENT_TYPES[found[1]], int(found[2] or 1))
     return None
 

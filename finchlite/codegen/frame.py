@@ -52,6 +52,10 @@ def details(failure: Failure) -> tuple[Any, ...]:
 
 def scalar_writer(ftype: NumberFType, slot: int) -> Callable[[Frame, Any], None]:
     """A function that puts a scalar of this type into a frame."""
+    if ftype.is_narrow:
+        # `struct` knows only float16, and would not keep the bits of its NaNs.
+        put = struct.Struct(f"{ftype.dtype.itemsize}s").pack_into
+        return lambda frame, value: put(frame, 8 * slot, np.asarray(value, ftype.dtype).tobytes())
     code = {"F": "ff", "D": "dd"}.get(ftype.dtype.char, ftype.dtype.char)
     pack, offset = struct.Struct(code).pack_into, 8 * slot
     if ftype.kind == "c":

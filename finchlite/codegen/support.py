@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra.ftypes import number
 from finchlite.codegen import machine
 from finchlite.codegen.cache import cached
 from finchlite.codegen.target import host
@@ -60,4 +61,6 @@ class _Owner:
 
 
 def adopt(address: int, length: int, dtype: np.dtype) -> np.ndarray:
+    if number(dtype).is_narrow:  # the array interface has no name for most of these
+        return adopt(address, length, np.dtype(f"u{dtype.itemsize}")).view(dtype)
     return np.asarray(_Owner(address, length, dtype))

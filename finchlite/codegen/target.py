@@ -29,6 +29,11 @@ class Target:
         return self.is_arm or self.has("fma")
 
     @property
+    def converts_half(self) -> bool:
+        """Elsewhere LLVM converts float16 by calling a runtime library that is not linked."""
+        return self.is_arm or (self.has("f16c") and self.has("avx"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

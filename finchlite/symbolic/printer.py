@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.ftypes import NumberFType, convert
 from finchlite.algebra.operator import Operator
 from finchlite.symbolic import syntax
 from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable
@@ -87,6 +87,8 @@ class Printer:
 
     def literal(self, node: Literal) -> Text:
         value, kind = node.value, node.type.kind
+        if node.type.is_narrow:
+            value = convert(value, node.type.widened.dtype)
         if kind == "c":
             text = applied("complex", self._real(value.real), self._real(value.imag)).text
         else:

@@ -235,7 +235,7 @@ def test_other_kinds_of_argument(backend):
     for value in (OnlyDLPack(A), fl.BufferizedNDArray.from_numpy(A), A.tolist(), memoryview(A)):
         assert_same(matmul(value, A), A @ A)
     assert_same(matmul(np.broadcast_to(A[0], (30, 2)), A), np.broadcast_to(A[0], (30, 2)) @ A)
-    for value in (A.astype(np.float16), A.astype(object), "text", None, np.ma.array(A), [[1], []]):
+    for value in (A.astype("m8[s]"), A.astype(object), "text", None, np.ma.array(A), [[1], []]):
         with pytest.raises(fl.FinchError, match="argument A of matmul"):
             matmul(value, A)
 

@@ -43,7 +43,7 @@ ILL_TYPED = [
     ("return x.shape[1]", fl.ShapeError, "no axis 1"),
     ("x = 1.0", fl.NotationError, "x is a tensor"),
     ("A[0] = 1", fl.DTypeError, "must be an array"),
-    ("return fl.astype(x[0], np.float16)", fl.DTypeError, "float16 is not an element type"),
+    ("return fl.astype(x[0], np.datetime64)", fl.DTypeError, "datetime64 is not an element type"),
 ]
 
 

@@ -49,6 +49,8 @@ from finchlite.symbolic.node import find, names_in, splice
 
 #: A reduction fills this many registers, so that its additions overlap.
 INTERLEAVE = 4
+#: A loop that stores a narrow type fills this many, since an instruction that packs takes two.
+PACKED = 2
 #: A loop of at most this many vector steps becomes straight-line code.
 STRAIGHT_LINE = 4
 
@@ -90,15 +92,18 @@ def vectorize(function: Function, vector_bytes: int) -> Function:
 
 
 def _lanes(loop: TaggedFor, vector_bytes: int) -> int:
-    """As many as fill a register with the widest type that the loop moves."""
+    """As many as fill a register with the widest type that the loop moves, once it is widened."""
     moved = [*find(loop.body, Load), *(store.value for store in find(loop.body, Store))]
     types = [x.type for x in moved if loop.index.name in x.names or not isinstance(x, Load)]
     types += [reduction.variable.type for reduction in loop.reductions]
-    widest = max((t.dtype.itemsize // (1 + (t.kind == "c")) for t in types), default=8)
+    widest = max((t.widened.dtype.itemsize // (1 + (t.kind == "c")) for t in types), default=8)
     lanes = max(vector_bytes // widest, 2)
-    wide = min(lanes * INTERLEAVE, max(lanes, 64))
+    wide = min(lanes * (INTERLEAVE if loop.reductions else PACKED), max(lanes, 64))
     count = trip_count(loop)
-    return wide if loop.reductions and (count is None or count >= wide) else lanes
+    if loop.reductions:
+        return wide if count is None or count >= wide else lanes
+    packs = any(store.value.type.is_narrow for store in find(loop.body, Store))
+    return wide if packs and (count is None or count % wide == 0) else lanes
 
 
 def _merged(reduction: Reduction, vector: Variable, names: Namespace) -> Body:

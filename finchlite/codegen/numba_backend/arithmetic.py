@@ -10,7 +10,7 @@ from finchlite.algebra.ftypes import NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.codegen.numba_backend.emit import I32, I64, Emitter, Value
 from finchlite.codegen.numba_backend.types import ftype_of, numba_type_of
-from finchlite.symbolic.expressions import Call
+from finchlite.symbolic.expressions import Call, Cast
 
 
 def operator_intrinsic(op: Operator) -> Any:
@@ -39,7 +39,8 @@ def astype(_: Any, value: Any, element: Any) -> Any:
     source, target = ftype_of(value), ftype_of(element.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
-        return Emitter(builder, source.lanes).convert(values[0], source.with_lanes(1), target)
+        emitter = Emitter(builder, source.lanes)
+        return emitter.emit(Cast(emitter.input(values[0], source), target))
 
     return numba_type_of(target.with_lanes(source.lanes))(value, element), emit
 

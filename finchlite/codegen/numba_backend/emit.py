@@ -1,6 +1,7 @@
 """LLVM IR for the operations that `expansions` leaves to the machine, on scalars and vectors alike.
 
-A complex value, scalar or vector, is a pair of its real and imaginary parts.
+A complex value, scalar or vector, is a pair of its real and imaginary parts. A narrow value is an
+integer of its size.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from llvmlite import ir
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, NumberFType, number
 from finchlite.algebra.operator import Operator
-from finchlite.codegen import elementary, expansions
+from finchlite.codegen import conversions, elementary, expansions
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -49,7 +50,7 @@ def llvm_type(ftype: NumberFType) -> ir.Type:
     size = ftype.dtype.itemsize
     if ftype.kind == "c":
         return ir.LiteralStructType([llvm_type(part_type(ftype))] * 2)
-    if ftype.kind == "f":
+    if ftype.kind == "f" and not ftype.is_narrow:
         scalar = ir.FloatType() if size == 4 else ir.DoubleType()
     else:
         scalar = I1 if ftype.kind == "b" else ir.IntType(8 * size)
@@ -98,6 +99,8 @@ class Emitter:
             match node:
                 case Literal(value):
                     result = self.constant(value, node.type)
+                case Cast() if expanded := conversions.expand(node):
+                    result = self.emit(expanded)
                 case Cast(value, ftype):
                     result = self.convert(self.emit(value), value.type, ftype)
                 case Call(op, operands):
@@ -138,6 +141,14 @@ class Emitter:
             return self.pair(*values)
         if op in (expansions.as_unsigned, expansions.as_float):
             return builder.bitcast(values[0], self.type(op.signature((ftype,)).result))
+        if op in expansions.as_narrow.values():
+            return values[0]
+        if op in (expansions.from_half, expansions.to_half):
+            half = ir.HalfType() if self.lanes == 1 else ir.VectorType(ir.HalfType(), self.lanes)
+            result = self.type(op.signature((ftype,)).result)
+            if op is expansions.from_half:
+                return builder.fpext(builder.bitcast(values[0], half), result)
+            return builder.bitcast(builder.fptrunc(values[0], half), result)
         if op in expansions.library_where.values():
             return self.library_where(op.name, ftype, *values)
         if op in (ops.real, ops.imag):

@@ -34,7 +34,9 @@ from finchlite.symbolic.expressions import (
     Body,
     Call,
     Expression,
+    Literal,
     Variable,
+    cast,
     integer_value,
     substitute,
 )
@@ -99,7 +101,8 @@ def _stored(buffer: BufferFType) -> str:
 
 
 def _is_reserved(name: str) -> bool:
-    return name in _RESERVED or bool(re.fullmatch(r"(bool|[a-z]+\d+)x\d+|__\w+__", name))
+    is_vector = re.sub(r"x\d+$", "", name) in ELEMENT_TYPES
+    return name in _RESERVED or is_vector or bool(re.fullmatch(r"__\w+__", name))
 
 
 class _Printer(AssemblyPrinter):
@@ -158,6 +161,12 @@ class _Printer(AssemblyPrinter):
 
     def cast(self, value: Text, ftype: NumberFType) -> Text:
         return applied("astype", value, ftype.dtype.name)
+
+    def literal(self, node: Literal) -> Text:
+        if not node.type.is_narrow:
+            return super().literal(node)
+        exact = cast(node, FLOAT64 if node.type.kind == "f" else INT64)
+        return self.cast(Text(self.text(exact)), node.type)
 
     def expression(self, node: Node, parts: list[Text]) -> Text:
         match node:
