@@ -155,11 +155,14 @@ class Tree:
             case 5:
                 text = f"xp.where({x} > 0, {self.partner(shape)}, {self.partner(shape)})"
             case 6 | 7:
-                text = f"xp.{pick(rng, ['sum', 'sum', 'max', 'min', 'any', 'all'])}({x}, axis={some}, {keeps})"
+                name = pick(rng, ["sum", "sum", "max", "min", "any", "all"])
+                text = f"xp.{name}({x}, axis={some}, {keeps})"
             case 8:
-                text = f"xp.{pick(rng, ['argmax', 'argmin'])}({x}, axis={pick(rng, [None, *axes])}, {keeps})"
+                name = pick(rng, ["argmax", "argmin"])
+                text = f"xp.{name}({x}, axis={pick(rng, [None, *axes])}, {keeps})"
             case 9 if shape:
-                text = f"{x} @ {self.leaf((shape[-1], *[pick(rng, self.sizes)] * (rng.random() < 0.8)))}"
+                columns = [pick(rng, self.sizes)] * (rng.random() < 0.8)
+                text = f"{x} @ {self.leaf((shape[-1], *columns))}"
             case 10:
                 text = f"xp.permute_dims({x}, {tuple(axes)})"
             case 11:

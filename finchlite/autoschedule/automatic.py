@@ -186,4 +186,4 @@ class _Planner:
             check_vectorizable(loop)
         except ScheduleError:
             return False
-        return strides.is_consecutive(loop, self.typing) and not has_library_calls(loop.body)
+        return strides.is_consecutive(loop, self.typing) and not has_library_calls(loop.body, self.typing)

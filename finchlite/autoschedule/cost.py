@@ -25,33 +25,44 @@ from finchlite.symbolic.node import Node, find, walk
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
 LIBRARY_CALL = 32
+ELEMENTARY_CALL = 8
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
 ENTRY = 4
 
+#: On real numbers these are polynomials, which vectorize.
+_ELEMENTARY = {ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos}
 _LIBRARY = {
-    *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
-    *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
-    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
+    *(ops.exp2, ops.expm1, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
+    *(ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
+    *(ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
 }
 
 
-def _library_calls(tree: Node | Body) -> int:
+def _calls(tree: Node | Body, wanted: set[Operator]) -> int:
     count = 0
     for node in walk(tree):
         if isinstance(node, Call | Update) and node.children[-1] != Literal(2):
             count += (
-                _library_calls(node.op.definition)
+                _calls(node.op.definition, wanted)
                 if isinstance(node.op, UserOperator)
-                else node.op in _LIBRARY
+                else node.op in wanted
             )
     return count
 
 
-def has_library_calls(body: Body) -> bool:
+def has_library_calls(body: Body, typing: Typing) -> bool:
     """Whether the body calls the C library, which it can do only one lane at a time."""
-    return _library_calls(body) > 0
+    if _calls(body, _LIBRARY):
+        return True
+    return any(
+        typing.type_of(operand).kind == "c"
+        for node in find(body, Call)
+        if node.op in _ELEMENTARY
+        or (isinstance(node.op, UserOperator) and _calls(node.op.definition, _ELEMENTARY))
+        for operand in node.operands
+    )
 
 
 def grain(loop: Loop, context: Context) -> Expression:
@@ -82,7 +93,8 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
             )
             total += linearize(length.expression(None) * each.expression(None))
         else:
-            total += 1 + LIBRARY_CALL * _library_calls(statement)
+            total += 1 + LIBRARY_CALL * _calls(statement, _LIBRARY)
+            total += ELEMENTARY_CALL * _calls(statement, _ELEMENTARY)
     return total
 
 
@@ -130,4 +142,4 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
 
 def is_costly(op: Operator) -> bool:
     """Whether an operator takes longer than fetching its result from memory."""
-    return op in _LIBRARY or op.name == "erf" or isinstance(op, UserOperator)
+    return op in _LIBRARY or op in _ELEMENTARY or isinstance(op, UserOperator)

@@ -259,7 +259,7 @@ class _Recipe:
 
     def in_lanes(self, loop: Loop) -> Loop:
         return loop.replace(
-            vectorized=is_consecutive(loop, self.typing) and not has_library_calls(loop.body)
+            vectorized=is_consecutive(loop, self.typing) and not has_library_calls(loop.body, self.typing)
         )
 
     def pack(self, part: Expression, axis: _Axis) -> Body:

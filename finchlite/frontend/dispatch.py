@@ -122,7 +122,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
     ):
         return NotImplemented
     op = find_operator(ufunc) or (
-        ops.TABLE.get("erf") if ufunc.__name__ == "erf" else None
+        ops.erf if ufunc.__name__ == "erf" else None
     )  # SciPy's
     if method == "__call__" and not rest:
         if op is not None:
