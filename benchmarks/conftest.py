@@ -11,10 +11,16 @@ from statistics import geometric_mean
 
 import pytest
 
-PEERS = {"PyTorch": "torch", "MKL": "sparse_dot_mkl", "GraphBLAS": "graphblas"}
+PEERS = {
+    "PyTorch": "torch",
+    "MKL": "sparse_dot_mkl",
+    "GraphBLAS": "graphblas",
+    "JAX": "jax",
+    "TBLIS": "pytblis",
+}
 ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 5))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
-PAUSE = 0.22
+PAUSE = float(os.environ.get("FINCHLITE_BENCH_PAUSE", 0.22))
 TURN = 0.04
 
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
@@ -41,10 +47,18 @@ def report(request, benchmark):
 
 @pytest.fixture
 def race(benchmark, report):
-    """Time finchlite beside its peers. The caller has checked that their results agree."""
+    """Time finchlite beside its peers. The caller has checked that their results agree.
+
+    Several ways to write one workload, each for a suite of its own, are given as two tuples.
+    """
 
     def run(suite, workload, finchlite, peers, repeat=1):
-        contenders = {**peers, "finchlite": finchlite}
+        ours = (
+            dict(zip(suite, finchlite, strict=True))
+            if isinstance(suite, tuple)
+            else {suite: finchlite}
+        )
+        contenders = peers | ours
         best = dict.fromkeys(contenders, float("inf"))
 
         def turn(name):
@@ -64,8 +78,9 @@ def race(benchmark, report):
                 turn(name)
 
         # pytest-benchmark records one more warm call of finchlite after each round.
-        benchmark.pedantic(finchlite, setup=one_round, rounds=ROUNDS)
-        report(suite, workload, best)
+        benchmark.pedantic(next(iter(ours.values())), setup=one_round, rounds=ROUNDS)
+        for name in ours:
+            report(name, workload, {peer: best[peer] for peer in peers} | {"finchlite": best[name]})
 
     return run
 

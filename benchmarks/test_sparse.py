@@ -60,52 +60,72 @@ add = kernel("i, j", "C[i, j] = A[i, j] + B[i, j]", "A, B")
 add_transpose = kernel("i, j", "C[i, j] = A[i, j] + B[j, i]", "A, B")
 sddmm = kernel("i, j, k", "C[i, j] += S[i, j] * U[i, k] * V[j, k]", "S, U, V")
 triangles = kernel("i, j, k", "C[()] += L[i, j] * L[j, k] * L[i, k]", "L")
+EINSUMS = {
+    spmv: partial(fl.einsum, "ij,j->i"),
+    matmul: partial(fl.einsum, "ik,kj->ij"),
+    add: partial(fl.einsum, "ij,ij->ij", combine="add"),
+    sddmm: partial(fl.einsum, "ij,ik,jk->ij"),
+    triangles: lambda L: fl.einsum("ij,jk,ik->", L, L, L),
+}
+
+
+@pytest.fixture
+def both_ways(race):
+    """Check and time a kernel, and the einsum that means the same."""
+
+    def run(workload, function, arguments, expected, peers):
+        ours = {
+            "sparse": partial(function, *arguments),
+            "sparse einsums": partial(EINSUMS[function], *arguments),
+        }
+        for call in ours.values():
+            assert_close(call(), expected)
+        race(tuple(ours), workload, tuple(ours.values()), peers)
+
+    return run
 
 
 @each_matrix
 @pytest.mark.parametrize("columns", [None, 32])
-def test_times_dense(race, name, columns):
+def test_times_dense(both_ways, name, columns):
     A = matrix(name)
     x = np.random.default_rng(0).random((A.shape[1], columns) if columns else A.shape[1])
     ours, product = fl.asarray(A), matmul if columns else spmv
-    assert_close(product(ours, x), A @ x)
     peers = {"SciPy": lambda: A @ x}
     if mkl:
         peers["MKL"] = lambda: mkl.dot_product_mkl(A, x)
     if gb:
         G, g = gb.io.from_scipy_sparse(A), (gb.Matrix if columns else gb.Vector).from_dense(x)
         peers["GraphBLAS"] = lambda: finished(G @ g)
-    race("sparse", f"{'SpMM' if columns else 'SpMV'} {name}", lambda: product(ours, x), peers)
+    both_ways(f"{'SpMM' if columns else 'SpMV'} {name}", product, (ours, x), A @ x, peers)
 
 
 @each_matrix
-def test_spgemm(race, name):
+def test_spgemm(both_ways, name):
     ours = fl.asarray(A := matrix(name))
-    assert_close(matmul(ours, ours), A @ A)
     peers = {"SciPy": lambda: (A @ A).sort_indices()}
     if mkl:
         peers["MKL"] = lambda: mkl.dot_product_mkl(A, A, reorder_output=True)
     if gb:
         G = gb.io.from_scipy_sparse(A)
         peers["GraphBLAS"] = lambda: finished(G @ G)
-    race("sparse", f"SpGEMM {name}", lambda: matmul(ours, ours), peers)
+    both_ways(f"SpGEMM {name}", matmul, (ours, ours), A @ A, peers)
 
 
 @each_matrix
-def test_add(race, name):
+def test_add(both_ways, name):
     A = matrix(name)
     B = sp.csr_array(A[::-1])
     a, b = fl.asarray(A), fl.asarray(B)
-    assert_close(add(a, b), A + B)
     peers = {"SciPy": lambda: A + B}
     if gb:
         G, H = map(gb.io.from_scipy_sparse, (A, B))
         peers["GraphBLAS"] = lambda: finished(G.ewise_add(H))
-    race("sparse", f"add {name}", lambda: add(a, b), peers)
+    both_ways(f"add {name}", add, (a, b), A + B, peers)
 
 
 @each_matrix
-def test_sddmm(race, name):
+def test_sddmm(both_ways, name):
     ours = fl.asarray(S := matrix(name))
     U, V = np.random.default_rng(0).random((2, S.shape[0], 32))
     rows = S.tocoo().row
@@ -115,27 +135,25 @@ def test_sddmm(race, name):
             (S.data * np.einsum("ik,ik->i", U[rows], V[S.indices]), S.indices, S.indptr), S.shape
         )
 
-    assert_close(sddmm(ours, U, V), by_numpy())
     peers = {"SciPy": by_numpy}
     if gb:
         G, u, v = gb.io.from_scipy_sparse(S), *map(gb.Matrix.from_dense, (U, V))
         peers["GraphBLAS"] = lambda: finished((u @ v.T).new(mask=G.S).ewise_mult(G))
-    race("sparse", f"SDDMM {name}", lambda: sddmm(ours, U, V), peers)
+    both_ways(f"SDDMM {name}", sddmm, (ours, U, V), by_numpy(), peers)
 
 
 @each_matrix
-def test_triangles(race, name):
+def test_triangles(both_ways, name):
     A = matrix(name)
     L = sp.csr_array(sp.tril(A + A.T, -1) != 0, dtype=np.int64)
     ours = fl.asarray(L)
-    assert int(triangles(ours)) == (L @ L * L).sum()
     peers = {"SciPy": lambda: (L @ L * L).sum()}
     if gb:
         G = gb.io.from_scipy_sparse(L)
         peers["GraphBLAS"] = lambda: (
             G.mxm(G, gb.semiring.plus_pair).new(mask=G.S).reduce_scalar().new()
         )
-    race("sparse", f"triangles {name}", lambda: triangles(ours), peers)
+    both_ways(f"triangles {name}", triangles, (ours,), (L @ L * L).sum(), peers)
 
 
 @pytest.mark.parametrize("level", ["runs", "band", "blocks"])

@@ -9,26 +9,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from finchlite.algebra import ops
 from finchlite.autoschedule import initialization, strides
+from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import find_contraction
 from finchlite.autoschedule.cost import grain, has_library_calls
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.legality import check_formats, check_vectorizable
-from finchlite.autoschedule.recipe import SizeClass, packed
+from finchlite.autoschedule.recipe import packed
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Function, Loop
+from finchlite.notation.nodes import Function, Loop, Range, Update
 from finchlite.notation.queries import nested, perfect_nest
-from finchlite.symbolic.expressions import Body, If
-from finchlite.symbolic.linear import difference
-from finchlite.symbolic.node import contains, find, splice
+from finchlite.symbolic.expressions import Body, If, call, substitute
+from finchlite.symbolic.linear import difference, tidy
+from finchlite.symbolic.node import contains, find, splice, walk
 
 #: The side of a tile of a transposition, and the length of the strip of a row that a thread takes.
 TRANSPOSE_TILE, STRIP = 32, 512
+#: The rows that are summed into a strip at once.
+JAMMED = 4
 #: Loops of constant length are unrolled, from the inside out, up to this many copies of a body.
 MAX_COPIES = 64
 
@@ -94,7 +98,9 @@ class _Planner:
         nest = perfect_nest(loop)
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense = not sparse_accesses(loop, self.typing)
-        if is_dense and (contraction := find_contraction(nest, context)):
+        if is_dense and (
+            contraction := find_contraction(nest, context, self.size_class.is_swapped)
+        ):
             return packed(contraction, waiting, context, self.target, self.size_class)
         with suppress(ScheduleError):
             order = strides.by_strides(nest, self.typing) if is_dense else nest
@@ -121,7 +127,11 @@ class _Planner:
         if across := strides.crossed(nest, self.typing):
             start = nest.index(across)
             sizes = {loop.index.name: TRANSPOSE_TILE for loop in (across, nest[-1])}
-        elif not threaded and self.is_only_independent(nest, context):
+        elif (
+            not threaded
+            and _count(nest[-1]) > MAX_COPIES
+            and self.is_only_independent(nest, context)
+        ):
             sizes = {nest[-1].index.name: STRIP}
         with suppress(ScheduleError):
             if sizes:
@@ -129,8 +139,36 @@ class _Planner:
                     nest[start:], sizes, context.inside(*nest[:start]), "tile", exact=True
                 )
                 self.typing.add_indices(*(loop.index for loop in tiles))
-                return perfect_nest(nested([*nest[:start], *tiles, *points], nest[-1].body)[0])  # type: ignore[arg-type]
+                body = nest[-1].body
+                if not across:
+                    points, body = points[:-2], self.jammed(points[-2], points[-1], body, context)
+                return perfect_nest(nested([*nest[:start], *tiles, *points], body)[0])  # type: ignore[arg-type]
         return nest
+
+    def jammed(self, outer: Loop, inner: Loop, body: Body, context: Context) -> Body:
+        """Take several rows in each pass over a strip, which is then loaded and stored less."""
+        extent = outer.extent
+        assert extent is not None
+        is_plain = (
+            extent.step == 1
+            and context.facts.is_small(extent.start)
+            and context.facts.is_small(extent.stop)
+        )
+        if not (
+            is_plain
+            and isinstance(body[0], Update)
+            and len(body) == 1
+            and len(list(walk(body))) < 40
+        ):
+            return nested([outer, inner], body)
+        rows = splice(
+            substitute(body, {outer.index.name: outer.index + n}) if n else body
+            for n in range(JAMMED)
+        )
+        rest = extent.stop - call(ops.remainder, tidy(extent.stop - extent.start), JAMMED)
+        whole = outer.replace(extent=Range(extent.start, extent.stop - (JAMMED - 1), JAMMED))
+        last = outer.replace(extent=Range(call(ops.maximum, rest, extent.start), extent.stop))
+        return *nested([whole, inner], rows), *nested([last, inner], body)
 
     def is_only_independent(self, nest: Sequence[Loop], context: Context) -> bool:
         """Whether only the innermost loop can be threaded, as in a sum over rows."""
@@ -186,4 +224,6 @@ class _Planner:
             check_vectorizable(loop)
         except ScheduleError:
             return False
-        return strides.is_consecutive(loop, self.typing) and not has_library_calls(loop.body, self.typing)
+        return strides.is_consecutive(loop, self.typing) and not has_library_calls(
+            loop.body, self.typing
+        )

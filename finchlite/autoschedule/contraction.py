@@ -36,10 +36,12 @@ class Contraction:
         return [x.target for x in updates if isinstance(x, Update) and isinstance(x.target, Access)]
 
 
-def find_contraction(nest: Sequence[Loop], context: Context) -> Contraction | None:
+def find_contraction(
+    nest: Sequence[Loop], context: Context, is_swapped: bool
+) -> Contraction | None:
     match nest[-1].body:
         case (Update(Access() as target) as update,) if len(nest) >= 3:
-            return _recognized(nest, update, target, context)
+            return _recognized(nest, update, target, context, is_swapped)
         case (
             Update(Variable() as total, ops.overwrite, init),
             Loop(body=(Update(same) as update,)) as k,
@@ -52,7 +54,9 @@ def find_contraction(nest: Sequence[Loop], context: Context) -> Contraction | No
                 and init.names <= context.defined
                 and total.name not in update.value.names
             ):
-                found = _recognized([*nest, k], update, targets[0], context.after(nest[-1].body[0]))
+                found = _recognized(
+                    [*nest, k], update, targets[0], context.after(nest[-1].body[0]), is_swapped
+                )
                 return found and replace(found, init=init, epilogue=tuple(epilogue))
     return None
 
@@ -81,7 +85,7 @@ def _written_by(
 
 
 def _recognized(
-    nest: Sequence[Loop], update: Update, target: Access, context: Context
+    nest: Sequence[Loop], update: Update, target: Access, context: Context, is_swapped: bool
 ) -> Contraction | None:
     if not _is_free(nest, update, context):
         return None
@@ -99,7 +103,7 @@ def _recognized(
     for k in summed:
         for place, n in enumerate(kept):
             for m in kept[place + 1 :]:
-                if found := _factored(update, nest, m, n, k):
+                if found := _factored(update, nest, *((n, m) if is_swapped else (m, n)), k):
                     return found
     return None
 

@@ -24,6 +24,7 @@ from finchlite.notation.queries import (
     nested,
     perfect_nest,
     statements,
+    written_once,
     written_tensors,
 )
 from finchlite.symbolic.expressions import (
@@ -31,6 +32,7 @@ from finchlite.symbolic.expressions import (
     Call,
     Cast,
     Expression,
+    If,
     Literal,
     Statement,
     Variable,
@@ -59,11 +61,33 @@ def without_entries(body: Body, absent: Collection[Access], typing: Typing) -> B
         padding = access.tensor.value if isinstance(access.tensor, Padded) else None
         if fill is not None and (padding is None or getattr(padding, "value", None) == fill):
             fills[typed.node] = Unstored(constant(fill, typed.type).value)
-    return simplify_body(rewrite(typing.block(body), before=fills.get), Facts(), (), ())
+
+    def read(node: Node) -> Node | None:
+        if isinstance(node, Update):
+            return node.replace(value=rewrite(node.value, before=fills.get))
+        return fills.get(node)
+
+    return simplify_body(rewrite(typing.block(body), before=read), Facts(), (), ())
+
+
+def _mostly(node: Node) -> Node | Body | None:
+    """What the fills give for most data: `0 / x` is 0, and `0 > x` is false."""
+    match node:
+        case Call(ops.divide | ops.floor_divide, (Unstored(0) as zero, _)):
+            return zero
+        case If(Call(op, operands), _, otherwise) if op in ops.COMPARISONS and Unstored in map(
+            type, operands
+        ):
+            return otherwise
+    return None
 
 
 def infer_formats(function: Function, typed: Callable[[Function], Typing]) -> Function:
-    for name in [declare.tensor.name for declare in find(function, Declare)]:
+    # A tensor's sources come before it.
+    writes = {x.variable.name: place for place, x in enumerate(find(function, Update))}
+    for name in sorted(
+        (x.tensor.name for x in find(function, Declare)), key=lambda name: writes.get(name, -1)
+    ):
         typing = typed(function)
         declare = typing.declarations[name]
         is_dense = typing.variable(declare.tensor).type.format.is_dense
@@ -136,7 +160,8 @@ class _Result:
         return self.own(without_entries(self.nests, absent, self.typing))
 
     def is_untouched(self, absent: Collection[Access]) -> bool:
-        left = self.left_without(absent)
+        rest = without_entries(self.nests, absent, self.typing)
+        left = self.own(simplify_body(rewrite(rest, _mostly), Facts(), (), ()))
         absorbs = self.name in absorbing_inits(self.function)
         return all(
             isinstance(u.value, Literal)
@@ -154,8 +179,44 @@ class _Result:
         if not self.sparse or not self.updates or (format := self.format()) is None:
             return None
         if self.is_untouched(self.sparse):
-            return self.declared(self.declare.replace(format=format), {})
-        return self.refilled(format)
+            return self.declared(self.declare.replace(format=format), self.sums_of_nothing())
+        return self.refilled(format) or self.with_first_copy_added()
+
+    def sums_of_nothing(self) -> dict[Node, Node]:
+        """A scalar that sums sparse products is stored only if it is not the fill."""
+        if self.name not in absorbing_inits(self.function) or self.init != self.init:
+            return {}
+        sums = mutable_scalars(self.function)
+        return {
+            x: If(Call(ops.not_equal, (x.value, Literal(self.init))), (x,), position=x.position)
+            for x in self.updates
+            if x.op is ops.overwrite and isinstance(x.value, Variable) and x.value.name in sums
+        }
+
+    def with_first_copy_added(self) -> Function | None:
+        """Before other updates, `C[i] = x` onto zeros is `C[i] += x`, which can skip the fill."""
+        first, *others = self.nests
+        own = self.own((first,))
+        if not (
+            others
+            and isinstance(first, Loop)
+            and self.init == 0
+            and len(own) == 1
+            and own[0].op is ops.overwrite
+        ):
+            return None
+        if (
+            not (self.is_first_use(first) and written_once(self.name, (first,)))
+            or sum(x.base.name == self.name for x in find(first, Access)) > 1
+        ):
+            return None
+        added = own[0].replace(op=ops.add, value=Cast(own[0].value, self.type))
+        declare = self.declare.replace(dtype=self.type)
+        function = rewrite(
+            self.function,
+            before=lambda x: added if x is own[0] else declare if x is self.declare else None,
+        )
+        return _Result(function, declare, self.typing).chosen()
 
     def refilled(self, format: Format | str | None) -> Function | None:
         """If one nest sets every element, the fill is the operation on the operands' fills."""
@@ -166,12 +227,15 @@ class _Result:
                 nest, context = perfect_nest(loop), Context.of(self.function, self.typing)
             case _:
                 return None
-        match nest[-1].body, self.left_without(self.sparse):
-            case (Update(Access() as target, op, value) as update,), [Update(_, typed_op, left)]:
+        own = [x for x in self.updates if x in nest[-1].body]
+        match own, self.left_without(self.sparse):
+            case [Update(Access() as target, op, value) as update], [Update(_, typed_op, left)] if (
+                own == self.updates
+            ):
                 covers = len(nest) == len(target.indices) and all(
                     covered_axis(x, [target], context) is not None for x in nest
                 )
-                if not covers or self.name in value.names:
+                if not covers or sum(x.base.name == self.name for x in find(loop, Access)) > 1:
                     return None
             case _:
                 return None
@@ -179,6 +243,8 @@ class _Result:
         value = value if op is ops.overwrite else Call(op, (init, value))
         setting = assign(target, value, position=update.position)
         if not isinstance(left, Literal):
+            if len(nest[-1].body) > 1:
+                return None
             left = left if typed_op is ops.overwrite else Call(typed_op, (init, left))
             return self.with_computed_fill(declare, untyped(left), nest, setting)
         if (fill := evaluated(typed_op, [init, left])) is None:
@@ -225,7 +291,11 @@ class _Result:
         is_reduced = (
             any(_indices(x) - kept for x in self.operands) and self.declare in self.function.body
         )
-        has_dense_level = any(format_of(x, self.typing).has_dense_level for x in self.operands)
+        has_dense_level = any(
+            format_of(x, self.typing).has_dense_level
+            for x in find(self.nests, Access)
+            if x.indices and x.base.name != self.name
+        )
         if self.name not in self.typing.returned and self.declare not in self.function.body:
             # A workspace. It is sparse if only sparse operands give its indices.
             if not all(any(name in _indices(x) for x in self.sparse) for name in kept):
@@ -247,4 +317,4 @@ class _Result:
 
 
 def _indices(access: Access) -> frozenset[str]:
-    return access.names - access.base.names
+    return access.names - {x.base.name for x in find(access, Access)}

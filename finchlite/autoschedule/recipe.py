@@ -15,10 +15,11 @@ in a workspace, and the epilogue reads them there.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, ROW_PANELS, SizeClass, blocking
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
@@ -26,7 +27,6 @@ from finchlite.autoschedule.initialization import Pending, covered_axis
 from finchlite.autoschedule.reductions import identity
 from finchlite.autoschedule.strides import is_consecutive, storage_of, stride_cost
 from finchlite.codegen.target import Target
-from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
 from finchlite.notation.queries import assigned_scalars, nested
 from finchlite.symbolic.expressions import (
@@ -50,68 +50,6 @@ from finchlite.symbolic.node import Node, find, rewrite, splice
 SMALL = 512
 #: A term in the register tile costs about this fraction of an update in memory.
 TILE_SPEEDUP = 8
-#: Terms per pass over a tile: enough to hide the merge, few enough for a left panel to stay in L1.
-DEPTH = 384
-#: More rows than this in a tile only add to the waste at an edge.
-MOST_ROWS = 8
-#: Left panels per task, and the bytes of right panels that are meant for L2 and for L3.
-ROW_PANELS, GROUP_BYTES, BLOCK_BYTES = 3, 192 * 1024, 4 * 1024 * 1024
-
-
-#: The bytes in a row of a block that one task goes through alone, or that has an epilogue.
-NARROW_BLOCK_BYTES = 2048
-
-
-@dataclass(frozen=True)
-class SizeClass:
-    """The little that a schedule may know of a contraction's shape."""
-
-    #: Whether the rows are so few that threads should share out the columns instead.
-    is_wide: bool = False
-    #: If the columns are few, a bound on them.
-    columns: int | None = None
-
-    @classmethod
-    def of(cls, rows: int, columns: int) -> "SizeClass":
-        is_thin = columns <= 48 and rows >= 1024
-        return cls(rows <= 72 and columns >= 2048, -(-columns // 8) * 8 if is_thin else None)
-
-
-@dataclass(frozen=True)
-class Blocking:
-    """A tile of `rows` by `columns` fills the vector registers. The rest count right panels."""
-
-    rows: int
-    columns: int
-    group: int
-    block: int
-
-
-def blocking(
-    contraction: Contraction, typing: Typing, target: Target, size_class: SizeClass
-) -> Blocking:
-    update = contraction.update
-    types = [typing.type_of(x) for x in (update.target, *contraction.right)]
-    size = max(ftype.dtype.itemsize for ftype in types)
-    is_product = isinstance(update.value, Call) and update.value.op is ops.multiply
-    fuses = is_product and update.op is ops.add and types[0].kind == "f"
-    # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
-    vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
-    if size_class.columns and types[0].kind != "c":
-        lanes = target.vector_bytes // size
-        vectors = min((vectors, 3, 2, 1), key=lambda count: -size_class.columns % (count * lanes))  # type: ignore[operator]
-    spare = vectors * len(contraction.right) + (1 if fuses else 4)
-    rows = max((target.vector_registers - spare) // vectors, 2)
-    rows = min(rows, MOST_ROWS)
-    panel = DEPTH * vectors * target.vector_bytes
-    return Blocking(
-        rows,
-        vectors * target.vector_bytes // size,
-        max(GROUP_BYTES // panel, 1),
-        NARROW_BLOCK_BYTES // (1 + size_class.is_wide) // (vectors * target.vector_bytes)
-        if contraction.epilogue or size_class.is_wide
-        else BLOCK_BYTES // panel,
-    )
 
 
 def packed(
@@ -123,6 +61,8 @@ def packed(
 ) -> tuple[Body, list[Pending]]:
     """The scheduled nest, and the tensor that it now initializes itself, if any."""
     result = contraction.results[0]
+    if size_class.shared == "depth" and not (contraction.epilogue or contraction.outer):
+        return _in_chunks(contraction, context, target, size_class), []
     loops = (*contraction.outer, contraction.m, contraction.n)
     covers = len(loops) == len(result.indices) and all(
         covered_axis(loop, [result], context) is not None for loop in loops
@@ -142,6 +82,38 @@ def packed(
         return node.replace(position=contraction.update.position) if is_new else None
 
     return rewrite(nested(outer, (choice,)), located), first
+
+
+def _in_chunks(
+    contraction: Contraction, context: Context, target: Target, size_class: SizeClass
+) -> Body:
+    """A small result with a long sum: each thread sums some stretches of it apart."""
+    typing, update, k = context.typing, contraction.update, contraction.k
+    assert typing is not None and k.extent is not None
+    loops, ftype = (contraction.m, contraction.n), typing.type_of(update.target)
+    chunk, parts = (
+        context.names.variable(f"{k.index.name}_chunk"),
+        context.names.variable(f"{update.variable.name}_parts"),
+    )
+    typing.add_indices(chunk)
+    typing.add_tensor(parts, ftype, 3)
+    cell = Access(parts, (chunk, *(tidy(x.index - x.extent.start) for x in loops if x.extent)))
+    first, count = (
+        tidy(k.extent.start + chunk * DEPTH_CHUNK),
+        (_length(k) + (DEPTH_CHUNK - 1)) // DEPTH_CHUNK,
+    )
+    stretch = k.replace(extent=Range(first, call(ops.minimum, first + DEPTH_CHUNK, k.extent.stop)))
+    own = replace(contraction, update=update.replace(target=cell), k=stretch)
+    blocked = _Recipe(own, identity(update.op, ftype), context, target, size_class).blocked()
+    merge = nested(
+        [loops[0], loops[1].replace(vectorized=not size_class.is_swapped)],
+        (update.replace(op=update.op.merge, value=cell),),
+    )
+    return (
+        Declare(parts, None, (count, *map(_length, loops)), ftype),
+        _count(chunk, count, *blocked, grain=Literal(1)),
+        _count(chunk, count, *merge),
+    )
 
 
 def _length(loop: Loop) -> Expression:
@@ -199,7 +171,7 @@ class _Recipe:
         self.contraction, self.update, self.init = contraction, contraction.update, init
         self.names, self.typing = context.names, context.typing
         self.sizes = sizes = blocking(contraction, self.typing, target, size_class)
-        self.is_wide = size_class.is_wide
+        self.size_class = size_class
         self.m = _Axis(contraction.m, ROW_PANELS, sizes.rows, context)
         self.n = _Axis(contraction.n, sizes.block, sizes.columns, context)
         self.k = _Axis(contraction.k, DEPTH, 1, context)
@@ -228,7 +200,7 @@ class _Recipe:
         depth = k.count if self.sums is None else _length(self.contraction.k)
         grain = (
             None
-            if self.is_wide
+            if self.size_class.shared != "rows"
             else Literal(THREAD_WORK * TILE_SPEEDUP // m.span) // (n.count * depth)
         )
         if self.sums is None:
@@ -243,7 +215,9 @@ class _Recipe:
             )
             rows = m.each_block(sums, k.each_block(*left, groups), self.epilogue(), grain=grain)
             body = (*declarations, self.right_k.each_block(*packing), rows)
-        return (n.each_block(*body, grain=Literal(1) if self.is_wide else None),)
+        return (
+            n.each_block(*body, grain=Literal(1) if self.size_class.shared == "columns" else None),
+        )
 
     def epilogue(self) -> Loop:
         assert self.sums is not None
@@ -259,7 +233,8 @@ class _Recipe:
 
     def in_lanes(self, loop: Loop) -> Loop:
         return loop.replace(
-            vectorized=is_consecutive(loop, self.typing) and not has_library_calls(loop.body, self.typing)
+            vectorized=is_consecutive(loop, self.typing)
+            and not has_library_calls(loop.body, self.typing)
         )
 
     def pack(self, part: Expression, axis: _Axis) -> Body:
@@ -270,12 +245,25 @@ class _Recipe:
             next((x.base.name for x in find(part, Access)), "term") + "_panels"
         )
         self.typing.add_tensor(panels, ftype, 3)
+        clamped = call(ops.minimum, axis.at, axis.stop - 1)
+        in_place = substitute(part, {axis.index.name: clamped, k.index.name: k.block + k.lane})
+        if (
+            self.size_class.columns
+            and not is_right
+            and isinstance(part, Access)
+            and part.indices[-1] == k.index
+            and storage_of(part, self.typing).unit_axis is not None
+        ):
+            self.reads[part] = in_place  # so few tiles read it that a copy would not pay
+            return ()
         across = stride_cost(axis.index, part, self.typing)
         along_k = not across or 0 < stride_cost(k.index, part, self.typing) < across
         shape: tuple[Expression, Expression]
         # Right panels are read as vectors. Left ones can keep the operand's own layout.
+        # Copied across, they are padded to whole vectors.
+        width = 1 << (axis.width - 1).bit_length() if not is_right else axis.width
         shape, cell = (
-            (k.count, Literal(axis.width)),
+            (k.count, Literal(width)),
             Access(panels, (axis.panel, k.lane, axis.lane)),
         )
         if along_k and not is_right:
@@ -296,24 +284,46 @@ class _Recipe:
             value = substitute(part, {axis.index.name: at, k.index.name: k.block + k.lane})
             return self.in_lanes(_count(index, count, assign(cell, value), **tags))
 
-        clamped = call(ops.minimum, axis.at, axis.stop - 1)
         if along_k:
-            loop = axis.each_panel(_count(axis.lane, axis.width, copies(k.lane, k.count, clamped)))
+            rows = copies(k.lane, k.count, clamped)
+            if rows.vectorized:
+                loop = axis.each_panel(_count(axis.lane, axis.width, rows))
+            else:  # a transpose, which writes in order and reads a few streams
+                unroll = next(n for n in (8, 6, 4, 3, 2, 1) if axis.width % n == 0)
+                lanes = copies(axis.lane, axis.width, clamped, unroll=unroll)
+                if unroll < axis.width:
+                    some = self.names.variable(f"{axis.index.name}_some")
+                    self.typing.add_indices(some)
+                    lanes = lanes.replace(extent=Range(some, some + unroll))
+                    loop = axis.each_panel(
+                        Loop(
+                            some,
+                            Range(ZERO, Literal(axis.width), unroll),
+                            (_count(k.lane, k.count, lanes),),
+                        )
+                    )
+                else:
+                    loop = axis.each_panel(_count(k.lane, k.count, lanes))
             each = k.count * axis.width
         else:
-            whole = copies(axis.lane, axis.width, axis.at, unroll=1 if is_right else axis.width)
+            whole = copies(axis.lane, width, axis.at)
+            if not whole.vectorized:
+                whole, width = copies(axis.lane, axis.width, axis.at, unroll=axis.width), axis.width
             ragged = copies(axis.lane, axis.width, clamped)
-            choice = If(
-                call(ops.less_equal, axis.corner + axis.width, axis.stop), (whole,), (ragged,)
-            )
+            choice = If(call(ops.less_equal, axis.corner + width, axis.stop), (whole,), (ragged,))
             loop, each = _count(k.lane, k.count, axis.each_panel(choice)), axis.count
-        grain = Literal(THREAD_WORK // 4) // each if is_right and not self.is_wide else None
+        grain = (
+            Literal(THREAD_WORK // 4) // each
+            if is_right and self.size_class.shared == "rows"
+            else None
+        )
         return Declare(panels, None, (axis.panels, *shape), ftype.strong), loop.replace(grain=grain)
 
     def tile(self) -> Body:
         m, n, k, update = self.m, self.n, self.k, self.update
         ftype = self.typing.type_of(update.target)
         tile = self.names.variable(f"{update.variable.name}_tile")
+        self.typing.add_tensor(tile, ftype, 2)
         cell, start = Access(tile, (m.lane, n.lane)), identity(update.op, ftype)
         target = substitute(update.target, {m.index.name: m.at, n.index.name: n.at})
 
@@ -328,15 +338,7 @@ class _Recipe:
         def in_result(statement: Update) -> Loop:
             if self.sums is not None:
                 return in_registers(statement)
-            columns = _count(n.lane, n.filled, statement)
-            return _count(
-                m.lane,
-                m.filled,
-                columns.replace(
-                    vectorized=storage_of(self.contraction.results[0], self.typing).unit_axis
-                    is not None
-                ),
-            )
+            return _count(m.lane, m.filled, self.in_lanes(_count(n.lane, n.filled, statement)))
 
         merge: Statement = in_result(Update(target, update.op.merge, cell))
         if self.init is not None:

@@ -12,8 +12,10 @@
 The chunks do not depend on the number of threads, so neither does the rounding.
 """
 
+import numpy as np
+
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import WEAK_INT, NumberFType
+from finchlite.algebra.ftypes import FLOAT32, WEAK_INT, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
@@ -44,7 +46,7 @@ from finchlite.symbolic.linear import MAX_COEFFICIENT, tidy
 from finchlite.symbolic.node import Node, contains, rewrite
 
 #: Iterations per partial result, in an innermost loop and in a loop around others.
-INNER_CHUNK, OUTER_CHUNK = 8192, 16
+INNER_CHUNK, OUTER_CHUNK = 2048, 16
 
 
 def split_reductions(function: Function, typing: Typing) -> Function:
@@ -136,12 +138,20 @@ def _in_chunks(loop: Loop, partials: list[_Partial], context: Context) -> Body:
     count = tidy(high - low + (abs(span) - 1)) // abs(span)
     first = tidy(start + chunk * span)
     last = call(ops.minimum if step > 0 else ops.maximum, tidy(first + span), stop)
-    stores, merges = [], []
+    stores, after = [], []
+    merges: list[Statement] = []
     for partial in partials:
         parts = names.variable(f"{partial.variable.name}s")
         before.append(Declare(parts, None, (count,), partial.type.strong, position=at))
         stores.append(assign(cell := Access(parts, (chunk,)), partial.variable, position=at))
-        merges.append(partial.merged(Cast(cell, partial.type) if partial.type.weak else cell))
+        if partial.update.op.merge is ops.add and partial.type == FLOAT32:
+            # In float32 the error would grow with the number of chunks.
+            total = names.variable(f"{partial.update.variable.name}_total")
+            before.append(assign(total, Literal(np.float64(0)), position=at))
+            merges.append(Update(total, ops.add, cell, position=at))
+            after.append(partial.merged(Cast(total, FLOAT32)))
+        else:
+            merges.append(partial.merged(Cast(cell, partial.type) if partial.type.weak else cell))
     inner = loop.replace(extent=Range(first, last, step), grain=None)
     grain = (
         Literal(max(loop.grain.value // size, 1))
@@ -158,4 +168,5 @@ def _in_chunks(loop: Loop, partials: list[_Partial], context: Context) -> Body:
             position=at,
         ),
         Loop(chunk, Range(ZERO, count), tuple(merges), position=at),
+        *after,
     )

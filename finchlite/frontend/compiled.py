@@ -229,6 +229,8 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
             if written:
                 wrapped.borrowed.setdefault(place, value.to_numpy())
         wrapped.values[place] = wanted(value)
+    elif isinstance(value, SparseTensor) and (wide := value.widened()).ftype == wanted:
+        wrapped.values[place], wrapped.copied = wide, True
     else:
         raise DTypeError(mismatch)
 

@@ -34,15 +34,17 @@ def as_storage(value: Any) -> Any:
         tensor = from_scipy(value)
         if tensor.ftype.format != value.format and tensor.ftype.ndim == 2 and value.format != "coo":
             format = resolve("csc" if value.format == "csc" else "csr", 2)
-            return converted(tensor, format, tensor.ftype.element_type, 0)
+            return converted(tensor, format, tensor.ftype.element_type, 0, prunes=False)
         return tensor
     if isinstance(getattr(value, "ftype", None), StorageFType):
         return value
     return BufferizedNDArray.from_numpy(as_numpy(value))
 
 
-def converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:
-    """A new tensor with the same elements."""
+def converted(
+    tensor: Any, format: Format, dtype: np.dtype, fill: Any, *, prunes: bool = True
+) -> Any:
+    """A new tensor with the same elements. Unless it `prunes`, entries that equal the fill stay."""
     source = tensor.ftype
     is_counted = format.levels == ("dense", "list") and not format.pattern
     if (
@@ -52,7 +54,7 @@ def converted(tensor: Any, format: Format, dtype: np.dtype, fill: Any) -> Any:
     ):
         tensor = coordinate_tensor(*entries(tensor), tensor.shape, source.fill_value, format.order)
     backend = config.current().backend
-    program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), backend)
+    program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), prunes, backend)
     values, returned = program.run([tensor])
     return [*values, *returned][-1]
 
@@ -71,13 +73,13 @@ def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
 
 @lru_cache(maxsize=512)
 def _program(
-    source: StorageFType, format: Format, dtype: np.dtype, fill: Literal, backend: Any
+    source: StorageFType, format: Format, dtype: np.dtype, fill: Literal, prunes: bool, backend: Any
 ) -> Program:
     A, B = Variable("source"), Variable("target")
     indices = tuple(Variable(f"i{axis}") for axis in range(source.ndim))
     value = Cast(Access(A, indices), number(dtype))
     copy: Statement = assign(Access(B, indices), value)
-    if not format.is_dense:
+    if prunes and not format.is_dense:
         is_nan = bool(np.isnan(fill.value))
         copy = If(
             Call(ops.equal, (value, value)) if is_nan else Call(ops.not_equal, (value, fill)),

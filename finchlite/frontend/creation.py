@@ -14,9 +14,9 @@ from finchlite.frontend.conversion import as_storage, converted
 from finchlite.logic.elementwise import convert, stored
 from finchlite.logic.terms import Term
 from finchlite.lowering.simplify import same_value
-from finchlite.tensors.buffer import as_numpy
+from finchlite.tensors.buffer import as_numpy, integers
 from finchlite.tensors.dense import BufferizedNDArray
-from finchlite.tensors.interchange import coordinate_tensor, is_scipy
+from finchlite.tensors.interchange import checked_shape, coordinate_tensor, is_scipy
 from finchlite.tensors.sparse import SparseTensor, fill_literal
 
 
@@ -57,7 +57,7 @@ def asarray(
     )
     if isinstance(storage, SparseTensor) and fill_value is not None:
         storage = (
-            converted(storage, ftype.format, dtype, ftype.fill_value)
+            converted(storage, ftype.format, dtype, ftype.fill_value, prunes=False)
             if dtype != ftype.element_type
             else storage
         )
@@ -88,8 +88,9 @@ def from_coords(
 
     `coords` is rank by count.
     """
+    shape = checked_shape(integers(shape))
     wanted = resolve("coo" if format is None else format, len(shape))
-    fill = _fill(fill_value, element_type(np.asarray(values).dtype), exact=True)
+    fill = _fill(fill_value, element_type(as_numpy(values).dtype), exact=True)
     return asarray(coordinate_tensor(coords, values, shape, fill, wanted.order), format=wanted)
 
 

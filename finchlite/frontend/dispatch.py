@@ -121,9 +121,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
         for x in (*operands, out)
     ):
         return NotImplemented
-    op = find_operator(ufunc) or (
-        ops.erf if ufunc.__name__ == "erf" else None
-    )  # SciPy's
+    op = find_operator(ufunc) or (ops.erf if ufunc.__name__ == "erf" else None)  # SciPy's
     if method == "__call__" and not rest:
         if op is not None:
             return apply(mapped, *operands, op=op, out=out)

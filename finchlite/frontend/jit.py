@@ -30,7 +30,7 @@ from finchlite.tensors.interchange import is_scipy
 
 def lazy(x: Any, /) -> Array:
     """An `Array` on which operations wait for `compute`. It holds `x` by reference."""
-    return holding(term_of(plain(x)[0]))
+    return holding(term_of(plain(np.asarray(x) if is_scalar(x) else x)[0]))
 
 
 def compute(x: Any, /) -> Any:

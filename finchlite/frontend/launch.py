@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
-from finchlite.autoschedule.recipe import SizeClass
+from finchlite.autoschedule.blocking import SizeClass
 from finchlite.frontend import replay
 from finchlite.frontend.pipeline import build
 from finchlite.frontend.reference import interpreted

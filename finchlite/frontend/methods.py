@@ -107,7 +107,7 @@ class Methods:
     __truediv__, __rtruediv__, __itruediv__ = _infix(ops.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _infix(ops.floor_divide)
     __mod__, __rmod__, __imod__ = _infix(ops.remainder)
-    __pow__, __rpow__, __ipow__ = _infix(ops.pow)
+    __pow__, __rpow__, __ipow__ = _binary(elementwise.power)
     __and__, __rand__, __iand__ = _infix(ops.bitwise_and)
     __or__, __ror__, __ior__ = _infix(ops.bitwise_or)
     __xor__, __rxor__, __ixor__ = _infix(ops.bitwise_xor)

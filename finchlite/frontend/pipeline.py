@@ -9,9 +9,10 @@ import numpy as np
 
 from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.autoschedule import automatic
+from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
+from finchlite.autoschedule.gathers import hoist_gathers
 from finchlite.autoschedule.legality import check_tags
-from finchlite.autoschedule.recipe import SizeClass
 from finchlite.autoschedule.reductions import split_reductions
 from finchlite.autoschedule.reuse import reuse_workspaces
 from finchlite.autoschedule.scatter import scatter_fibers
@@ -64,6 +65,7 @@ def build(
         function = transpose_operands(function, typed(function))
         if steps is None:
             function = scatter_fibers(function, typed(function))
+        function = hoist_gathers(function, typed(function))
         function = insert_workspaces(function, typed(function))
     if steps is None:
         function = automatic.schedule(function, typed(function), host(), size_class or SizeClass())

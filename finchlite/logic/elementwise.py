@@ -14,7 +14,7 @@ from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError
 from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Reduce, Shape, Term
 from finchlite.notation.dtypes import Typed, applied
-from finchlite.symbolic.expressions import Literal, Variable
+from finchlite.symbolic.expressions import Literal, Variable, cast
 
 #: A scalar is an argument of the kernel, so that a new value compiles nothing. These few are worth
 #: a kernel of their own: as an exponent, and beside sparse data, whose fill they decide.
@@ -60,6 +60,8 @@ def elementwise(op: Operator, *operands: Term) -> Term:
         if exponent in (3, 4):
             square = elementwise(ops.square, base)
             return elementwise(ops.multiply, square, base if exponent == 3 else square)
+    if ftype.weak and not all(x.type.weak for x in operands):  # a choice between Python numbers
+        return elementwise(op, *(convert(x, ftype.strong) if x.type.weak else x for x in operands))
     return Map(operands, op, broadcast_shape([x.shape for x in operands]), ftype)
 
 
@@ -98,6 +100,8 @@ def _result_type(op: Operator, *operands: NumberFType | Literal) -> NumberFType:
 
 def convert(x: Term, dtype: np.dtype | NumberFType) -> Term:
     ftype = dtype if isinstance(dtype, NumberFType) else number(dtype)
+    if type(x) is Constant and x.type != ftype:
+        return constant(cast(x.detail, ftype.strong).value)  # type: ignore[attr-defined]
     return x if x.type == ftype else Convert((x,), None, x.shape, ftype.strong)
 
 
@@ -132,6 +136,17 @@ def stored(x: Term, format: Format | str | None = None) -> Term:
 
 def mapped(*operands: Term, op: Operator) -> Term:
     return elementwise(op, *operands)
+
+
+def power(base: Term, exponent: Term) -> Term:
+    """`**`, which for NumPy's arrays is `square` if the exponent is Python's 2."""
+    is_two = (
+        isinstance(exponent, Input)
+        and not exponent.is_traced
+        and type(exponent.value) is int
+        and exponent.value == 2
+    )
+    return elementwise(ops.square, base) if is_two else elementwise(ops.pow, base, exponent)
 
 
 def astype(x: Term, dtype: Any, copy: bool = True) -> Term:

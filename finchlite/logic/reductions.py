@@ -81,7 +81,13 @@ def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) ->
         is_best = elementwise(ops.logical_or, is_best, elementwise(ops.isnan, x))
     places = shapes.align(Count((), None, (x.shape[axes[0]],), INT64), axes, x.shape)
     never = constant(ops.minimum.identity(INT64.dtype))
-    return reduce(ops.minimum, elementwise(ops.where, is_best, places, never), axis, keepdims)
+    if x.has_sparse:  # a fiber of one value, as an empty one is, then needs no look
+        ends = (extreme(x, end, axis, keepdims=True) for end in (ops.minimum, ops.maximum))
+        is_best = elementwise(ops.logical_and, elementwise(ops.not_equal, *ends), is_best)
+    first = reduce(ops.minimum, elementwise(ops.where, is_best, places, never), axis, keepdims)
+    if not x.has_sparse:
+        return first
+    return elementwise(ops.where, elementwise(ops.equal, first, never), constant(0), first)
 
 
 def _length(x: Term, axis: Any) -> int:

@@ -31,7 +31,7 @@ from finchlite.lowering.looplets import (
 from finchlite.lowering.pieces import Piece
 from finchlite.lowering.places import Place, Unstored, advance, looplets_in
 from finchlite.lowering.range_checks import hoist_checks
-from finchlite.lowering.simplify import collapsed, simplify_body
+from finchlite.lowering.simplify import collapsed, is_steady, simplify_body
 from finchlite.lowering.unfurl import Unfurler
 from finchlite.notation.nodes import Loop, Update
 from finchlite.notation.queries import bound_names, written_tensors
@@ -208,8 +208,12 @@ class LoopLowering:
     def iterate(self, piece: Piece, looplets: list[Looplet]) -> None:
         code = self.code
         piece = replace(piece, body=self.read_fixed(piece.body))
+        match piece.body:
+            case (If(test, then, ()),) if is_steady(test, self.loop.replace(body=piece.body)):
+                taken = partial(self.piece, replace(piece, body=then))
+                return code.branch(self.statements.expression(test), taken, changing=self.inner)
         if not any(isinstance(x, Lookup) for x in looplets) and self.at_once(piece, looplets):
-            return
+            return None
         self.statements.loop_count += difference(piece.stop, piece.start) != 1
 
         def each() -> None:
@@ -292,7 +296,7 @@ class LoopLowering:
             only_runs = all(isinstance(u.target, Place) and u.target.part in runs for u in updates)
             once = body if only_runs and self.index.name not in names_in(body) else None
         else:
-            once = collapsed(body, self.index, piece.stop - piece.start, self.private)
+            once = collapsed(body, self.index, piece.start, piece.stop - piece.start, self.private)
         if once is None:
             return False
 

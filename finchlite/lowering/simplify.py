@@ -13,6 +13,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import convert
 from finchlite.algebra.operator import Operator
 from finchlite.lowering.places import Place, Unstored
+from finchlite.lowering.unfurl import is_arithmetic
 from finchlite.notation import interpreter
 from finchlite.notation.nodes import (
     Access,
@@ -26,7 +27,7 @@ from finchlite.notation.nodes import (
     Thaw,
     Update,
 )
-from finchlite.notation.queries import assigned_scalars, statements, written_tensors
+from finchlite.notation.queries import assigned_scalars, bound_names, statements, written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -41,7 +42,7 @@ from finchlite.symbolic.expressions import (
     substitute,
 )
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, contains, find, names_in, rewrite
+from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, walk
 from finchlite.symbolic.simplify import simplify_node
 
 
@@ -50,12 +51,20 @@ def simplify_body(
 ) -> Body:
     """`inner` holds the names that the body binds, and `private` those that nothing else reads."""
 
+    has_fills = contains(body, Unstored)
+
     def rule(node: Node) -> Node | tuple[Node, ...] | None:
         match node:
             case Conditional(Literal(value), then, otherwise):
                 return then if value else otherwise
             case Conditional(_, Literal() as then, otherwise) if then == otherwise:
                 return then
+            case Conditional(_, Literal() as a, Literal() as b) | Call(
+                ops.where, (_, Literal() as a, Literal() as b)
+            ) if Unstored in (type(a), type(b)) and same_value(a.value, b.value):
+                return Unstored(a.value)
+            case Loop(body=(If(test, then, ()),)) if has_fills and is_steady(test, node):
+                return If(test, (node.replace(body=then),), position=node.position)
             case Loop(body=()):
                 return ()
             case Update() if _changes_nothing(node):
@@ -68,17 +77,44 @@ def simplify_body(
                     for x in terms
                 ):
                     return ()
+            case Update(Place(init=(Literal() as init,)) as target, ops.overwrite, value) if (
+                not target.view.is_dense and _is_of_fills(value)
+            ):
+                return _unless_equal(node, init)
             case Call() | Cast() if any(isinstance(x, Unstored) for x in node.children):
                 if (result := _with_fills(node)) is not None:
                     return result
         return simplify_node(node, None if any(name in inner for name in node.names) else facts)
 
-    if not contains(body, Unstored):
+    if not has_fills:
         return rewrite(body, rule)
     before = None
     while body != before:
         before, body = body, _without_unread(_propagated(rewrite(body, rule)), private)
     return body
+
+
+def is_steady(test: Expression, loop: Loop) -> bool:
+    """Whether a condition can be tested once, before a loop."""
+    return bound_names((loop,)).isdisjoint(test.names) and all(map(is_arithmetic, walk(test)))
+
+
+def _is_of_fills(value: Expression) -> bool:
+    """Whether no stored entry goes into a value, though it is not a constant."""
+    is_entry = (isinstance(x, Place) and not x.view.is_dense for x in walk(value))
+    return not isinstance(value, Literal) and contains(value, Unstored) and not any(is_entry)
+
+
+def _unless_equal(update: Update, init: Literal) -> Statement:
+    """Store something like `0 / x[i]` only where it is not the fill."""
+    value = rewrite(update.value, lambda x: Literal(x.value) if isinstance(x, Unstored) else None)
+    fill = cast(init, value.type)
+    differs = (
+        Call(ops.equal, (value, value))
+        if init.value != init.value
+        else Call(ops.not_equal, (value, fill))
+    )
+    return If(differs, (update.replace(value=value),), position=update.position)
 
 
 def same_value(a: Any, b: Any) -> bool:
@@ -213,13 +249,28 @@ def _without_unread(body: Body, private: Collection[str]) -> Body:
     return rewrite(body, rule)
 
 
+def _ascends(value: Expression, index: Variable) -> bool:
+    if (
+        isinstance(value, Call)
+        and value.op is ops.where
+        and index.name not in value.operands[0].names
+    ):
+        return all(_ascends(x, index) for x in value.operands[1:])
+    return value == index or index.name not in value.names
+
+
 def collapsed(
-    body: Body, index: Variable, count: Expression, private: Collection[str]
+    body: Body, index: Variable, start: Expression, count: Expression, private: Collection[str]
 ) -> Body | None:
     """What `count` iterations do, at least one, if that can be said without a loop.
 
     `s += c` becomes `s += count * c`, and an idempotent update is made once.
     """
+    match body:
+        case (Update(target, ops.minimum, value),) if index.name not in target.names and _ascends(
+            value, index
+        ):
+            body = substitute(body, {index.name: start})  # as in the search for a first position
     updates = [node for node in statements(body) if isinstance(node, Update)]
     updates = [update for update in updates if update.variable.name not in private]
     written = [update.variable.name for update in updates]

@@ -66,7 +66,7 @@ class StatementLowering(ExpressionLowering):
         self.in_lanes = False
         #: Whether the statement stands for a whole run of equal iterations.
         self.in_run = False
-        self.loop_count = self.update_count = 0
+        self.depth = self.loop_count = self.update_count = 0
         #: The names that have a value at the present statement.
         self.defined: frozenset[str] = frozenset()
         #: Spellings of the first value of each tensor, where writing that again does nothing.
@@ -153,9 +153,11 @@ class StatementLowering(ExpressionLowering):
             case Loop():
                 outer, self.in_lanes = self.in_lanes, self.in_lanes or node.vectorized
                 for run in self.runs(node):
+                    self.depth += 1
                     with code.scope():
                         if not lower_shares(code, run, self.expression, self.block):
                             LoopLowering(self, run).lower()
+                    self.depth -= 1
                 self.in_lanes = outer
             case If(condition, then, otherwise):
                 changing = bound_names(then + otherwise)
@@ -198,7 +200,7 @@ class StatementLowering(ExpressionLowering):
         sparse = next((x for x in targets if x.base.type.is_row_parallel), None)
         if (
             sparse is None
-            or not (loop.grain is not None or _scatters_rows(loop, sparse))
+            or not (loop.grain is not None or (not self.depth and _scatters_rows(loop, sparse)))
             or sparse.view in self.counted
         ):
             yield loop
@@ -305,6 +307,7 @@ def _only_copied(loop: Loop, output: Variable) -> set[str]:
                 (Update(Place() as target, _, Access(Variable() as work, (at,))),),
             ):
                 is_whole = shapes.get(work) == (stop,) and at == index == target.indices[-1]
+                is_whole &= getattr(work.type, "fill", None) == output.type.fill
                 if is_whole and target.base == output and sum(x.base == work for x in reads) == 1:
                     found.add(work.name)
     return found

@@ -16,6 +16,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.symbolic.expressions import Body, Expression, If, Literal, Statement, Variable
 from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.linear import linearize
 from finchlite.symbolic.node import Node, contains, find, walk
 
 
@@ -151,8 +152,14 @@ def written_once(name: str, body: Body, loops: tuple[Variable, ...] = ()) -> boo
                 written_once(name, side, loops) for side in (then, otherwise)
             )
         case [Update(Access(_, indices))]:
-            return set(loops) <= set(indices)
+            return all(any(_follows(x, index) for x in indices) for index in loops)
     return False
+
+
+def _follows(expression: Expression, index: Variable) -> bool:
+    """Whether an expression is a multiple of an index, plus sizes and constants."""
+    form = linearize(expression)
+    return index in form.terms and all(isinstance(x, Size) for x in form.without(index).terms)
 
 
 def absorbing_inits(function: Function) -> dict[str, tuple[Expression, ...]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.cost import is_costly
-from finchlite.autoschedule.recipe import SizeClass
 from finchlite.logic.graph import along
 from finchlite.logic.terms import (
     POINTWISE,

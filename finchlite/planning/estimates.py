@@ -157,6 +157,8 @@ class Estimates:
         )
         if masks and term.detail in (ops.multiply, ops.logical_and, ops.bitwise_and):
             fill, density = 0, float(np.prod([x.density for x in masks]))
+        elif term.detail is ops.divide and parts[0].is_mask and fill is None:
+            fill, density = UNKNOWN, parts[0].density
         return Estimate(
             tuple(step if any(x.get(a) for x in strides) else 0 for a, step in enumerate(steps)),
             fill,

@@ -1,27 +1,46 @@
-"""Keep a reduction sparse where the fill takes part in it, as zeros do in a maximum.
-
-The entries are reduced and counted. The fill then joins each result that had room for it.
-"""
+"""Work out apart what becomes of the fill, where otherwise every gap would be visited."""
 
 import math
 
 import numpy as np
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import INT64, convert
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
-from finchlite.logic.terms import Reduce, Term
+from finchlite.logic.terms import Map, Reduce, Term
 from finchlite.lowering.simplify import same_value
 from finchlite.planning.estimates import UNKNOWN, Estimates
 
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def rule(term: Term) -> Term | None:
-        if not (isinstance(term, Reduce) and term.has_sparse and estimates[term].is_sparse):
+        if not (term.has_sparse and estimates[term].is_sparse):
             return None
+        if isinstance(term, Map) and term.detail is ops.divide:
+            return quotient(term)
+        return reduction(term) if isinstance(term, Reduce) else None
+
+    def quotient(term: Term) -> Term | None:
+        """`0 / d` is the fill for most of a vector `d`, so its NaNs make a sparse vector."""
+        x, divisor = term.operands
+        if (
+            not estimates[x].is_mask
+            or estimates[divisor].is_sparse
+            or not 1 < divisor.size < term.size
+        ):
+            return None
+        zero = constant(x.type.dtype.type(0))
+        gaps = build.stored(
+            elementwise(ops.divide, zero, divisor), Format(*["list"] * divisor.ndim)
+        )
+        return elementwise(ops.where, elementwise(ops.not_equal, x, zero), term, gaps)
+
+    def reduction(term: Term) -> Term | None:
+        """The entries are reduced and counted. The fill joins each result that had room for it."""
         (x,), (op, axes, _) = term.operands, term.detail
         identity, length = op.identity(term.type.dtype), math.prod(x.shape[a] for a in axes)
         if (fill := estimates[x].fill) is UNKNOWN or same_value(fill, identity) or length >= 2**63:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from finchlite.autoschedule.recipe import SizeClass
+from finchlite.autoschedule.blocking import SizeClass
 from finchlite.logic.terms import Count
 from finchlite.planning.estimates import memory_order
 from finchlite.planning.fusion import Index, Nest, Stage
@@ -121,13 +121,19 @@ class Geometry:
         rows, columns = (columns, rows) if last in rows else (rows, columns)
         batch = [x for x in kept if x not in rows + columns]
         depth = [x for nest in self.stage.nest.everywhere() for x in nest.own if x not in kept]
-        by_size = sorted(
-            self.operands, key=lambda strides: -math.prod(index.size for index in strides)
-        )
-        return [
-            memory_order(group, [x for x in by_size if x.keys() >= set(group)][:1])
-            for group in (batch, rows, depth, columns)
-        ]
+
+        def ordered(group: list[Index]) -> list[Index]:
+            """As the largest operand has it, or better one whose neighbouring elements it spans."""
+            spanning = [x for x in self.operands if x and x.keys() >= set(group)]
+            spanning.sort(
+                key=lambda x: (
+                    min(x, key=lambda index: abs(x[index])) in group,
+                    math.prod(index.size for index in x),
+                )
+            )
+            return memory_order(group, spanning[-1:])
+
+        return list(map(ordered, (batch, rows, depth, columns)))
 
     def arrange_contraction(self, groups: list[list[Index]], tables: bool) -> None:
         batch, rows, depth, columns = (self.merged(group) for group in groups)
@@ -145,4 +151,11 @@ class Geometry:
             if top.inner
             else {top: batch + rows + depth + columns}
         )
-        self.size_class = SizeClass.of(rows[-1].size, columns[-1].size)
+        right = max(
+            (x for x in self.operands[:-1] if columns[-1].indices[-1] in x), key=len, default={}
+        )
+        runs_deep = bool(right) and min(right, key=lambda index: abs(right[index])) in groups[2]
+        count, height, length, width = (
+            math.prod(loop.size for loop in loops) for loops in (batch, rows, depth, columns)
+        )
+        self.size_class = SizeClass.of(count, height, length, width, runs_deep)

@@ -8,7 +8,7 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import element_type
 from finchlite.errors import FormatError, UnsupportedError
-from finchlite.tensors.buffer import integer
+from finchlite.tensors.buffer import as_numpy, integer
 from finchlite.tensors.sparse import SparseFType, SparseTensor, fill_literal
 
 #: Longer axes would leave no room for the arithmetic on their indices.
@@ -107,6 +107,8 @@ def from_scipy(matrix: Any) -> SparseTensor:
 
 def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     pointers = _indices(matrix.indptr, 2**63, "the pointers")
+    if not (np.ndim(matrix.indices) == 1 <= np.ndim(matrix.data)):
+        raise FormatError("the indices and the values must be arrays, with an item for each entry")
     if len(pointers) != fibers + 1 or pointers[0] != 0 or (pointers[1:] < pointers[:-1]).any():
         raise FormatError(f"the pointers must be {fibers + 1} numbers that ascend from 0")
     if (count := pointers[-1]) > min(len(matrix.indices), len(matrix.data)):
@@ -120,7 +122,7 @@ def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.nda
 
 
 def _flat(values: Any, what: str) -> np.ndarray:
-    values = np.asarray(values)
+    values = as_numpy(values)
     if values.ndim != 1:
         raise FormatError(f"{what} must be one-dimensional, but have the shape {values.shape}")
     return np.require(values, element_type(values.dtype), ["C", "A"])

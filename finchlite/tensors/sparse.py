@@ -103,6 +103,16 @@ class SparseTensor:
         """The FType and the shape, in a form that is quick to hash."""
         return self.ftype.key, self.shape
 
+    def widened(self) -> "SparseTensor":
+        """With int64 indices."""
+        count = len(self.buffers) - (not self.ftype.format.pattern)
+        indices = (x.astype(np.int64) if x.dtype == np.int32 else x for x in self.buffers[:count])
+        return SparseTensor(
+            replace(self.ftype, index_type=INT64.dtype),
+            self.shape,
+            (*indices, *self.buffers[count:]),
+        )
+
     def copy(self) -> "SparseTensor":
         return SparseTensor(self.ftype, self.shape, tuple(buffer.copy() for buffer in self.buffers))
 

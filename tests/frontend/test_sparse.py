@@ -369,3 +369,104 @@ def test_a_transpose_counts_instead_of_sorting(compiled):
     assert "hash" not in str(add.compile(A).notation)
     assert_same(add(A).to_numpy(), (A + A.T).toarray())
     assert_same(fl.asarray(A, format="csc").to_scipy().indices, A.tocsc().indices)
+
+
+def program(lines, parameters="A, B, x, p, a"):
+    return fl.kernel(f"def f({parameters}):\n " + "\n ".join(lines) + "\n return C")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [
+            "C = fl.declare(0, shape=A.shape)",
+            "s = 0.0",
+            "for i in range(a):",
+            " for j in fl.loops():",
+            "  C[i, j] = A[i, j]",
+            "  s += A[i, j]",
+        ],
+        [
+            "C = fl.declare(0)",
+            "for i in fl.loops():",
+            " w = fl.declare(0)",
+            " for k, j in fl.loops(): w[j] += A[i, k] * B[k, j]",
+            " for j in fl.loops(): C[i, j] = w[j]",
+        ],
+        [
+            "C = fl.declare(0)",
+            "for i in fl.loops():",
+            " w = fl.declare(0, format='csf')",
+            " for k, j in fl.loops(): w[j] += A[i, k] * B[k, j]",
+            " for j in fl.loops(): C[i, j] = w[j]",
+        ],
+        [
+            "C = fl.declare(0)",
+            "for i, j in fl.loops():",
+            " s = 0.0",
+            " for k in fl.loops(): s += A[i, k] * B[j, k]",
+            " C[i, j] = s",
+        ],
+        [
+            "C = fl.declare(0)",
+            "for i, j in fl.loops(): C[i, j] = A[i, j]",
+            "for i, j in fl.loops(): C[i, j] += B[i, j]",
+        ],
+        ["C = fl.declare(0)", "for i, j in fl.loops():", " t = A[i, j]", " C[i, j] = t + 1"],
+        ["C = fl.declare(0)", "for i, j in fl.loops(): C[i, j] = A[i, j] if j <= i else 0"],
+        ["C = fl.declare(False)", "for i, j in fl.loops():", " if A[i, j] > a / 4: C[i, j] = True"],
+        ["C = fl.declare(0)", "for i, j in fl.loops(): C[i, j] = A[i, j] / x[i]"],
+        ["C = fl.declare(0)", "for i, j in fl.loops(): C[i, j] = A[p[i], j]"],
+        ["C = fl.declare(0, shape=(13, 13))", "for i, j in fl.loops(): C[i + 1, j + 1] = A[i, j]"],
+    ],
+)
+def test_results_that_stay_sparse(compiled, body):
+    A, B, kernel = random((12, 12), 0.1), random((12, 12), 0.1, seed=1), program(body)
+    rest = np.arange(12.0), np.arange(12)[::-1], 9
+    C = kernel(A, B, *rest)
+    assert_same(C.to_numpy(), fl.asarray(kernel(A.toarray(), B.toarray(), *rest)).to_numpy())
+    assert C.nnz < 50
+
+
+def test_a_workspace_with_another_fill(compiled):
+    kernel = program(
+        [
+            "C = fl.declare(1, format='csr')",
+            "for i in fl.loops():",
+            " w = fl.declare(0)",
+            " for k, j in fl.loops(): w[j] += A[i, k] * B[k, j]",
+            " for j in fl.loops(): C[i, j] = w[j]",
+        ],
+        "A, B",
+    )
+    A, B = random((9, 9)), random((9, 9), seed=1)
+    assert_same(kernel(A, B).to_numpy(), (A @ B).toarray())
+
+
+@pytest.mark.parametrize(
+    ("body", "total"),
+    [
+        (["for i, j in fl.loops(): C[()] += A[p[i], j]"], 3),
+        (["for i, j in fl.loops():", " if A[i, j] > a: C[()] += 1"], 1),
+        (["for i, j in fl.loops(): C[()] += A[i, j] / a"], 1.5),
+    ],
+)
+def test_no_loop_over_the_gaps(compiled, body, total):
+    A = fl.from_coords([[0, 7], [HUGE - 1, 5]], [1.0, 2.0], (HUGE, HUGE), format="dcsr")
+    assert (
+        float(
+            program(["C = fl.declare(0.0)", *body], "A, p, a")(
+                A, np.array([7, 0, 3]), 1.5 if total == 1 else 2
+            )
+        )
+        == total
+    )
+
+
+@pytest.mark.parametrize("format", ["csr", "lil", "bsr"])
+def test_explicit_zeros_survive_a_new_fill(format):
+    A = sp.csr_array(([1, 0], [1, 0], [0, 2]), shape=(1, 3))
+    A = A if format == "csr" else A.sorted_indices().asformat(format)
+    assert fl.asarray(A, dtype=np.float64, fill_value=np.inf).to_numpy().tolist() == [
+        [0, 1, np.inf]
+    ]

@@ -100,6 +100,8 @@ def _lanes(loop: TaggedFor, vector_bytes: int) -> int:
     lanes = max(vector_bytes // widest, 2)
     wide = min(lanes * (INTERLEAVE if loop.reductions else PACKED), max(lanes, 64))
     count = trip_count(loop)
+    if count is not None and 2 <= count < lanes:
+        return 1 << (count.bit_length() - 1)
     if loop.reductions:
         return wide if count is None or count >= wide else lanes
     packs = any(store.value.type.is_narrow for store in find(loop.body, Store))

@@ -1,0 +1,93 @@
+"""The sizes of a contraction's tiles and blocks, and which of its loops the threads share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from finchlite.algebra import ops
+from finchlite.autoschedule.contraction import Contraction
+from finchlite.codegen.target import Target
+from finchlite.notation.dtypes import Typing
+from finchlite.symbolic.expressions import Call
+
+#: Terms per pass over a tile: enough to hide the merge, few enough for a left panel to stay in L1.
+DEPTH = 384
+#: Terms per partial result, where threads share the depth.
+DEPTH_CHUNK = 4 * DEPTH
+#: More rows than this in a tile only add to the waste at an edge.
+MOST_ROWS = 8
+#: Left panels per task, and the bytes of right panels that are meant for L2 and for L3.
+ROW_PANELS, GROUP_BYTES, BLOCK_BYTES = 3, 192 * 1024, 4 * 1024 * 1024
+#: The bytes in a row of a block that has an epilogue, and of one that a task goes through alone.
+EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
+#: A product of fewer terms is not worth a kernel for its size class.
+LEAST_CLASSED = 2**22
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    """The little that a schedule may know of a contraction's shape."""
+
+    shared: Literal["rows", "columns", "depth", "batch"] = "rows"
+    #: If the columns are few, a bound on them.
+    columns: int | None = None
+    #: Whether the result's rows take the place of its columns, in the lanes of a tile.
+    is_swapped: bool = False
+
+    @classmethod
+    def of(
+        cls, batch: int, rows: int, depth: int, columns: int, right_runs_deep: bool
+    ) -> "SizeClass":
+        """`right_runs_deep` says that packing the operand with the columns would transpose it."""
+        if batch * rows * depth * columns < LEAST_CLASSED:
+            return cls()
+        if (
+            is_swapped := right_runs_deep
+            and rows <= 48
+            and min(depth, columns // 2) > max(rows, 32)
+        ):
+            rows, columns = columns, rows
+        bound = -(-columns // 8) * 8 if columns <= 48 else None
+        if batch >= 32:
+            return cls("batch", bound, is_swapped)
+        if rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
+            return cls("depth", bound, is_swapped)
+        return cls("columns" if rows <= 72 and columns >= 2048 else "rows", bound, is_swapped)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A tile of `rows` by `columns` fills the vector registers. The rest count right panels."""
+
+    rows: int
+    columns: int
+    group: int
+    block: int
+
+
+def blocking(
+    contraction: Contraction, typing: Typing, target: Target, size_class: SizeClass
+) -> Blocking:
+    update = contraction.update
+    types = [typing.type_of(x).widened for x in (update.target, *contraction.right)]
+    lanes = target.vector_bytes // max(ftype.dtype.itemsize for ftype in types)
+    is_product = isinstance(update.value, Call) and update.value.op is ops.multiply
+    fuses = is_product and update.op is ops.add and types[0].kind == "f"
+    vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
+    if (bound := size_class.columns) and types[0].kind != "c":
+        # A tile of one vector loads a left value for each multiplication, which limits it.
+        vectors = min(
+            (vectors, 3, 2, 1),
+            key=lambda n: (bound + -bound % (n * lanes)) * (1.25 if n == 1 else 1),
+        )
+    # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
+    spare = vectors * len(contraction.right) + (1 if fuses else 4)
+    rows = min(max((target.vector_registers - spare) // vectors, 2), MOST_ROWS)
+    row = vectors * target.vector_bytes
+    block = (
+        TASK_ROW_BYTES
+        if size_class.shared == "columns"
+        else EPILOGUE_ROW_BYTES
+        if contraction.epilogue
+        else BLOCK_BYTES // DEPTH
+    )
+    return Blocking(rows, vectors * lanes, max(GROUP_BYTES // DEPTH // row, 1), block // row)
