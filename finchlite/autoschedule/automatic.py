@@ -98,8 +98,10 @@ class _Planner:
         nest = perfect_nest(loop)
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense = not sparse_accesses(loop, self.typing)
-        if is_dense and (
-            contraction := find_contraction(nest, context, self.size_class.is_swapped)
+        if (
+            is_dense
+            and not self.size_class.is_plain
+            and (contraction := find_contraction(nest, context, self.size_class.is_swapped))
         ):
             return packed(contraction, waiting, context, self.target, self.size_class)
         with suppress(ScheduleError):

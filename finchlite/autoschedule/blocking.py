@@ -32,6 +32,8 @@ class SizeClass:
     columns: int | None = None
     #: Whether the result's rows take the place of its columns, in the lanes of a tile.
     is_swapped: bool = False
+    #: Whether it is too small or too thin for the recipe.
+    is_plain: bool = False
 
     @classmethod
     def of(

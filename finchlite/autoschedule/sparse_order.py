@@ -7,7 +7,7 @@ from itertools import permutations
 from finchlite.algebra.formats import Format
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
-from finchlite.autoschedule.formats import format_of, sparse_accesses
+from finchlite.autoschedule.formats import format_of, sparse_accesses, without_entries
 from finchlite.autoschedule.strides import stride_cost
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
@@ -25,7 +25,7 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import nested, perfect_nest, written_tensors
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.node import Node, find, names_in, rewrite
 
 #: The model's sizes: an axis, a sparse fiber, and the cost of sorting an entry into another order.
 AXIS, FIBER, SORT = 10_000, 10, 30
@@ -57,6 +57,8 @@ class _Cost:
         self.written = written_tensors(body)
         self.accesses = list(dict.fromkeys(sparse_accesses(body, typing)))
         self.inputs = [x for x in self.accesses if x.base.name not in self.written]
+        #: The indices that choose elements even in a gap, which must then be gone through.
+        self.in_gaps = names_in(find(without_entries(body, self.inputs, typing), Access))
 
     def of(self, order: Sequence[Loop]) -> tuple[float, list[int]]:
         """The number of steps, and then, among equals, the strides from the innermost loop out."""
@@ -64,7 +66,7 @@ class _Cost:
         total, steps = 0.0, 1.0
         for depth, loop in enumerate(order):
             # A loop is short if it is the last of some sparse operand's indices to be bound.
-            is_short = any(
+            is_short = loop.index.name not in self.in_gaps and any(
                 loop.index.name in x.names and _depth(x, depths) == depth for x in self.inputs
             )
             steps *= FIBER if is_short else AXIS

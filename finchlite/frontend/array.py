@@ -3,6 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -25,9 +26,9 @@ from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
 from finchlite.frontend.values import input_term, signature
 from finchlite.frontend.views import view_of
-from finchlite.logic.elementwise import convert
+from finchlite.logic.elementwise import convert, scalar_class
 from finchlite.logic.graph import ordered
-from finchlite.logic.shapes import broadcast_to
+from finchlite.logic.shapes import broadcast_to, subscript
 from finchlite.logic.terms import Align, Input, Keep, Reshape, Slice, Term
 from finchlite.lowering.protocol import StorageFType
 from finchlite.tensors.buffer import as_numpy
@@ -192,6 +193,14 @@ class Array(Methods):
             raise DTypeError(f"a {self.dtype} array of shape {self.shape} is not an index")
         return int(self)
 
+    def __getitem__(self, key: Any) -> "Array":
+        items = key if isinstance(key, tuple) else (key,)
+        is_plain = type(self._held) is np.ndarray and not is_tracing.get()
+        if is_plain and all(type(item) in (int, slice) for item in items):
+            with suppress(IndexError, TypeError, ValueError):  # the long way says what is wrong
+                return holding(self._held[*items, ...])
+        return apply(subscript, self, key=list(items))
+
     def __len__(self) -> int:
         if not self.ndim:
             raise DTypeError("an array of rank 0 has no length")
@@ -274,14 +283,14 @@ def finished(value: Any, is_array: bool) -> Any:
 
 def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **options: Any) -> Any:
     """The result of an operation, whose term `build` makes from those of its operands."""
-    values, is_array, is_pending, has_scalars = [], False, is_tracing.get(), False
+    values, is_array, is_pending, scalars = [], False, is_tracing.get(), []
     for operand in operands:
         value, makes_array = plain(operand)
         values.append(value)
         is_array |= makes_array
         if type(value) is not np.ndarray:
             is_pending |= isinstance(value, Term)
-            has_scalars |= is_scalar(value)
+            scalars += [scalar_class(value)] * is_scalar(value)
     if out is not None:
         return _into(
             out, build(*map(term_of, values), **options), options.get("casting", "same_kind")
@@ -293,11 +302,12 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         build,
         settings.backend,
         *options.items(),
+        *scalars,
         *map(signature, values),
         *map(tokens.index, tokens),
     )
     try:
-        known = None if has_scalars else _recordings.get(key)
+        known = _recordings.get(key)
     except TypeError:  # an option is a list or a slice
         key = known = None
     if known is None or (results := known(values, settings.threads)) is None:
@@ -305,7 +315,7 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         if (view := _viewed(term)) is not None:
             return finished(view, is_array)
         results, recording = evaluate([term], tokens)
-        if key and not has_scalars:  # a scalar's value may have shaped the term
+        if key:
             remember(_recordings, key, recording)
     return finished(results[0], is_array)
 

@@ -171,8 +171,3 @@ class Methods:
 
     def squeeze(self, axis: Any = None) -> Any:
         return self._apply(shapes.squeeze, self, axis=axis)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._apply(
-            shapes.subscript, self, key=list(key) if isinstance(key, tuple) else [key]
-        )

@@ -31,6 +31,14 @@ def scalar(value: Any) -> Term:
     return term
 
 
+def scalar_class(value: Any) -> Any:
+    """All of a scalar's value that the term of an operation on it may depend on."""
+    is_special = isinstance(value, int) or (
+        type(value) in (float, complex) and value in (*_EXPONENTS, *_FILLS)
+    )
+    return (value if value else repr(value)) if is_special else None  # a zero has a sign
+
+
 def constant(value: Any) -> Term:
     literal = Literal(value)
     return Constant((), literal, (), literal.type)

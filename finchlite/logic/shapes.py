@@ -22,7 +22,12 @@ def integers(values: Any, what: str) -> tuple[int, ...]:
     """One alone may go without a tuple."""
     try:
         return tuple(
-            map(index, values if isinstance(values, Sequence) or np.shape(values) else (values,))
+            map(
+                index,
+                values
+                if isinstance(values, Sequence) or bool(getattr(values, "shape", None))
+                else (values,),
+            )
         )
     except FinchError:
         raise
@@ -173,7 +178,7 @@ def subscript(x: Term, key: list[Any]) -> Term:
 
 
 def _range(item: Any, axis: int, size: int) -> range:
-    if isinstance(item, bool | np.bool_ | list | tuple) or np.shape(item):
+    if isinstance(item, bool | np.bool_ | list | tuple) or bool(getattr(item, "shape", None)):
         raise UnsupportedError("an index is an integer, a slice, None or ...; a kernel can gather")
     try:
         if isinstance(item, slice):

@@ -39,6 +39,7 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
             parts = [
                 merged.get(x, frozenset([x])) for x in term.operands if estimates[x].reads_sparse
             ]
+            parts = [frozenset(x for x in part if x.size == term.size) for part in parts]
             is_product = (
                 isinstance(term, Map) and term.detail is ops.multiply and estimates[term].is_mask
             )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from finchlite.logic.graph import along
 from finchlite.logic.terms import POINTWISE, Count, Term
 
-#: Thinner or smaller products reuse too little to pay for packing.
-LEAST_SIDE, LEAST_TERMS = 4, 1024
+#: Products with no longer side, or with fewer terms, reuse too little to pay for packing.
+LEAST_SIDE, LEAST_TERMS = 6, 1024
 #: Fewer terms than this in all are not worth compiling the recipe for.
 LEAST_WORK = 4096
 #: The recipe takes one expression, in which each use of a shared term is spelled out.
@@ -44,7 +44,8 @@ def sides(reduction: Term) -> Sides | None:
     columns = set().union(*deep) - largest - set(summed)
     rows = largest - set(summed) - set().union(*(span for span in spans if span & columns))
     if (
-        min(volume(rows), volume(columns)) < LEAST_SIDE
+        not (rows and columns)
+        or max(volume(rows), volume(columns)) < LEAST_SIDE
         or volume({*rows, *columns, *summed}) < LEAST_TERMS
     ):
         return None

@@ -53,7 +53,7 @@ class Geometry:
             for term, indices in nest.elements
             if isinstance(term, Count)
         }
-        self.size_class = SizeClass()
+        self.size_class = SizeClass(is_plain=True)
         self.loops: dict[Nest, list[Loop]] = {}
         groups = self.contraction_groups() if stage.sides and not self.counted else None
         order = [index for group in groups for index in group] if groups else self.order(top)
