@@ -2,12 +2,13 @@
 
 from math import e, inf, nan, pi
 
+from ml_dtypes import bfloat16
 from numpy import (
-    bool, complex64, complex128, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32,
-    uint64,
+    bool, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8,
+    uint16, uint32, uint64,
 )  # fmt: skip
 
-from finchlite import assembly, codegen, looplets, notation
+from finchlite import assembly, codegen, looplets, nn, notation
 from finchlite.algebra.formats import Format
 from finchlite.frontend.elementwise import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
@@ -31,7 +32,7 @@ from finchlite.frontend.einsum import einsum
 from finchlite.frontend.functions import (
     all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, expand_dims, flip,
     matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod, reshape, squeeze, std,
-    sum, tensordot, var, vecdot,
+    sum, tensordot, upcast_floating, var, vecdot,
 )  # fmt: skip
 from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
@@ -49,6 +50,8 @@ __all__ = [
     "all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var",
     "matmul", "tensordot", "vecdot", "broadcast_arrays", "broadcast_to", "expand_dims", "flip",
     "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze",
+    # Low precision and layers
+    "bfloat16", "float16", "upcast_floating", "nn",
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",

@@ -73,6 +73,10 @@ class SubscriptError(ShapeError):
     """The labels of an einsum are malformed, or do not fit its operands."""
 
 
+class ParameterError(ShapeError, KeyError):
+    """A layer lacks one of its parameters."""
+
+
 class TraceError(UnsupportedError, TypeError):
     """Python asked for the value of an array that is being traced."""
 

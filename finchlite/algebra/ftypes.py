@@ -143,7 +143,10 @@ def promote(a: NumberFType, b: NumberFType) -> NumberFType:
     """The common type of two scalars, as `np.result_type` gives it."""
     if a.weak and b.weak:
         return max(a, b, key=lambda ftype: "biufc".index(ftype.kind))
-    return number(np.result_type(*(numpy_operand(t)() if t.weak else t.dtype for t in (a, b))))
+    try:
+        return number(np.result_type(*(numpy_operand(t)() if t.weak else t.dtype for t in (a, b))))
+    except TypeError:
+        raise DTypeError(f"{a} and {b} have no common type") from None
 
 
 @cache
@@ -193,8 +196,11 @@ def can_store(value: NumberFType, dtype: np.dtype) -> bool:
     """Whether NumPy's `same_kind` rule lets a value be written to an array of `dtype`."""
     if value.weak:
         return promote(value, number(dtype)).dtype == dtype
-    return bool(np.can_cast(value.dtype, dtype, "same_kind"))
+    return can_cast(value.dtype, dtype, "same_kind")
 
 
 def can_cast(source: np.dtype, target: np.dtype, casting: str) -> bool:
+    """As `np.can_cast`, but `same_kind` goes by the kinds, on which ml_dtypes is uneven."""
+    if casting == "same_kind":
+        return "buifc".index(kind_of(source)) <= "buifc".index(kind_of(target))
     return bool(np.can_cast(source, target, casting))  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from finchlite.algebra.ftypes import (
     INT64,
     UINT64,
     NumberFType,
+    kind_of,
     number,
     numpy_operand,
     promote,
@@ -109,9 +110,9 @@ def like(ufunc: np.ufunc) -> Rule:
 
 
 def _computed(dtype: np.dtype) -> NumberFType:
-    if dtype.kind not in "biufc":
+    if kind_of(dtype) not in "biufc":
         raise TypeError
-    return number(np.dtype(np.float32) if dtype == np.float16 else dtype)
+    return number(dtype)
 
 
 def comparison(types: Types) -> Signature:

@@ -154,6 +154,8 @@ erf = _row("erf", _erf, 1, like(np.cbrt))
 # The compiler's own operators.
 #: `a * b + c`, rounded once where the machine can.
 multiply_add = _row("multiply_add", lambda a, b, c: a * b + c, 3, common)
+#: The number whose bytes are in the other order, each part's if it is complex.
+byteswap = _row("byteswap", lambda x: x.byteswap(), 1, common)
 #: The place of the lowest bit that is set in an int64.
 trailing_zeros = _row(
     "trailing_zeros",

@@ -6,6 +6,7 @@ expansion traps or branches, so each serves for vectors too.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,19 @@ _define(ops.imag, "biuf", lambda x: like(x, 0))
 _define(ops.square, "iufc", lambda x: x * x)
 _define(ops.clip, "biufc", lambda x, low, high: call(ops.minimum, call(ops.maximum, x, low), high))
 _define(ops.multiply_add, "biu", lambda a, b, c: a * b + c)
+
+
+@_defines(ops.byteswap, "biuf")
+def _(x: Expression) -> Expression:
+    size = x.type.dtype.itemsize
+    bits = call(as_unsigned, x) if x.type.kind == "f" else cast(x, number(np.dtype(f"u{size}")))
+    moved = [
+        call(shift_left, both(call(shift_right, bits, 8 * n), 255), 8 * (size - 1 - n))
+        for n in range(size)
+    ]
+    swapped = reduce(either, moved)
+    return call(as_float, swapped) if x.type.kind == "f" else cast(swapped, x.type)
+
 
 # Booleans and integers
 
@@ -256,7 +270,7 @@ def _lexicographic(strict: Operator, last: Operator) -> Expansion:
     return expansion
 
 
-for _op in (ops.add, ops.subtract, ops.negative, ops.rint):
+for _op in (ops.add, ops.subtract, ops.negative, ops.rint, ops.byteswap):
     _define(_op, "c", _by_parts(_op))
 for _strict, _loose in ((ops.less, ops.less_equal), (ops.greater, ops.greater_equal)):
     _define(_strict, "c", _lexicographic(_strict, _strict))

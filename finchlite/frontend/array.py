@@ -11,7 +11,7 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import can_cast, is_scalar
+from finchlite.algebra.ftypes import can_cast, is_scalar, number
 from finchlite.errors import (
     DTypeError,
     FinchError,
@@ -138,6 +138,10 @@ class Array(Methods):
             sparse = importlib.import_module("scipy.sparse")
         except ImportError:
             raise UnsupportedError("to_scipy needs SciPy, which is in the extra `scipy`") from None
+        if number(self.dtype).is_narrow:
+            raise DTypeError(
+                f"SciPy has no sparse arrays of {self.dtype}; use fl.upcast_floating or fl.astype"
+            )
         if self.fill_value != 0:
             raise FormatError(f"SciPy has only the fill 0, not {self.fill_value}")
         if self.format not in ("csr", "csc"):
@@ -214,7 +218,8 @@ class Array(Methods):
             state = "traced" if self._held.is_traced else "pending"
             return f"<Array {state}, shape {self.shape}, {self.dtype}>"
         if isinstance(self._held, np.ndarray):
-            return "A" + repr(self._held)[1:]
+            values = np.array2string(self._held, separator=", ", prefix="Array(")
+            return f"Array({values}, dtype={self.dtype})"
         entries = f"{self.nnz} stored, fill {self.fill_value}"
         return f"<Array {self.format}, shape {self.shape}, {self.dtype}, {entries}>"
 

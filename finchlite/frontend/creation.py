@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import BOOL, element_type, is_scalar
+from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of
 from finchlite.errors import DTypeError, FormatError, UnsupportedError
 from finchlite.frontend.array import Array, apply
 from finchlite.frontend.conversion import as_storage, converted
@@ -103,7 +103,7 @@ def _fill(value: Any, dtype: np.dtype, *, exact: bool) -> Any:
     if not is_scalar(value):
         raise DTypeError(f"a fill value is a number, not a {type(value).__name__}")
     fill = fill_literal(value, dtype).value
-    if exact and dtype.kind in "biu" and not same_value(fill, value):
+    if exact and kind_of(dtype) in "biu" and not same_value(fill, value):
         raise DTypeError(f"{dtype} cannot hold the fill value {value}")
     return fill
 

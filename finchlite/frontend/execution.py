@@ -162,13 +162,13 @@ class _Planner:
 
     def kernel(self, stage: Stage) -> int:
         term, backend = stage.term, self.options.backend
+        is_dense = not any(hasattr(self.values[self.places[x]], "ftype") for x, _ in stage.reads)
         for x, _ in stage.reads:
-            if isinstance(value := self.values[self.places[x]], np.ndarray) and not is_addressable(
-                value
-            ):
-                self.places[x] = self.change(_native, self.places[x])
+            if isinstance(value := self.values[self.places[x]], np.ndarray):
+                swaps = is_dense and not x.type.is_narrow  # such a kernel swaps bytes as it reads
+                if not is_addressable(value.view(x.type.dtype) if swaps else value):
+                    self.places[x] = self.change(_native, self.places[x])
         values = {x: self.values[self.places[x]] for x in _sources(stage)}
-        is_dense = not any(hasattr(value, "ftype") for value in values.values())
         emitted = (
             emit_dense(stage, values, tables=backend != "notation")
             if is_dense

@@ -10,18 +10,29 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.frontend.array import apply, holding, plain
-from finchlite.logic import elementwise, products, reductions, shapes
+from finchlite.logic import casts, elementwise, products, reductions, shapes
 from finchlite.logic.terms import Term
 from finchlite.notation import constructs
 
 Axis = int | tuple[int, ...] | None
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    """The elements converted to `dtype`, as NumPy converts them. In a kernel it takes a scalar."""
+def astype(
+    x: Any, dtype: Any, /, *, saturate: bool = False, copy: bool = True, device: Any = None
+) -> Any:
+    """The elements converted to `dtype`, bit for bit as NumPy and ml_dtypes convert them.
+
+    With `saturate`, what is out of range, infinities too, becomes the nearest finite value. A NaN
+    stays one, or is 0 as an integer. In a kernel it takes only a scalar and a dtype.
+    """
     if device not in (None, "cpu"):
         raise UnsupportedError(f"the only device is 'cpu', not {device!r}")
-    return apply(elementwise.astype, x, dtype=dtype, copy=copy)
+    return apply(casts.astype, x, dtype=dtype, saturate=saturate, copy=copy)
+
+
+def upcast_floating(x: Any, /) -> Any:
+    """The array in float32 if it is of a narrower float, and otherwise as it is."""
+    return apply(casts.upcast_floating, x)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.algebra.operator import Operator
-from finchlite.logic import elementwise, products, reductions, shapes
+from finchlite.logic import casts, elementwise, products, reductions, shapes
 from finchlite.logic.terms import Term
 from finchlite.tensors.interchange import is_scipy
 
@@ -134,8 +134,8 @@ class Methods:
             reductions.mean, self, axis=axis, dtype=dtype, keepdims=keepdims, out=out
         )
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self._apply(elementwise.astype, self, dtype=dtype, copy=copy)
+    def astype(self, dtype: Any, *, saturate: bool = False, copy: bool = True) -> Any:
+        return self._apply(casts.astype, self, dtype=dtype, saturate=saturate, copy=copy)
 
     def copy(self) -> Any:
         return self._apply(elementwise.stored, self)

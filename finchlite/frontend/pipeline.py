@@ -25,6 +25,7 @@ from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function
 from finchlite.notation.queries import assigned_scalars, written_tensors
+from finchlite.notation.widening import widen
 from finchlite.runtime.program import Program, compile_program
 from finchlite.tensors.sparse import SparseFType
 from finchlite.tensors.storage import declared_ftype
@@ -53,9 +54,8 @@ def build(
         return Typing(function, ftypes, storage)
 
     function = elaborate(function, ftypes)
-    typing = typed(function)
-    typing.typed()  # type errors are reported in the program as it was written
-    if is_sparse := bool(sparse_accesses(function, typing)):
+    function = widen(function, typed(function))
+    if is_sparse := bool(sparse_accesses(function, typed(function))):
         function = infer_formats(function, typed)
     for step in steps or ():
         function = step(function, typed(function))

@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from finchlite import config
 from finchlite.algebra.formats import Format
@@ -33,6 +32,7 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import nested
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Variable
+from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.interchange import checked_shape, coordinate_tensor
 from finchlite.tensors.sparse import SparseFType, SparseTensor

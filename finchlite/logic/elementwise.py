@@ -9,10 +9,17 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import BOOL, NumberFType, element_type, fits, number, scalar_ftype
+from finchlite.algebra.ftypes import (
+    BOOL,
+    NumberFType,
+    fits,
+    limits,
+    number,
+    scalar_ftype,
+)
 from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError
-from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Reduce, Shape, Term
+from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Shape, Term
 from finchlite.notation.dtypes import Typed, applied
 from finchlite.symbolic.expressions import Literal, Variable, cast
 
@@ -129,9 +136,9 @@ def clip(x: Term, *bounds: Term, has_low: bool) -> Term:
         and not bound.is_traced
         and {x.type.kind, bound.type.kind} <= {"i", "u"}
     ):
-        limits = np.iinfo(x.type.dtype)
+        least, greatest = limits(x.type.dtype)
         value = bound.value if isinstance(bound, Input) else bound.detail.value
-        bound = scalar(max(value, limits.min) if high is None else min(value, limits.max))
+        bound = scalar(max(value, least) if high is None else min(value, greatest))
     return elementwise(op, x, bound)
 
 
@@ -155,10 +162,3 @@ def power(base: Term, exponent: Term) -> Term:
         and exponent.value == 2
     )
     return elementwise(ops.square, base) if is_two else elementwise(ops.pow, base, exponent)
-
-
-def astype(x: Term, dtype: Any, copy: bool = True) -> Term:
-    result = convert(x, element_type(dtype))
-    return (
-        stored(x) if copy and result is x and not isinstance(x, Map | Convert | Reduce) else result
-    )

@@ -34,7 +34,11 @@ def _value(term: Term, operands: list[Any]) -> Any:
         case Map(_, op):
             return op(*operands)
         case Reduce(_, (op, axes, _)):
-            return op.function.reduce(operands[0], axes, initial=op.identity(term.type.dtype))
+            return op.function.reduce(
+                convert(np.asarray(operands[0]), term.type.widened.dtype),
+                axes,
+                initial=op.identity(term.type.widened.dtype),
+            )
         case Align(_, axes):
             grid = np.indices(term.shape)
             return np.broadcast_to(

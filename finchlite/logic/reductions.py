@@ -18,7 +18,7 @@ def reduce(
     axes = tuple(sorted(shapes.axes_of(axis, x.ndim)))
     x = convert(x, x.type.strong)
     x = convert(x, elementwise(op, x, x).type)
-    if op.identity(x.type.dtype) is None:
+    if op.identity(x.type.widened.dtype) is None:
         raise DTypeError(f"{op.name} has no identity in {x.type}, so it cannot reduce an axis")
     shape = tuple(size for a, size in enumerate(x.shape) if a not in axes)
     result = Reduce((x,), Reduction(op, axes, search), shape, x.type)
@@ -30,6 +30,7 @@ def total(
 ) -> Term:
     """A sum or a product. Integers are widened to 64 bits."""
     wide = {"b": INT64, "i": INT64, "u": UINT64}.get(x.type.kind, x.type)
+    wide = x.type if x.type.is_narrow else wide
     return reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
 
 

@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import UINT64, NumberFType
+from finchlite.algebra.ftypes import UINT64, NumberFType, limits
 from finchlite.assembly.nodes import Assign
 from finchlite.assembly.queries import reads_memory
 from finchlite.errors import BoundsError, DomainError, InternalError, RangeError
@@ -150,14 +148,14 @@ class ExpressionLowering(ABC):
         return result
 
     def narrowed(self, value: Expression, ftype: NumberFType) -> Expression:
-        limits = np.iinfo(ftype.dtype)
+        least, greatest = limits(ftype.dtype)
         if value.type == UINT64:
-            fits = call(ops.less_equal, value, limits.max)
+            fits = call(ops.less_equal, value, greatest)
         elif ftype == UINT64:
             fits = call(ops.greater_equal, value, 0)
         else:
             fits = call(
-                ops.within, self.code.simplify(value - limits.min), constant(2**limits.bits)
+                ops.within, self.code.simplify(value - least), constant(greatest - least + 1)
             )
         self.code.check(fits, RangeError, messages.does_not_fit(ftype), value)
         return cast(value, ftype)

@@ -108,11 +108,12 @@ def _is_of_fills(value: Expression) -> bool:
 def _unless_equal(update: Update, init: Literal) -> Statement:
     """Store something like `0 / x[i]` only where it is not the fill."""
     value = rewrite(update.value, lambda x: Literal(x.value) if isinstance(x, Unstored) else None)
-    fill = cast(init, value.type)
+    wide = cast(value, value.type.widened)
+    fill = cast(init, wide.type)
     differs = (
-        Call(ops.equal, (value, value))
+        Call(ops.equal, (wide, wide))
         if init.value != init.value
-        else Call(ops.not_equal, (value, fill))
+        else Call(ops.not_equal, (wide, fill))
     )
     return If(differs, (update.replace(value=value),), position=update.position)
 

@@ -25,6 +25,7 @@ from finchlite.algebra.ftypes import (
     TensorFType,
     can_store,
     fits,
+    limits,
     number,
     promote,
 )
@@ -387,10 +388,13 @@ def applied(op: Operator, operands: list[Typed]) -> Typed:
     if op in ops.COMPARISONS:
         operands = [_comparable(*operands), _comparable(*operands[::-1])]
     signature = op.signature(tuple(operand.type for operand in operands))
-    converted = (x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True))
+    converted = [x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True)]
     if op is ops.pow and isinstance(half := operands[1].node, Literal) and half.value == 0.5:
-        return Typed(Call(ops.sqrt, (next(converted),)), signature.result)  # as NumPy does
+        op, converted = ops.sqrt, converted[:1]  # as NumPy does
     result = WEAK_BOOL if all_weak and signature.result == BOOL else signature.result
+    if op is not ops.where and any(x.type.is_narrow for x in converted):
+        wide = [Typed(cast(x, x.type.widened), x.type.widened) for x in converted]
+        return Typed(applied(op, wide).to(result), result)
     return Typed(Call(op, tuple(converted)), result)
 
 
@@ -435,8 +439,8 @@ def _clamped(bound: Typed, ftype: NumberFType) -> Typed:
     value = integer_value(bound.node)
     if value is None or not bound.type.weak or ftype.kind not in "iu":
         return bound
-    limits = np.iinfo(ftype.dtype)
-    return Typed(literal := Literal(min(max(value, limits.min), limits.max)), literal.type)
+    least, greatest = limits(ftype.dtype)
+    return Typed(literal := Literal(min(max(value, least), greatest)), literal.type)
 
 
 def _comparable(operand: Typed, other: Typed) -> Typed:

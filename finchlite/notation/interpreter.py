@@ -51,6 +51,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.notation.queries import written_tensors
 from finchlite.notation.user_operator import UserOperator
+from finchlite.notation.widening import widen
 from finchlite.symbolic.evaluate import RESULT, Closure, Environment, Evaluator
 from finchlite.symbolic.expressions import Call, Statement, Variable
 from finchlite.symbolic.limits import refusing_deep_programs
@@ -70,7 +71,8 @@ def interpret(function: Function, *arguments: Any) -> Any:
         TensorFType(element_type(x.dtype), x.ndim) if isinstance(x, np.ndarray) else scalar_ftype(x)
         for x in values
     ]
-    function = infer_lifecycle(elaborate(function, ftypes))
+    function = elaborate(function, ftypes)
+    function = infer_lifecycle(widen(function, Typing(function, ftypes)))
     written = written_tensors(function.body)
     for name, value in zip(names, values, strict=True):
         if name in written and not value.flags.writeable:

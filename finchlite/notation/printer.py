@@ -52,8 +52,15 @@ class NotationPrinter(Printer):
     def function_name(self, op: Operator) -> str:
         return self.operators.get(op) or super().function_name(op)
 
+    def dtype_name(self, ftype: NumberFType) -> str:
+        return f"{'fl' if ftype.is_narrow else 'np'}.{ftype}"
+
     def cast(self, value: Text, ftype: NumberFType) -> Text:
-        return applied(ftype, value) if ftype.weak else applied("fl.astype", value, f"np.{ftype}")
+        return (
+            applied(ftype, value)
+            if ftype.weak
+            else applied("fl.astype", value, self.dtype_name(ftype))
+        )
 
     def expression(self, node: Node, parts: list[Text]) -> Text:
         match node:
@@ -133,7 +140,7 @@ class NotationPrinter(Printer):
         if isinstance(node.dtype, Variable):
             arguments += [f"dtype={node.dtype.name}.dtype"]
         elif node.dtype is not None:
-            arguments += [f"dtype=np.{node.dtype.strong}"]
+            arguments += [f"dtype={self.dtype_name(node.dtype.strong)}"]
         if node.format is not None:
             arguments += [f"format={'' if isinstance(node.format, str) else 'fl.'}{node.format!r}"]
         return f"{node.tensor.name} = {applied('fl.declare', *arguments)}"

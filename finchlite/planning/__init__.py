@@ -7,11 +7,18 @@ from finchlite.logic.terms import Term
 from finchlite.planning.barriers import limit_kernels
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fills import separate_fills
-from finchlite.planning.precision import widen_long_sums
+from finchlite.planning.precision import widen_long_sums, widen_narrow_types
 from finchlite.planning.reorder import reorder_contractions
 from finchlite.planning.views import sink_views
 
-PASSES = (limit_kernels, sink_views, reorder_contractions, separate_fills, widen_long_sums)
+PASSES = (
+    widen_narrow_types,
+    limit_kernels,
+    sink_views,
+    reorder_contractions,
+    separate_fills,
+    widen_long_sums,
+)
 
 
 def optimize(outputs: Sequence[Term], estimates: Estimates) -> list[Term]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra import ops
 from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.cost import is_costly
 from finchlite.logic.graph import along
@@ -108,6 +109,8 @@ def emit_dense(stage: Stage, values: Mapping[Term, Any], *, tables: bool) -> Emi
             if element in strides
             else writer.parameter(element[0])
         )
+        if element in strides and not values[element[0]].dtype.isnative:
+            writer.reads[element] = Call(ops.byteswap, (writer.reads[element],))
     target = access(None, geometry.result)
     rulers = writer.rulers()
     mappings |= {

@@ -162,7 +162,15 @@ def chain(op: Operator, operands: list[Expression]) -> Expression:
 def cast(value: Expression, ftype: NumberFType) -> Expression:
     if value.type == ftype:
         return value
+    if isinstance(value, Cast) and is_widening(value):
+        return cast(value.value, ftype)
     return constant(value.value, ftype) if isinstance(value, Literal) else Cast(value, ftype)
+
+
+def is_widening(node: Cast) -> bool:
+    """Whether a conversion only takes a narrow value to the type that it is computed in."""
+    source = node.value.type
+    return isinstance(source, NumberFType) and source.is_narrow and node.type == source.widened
 
 
 def integer_value(expression: Expression) -> int | None:

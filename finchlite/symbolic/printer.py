@@ -41,7 +41,7 @@ def range_text(start: str, stop: str, step: int) -> str:
 
 
 class Printer:
-    #: Put before the names of functions, and of dtypes and special numbers.
+    #: Put before the names of functions, and of special numbers.
     function_prefix = number_prefix = ""
 
     def __call__(self, node: Node) -> str:
@@ -79,7 +79,10 @@ class Printer:
         return syntax.BUILTIN_NAMES.get(op, self.function_prefix + op.name)
 
     def cast(self, value: Text, ftype: NumberFType) -> Text:
-        return applied(f"{self.number_prefix}{ftype}", value)
+        return applied(self.dtype_name(ftype), value)
+
+    def dtype_name(self, ftype: NumberFType) -> str:
+        return str(ftype)
 
     def is_bare(self, ftype: NumberFType) -> bool:
         """Whether a literal of this type is written without its type."""
@@ -94,7 +97,7 @@ class Printer:
         else:
             text = self._real(value) if kind == "f" else str(value)
         if not self.is_bare(node.type):
-            return applied(f"{self.number_prefix}{node.type}", text)
+            return applied(self.dtype_name(node.type), text)
         return Text(text, syntax.UNARY if text.startswith("-") else syntax.ATOM)
 
     def _real(self, value: Any) -> str:

@@ -1,6 +1,6 @@
 """Flat storage, in a NumPy array."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import index as as_integer
 from typing import Any
 
@@ -15,6 +15,7 @@ from finchlite.algebra.ftypes import (
     scalar_ftype,
 )
 from finchlite.errors import BoundsError, DTypeError, FormatError, ShapeError
+from finchlite.tensors.dlpack import from_dlpack
 
 
 class NumpyBuffer:
@@ -90,7 +91,7 @@ def as_numpy(value: Any) -> np.ndarray:
         raise DTypeError("a masked array would lose its mask; pass its .filled(...)")
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         kind = ShapeError if isinstance(value, list | tuple) else DTypeError
@@ -100,6 +101,16 @@ def as_numpy(value: Any) -> np.ndarray:
             f"expected numbers, but got a {type(value).__name__} that NumPy cannot hold"
         )
     return array
+
+
+def as_strided(
+    array: np.ndarray, shape: Sequence[int], strides: Sequence[int], writeable: bool = True
+) -> np.ndarray:
+    """NumPy's own goes by the dtype's name in the array interface, which float8_e5m2 lacks."""
+    raw = array.view(f"V{array.itemsize}")
+    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=writeable).view(
+        array.dtype
+    )
 
 
 def integers(values: Any) -> tuple[int, ...]:

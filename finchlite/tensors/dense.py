@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
@@ -21,7 +20,7 @@ from finchlite.lowering.protocol import StorageFType, View
 from finchlite.notation.messages import allocating
 from finchlite.symbolic.expressions import Expression, Variable, constant
 from finchlite.tensors import strides as geometry
-from finchlite.tensors.buffer import NumpyBuffer, as_numpy, integer, integers, stored_as
+from finchlite.tensors.buffer import NumpyBuffer, as_numpy, as_strided, integer, integers, stored_as
 from finchlite.tensors.dense_view import DenseView
 
 

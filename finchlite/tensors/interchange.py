@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import element_type
+from finchlite.algebra.ftypes import element_type, number
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.tensors.buffer import as_numpy, integer
 from finchlite.tensors.sparse import SparseFType, SparseTensor, fill_literal
@@ -51,9 +51,12 @@ def coordinate_tensor(
     is_new = np.ones(len(values), bool)
     is_new[1:] = np.logical_or.reduce([row[1:] != row[:-1] for row in rows])
     if not is_new.all():
+        wide = number(values.dtype).widened.dtype
         rows, values = (
             [row[is_new] for row in rows],
-            np.add.reduceat(values, np.flatnonzero(is_new), dtype=values.dtype),
+            np.add.reduceat(
+                values.astype(wide, copy=False), np.flatnonzero(is_new), dtype=wide
+            ).astype(values.dtype, copy=False),
         )
     format = Format(*["coo"] * len(shape), order=order)
     ftype = SparseFType(

@@ -16,6 +16,7 @@ from finchlite.assembly.nodes import Load
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
 from finchlite.symbolic.expressions import Expression, Variable, constant
+from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.dense_view import DenseView
 
@@ -89,7 +90,7 @@ class MappedFType(StorageFType):
         )
 
     def flatten(self, tensor: "MappedTensor") -> tuple[Any, ...]:
-        dense = BufferizedNDArray.from_numpy(tensor.array)
+        dense = BufferizedNDArray.from_numpy(tensor.array.view(self.element_type))
         return dense.buffer.array, dense.offset, *tensor.mapping.fields
 
 
@@ -135,6 +136,7 @@ class Mapping:
 
 @dataclass(frozen=True, eq=False)
 class MappedTensor:
+    #: Its bytes are read as they lie, whatever its byte order.
     array: np.ndarray
     mapping: Mapping
 
@@ -145,6 +147,8 @@ class MappedTensor:
     def to_numpy(self) -> np.ndarray:
         """A view of the same memory, if no axis has a table."""
         axes, size = self.mapping.axes, self.array.itemsize
-        return np.lib.stride_tricks.as_strided(
-            self.array, [x.size for x in axes], [x.parts[-1][1] * size for x in axes]
+        return as_strided(
+            self.array.view(self.ftype.element_type),
+            [x.size for x in axes],
+            [x.parts[-1][1] * size for x in axes],
         )

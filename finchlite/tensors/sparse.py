@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import INT64, convert
+from finchlite.algebra.ftypes import INT64, convert, kind_of
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
@@ -20,9 +20,11 @@ from finchlite.tensors.sparse_view import SparseView, level_groups
 def fill_literal(value: Any, dtype: np.dtype) -> Literal:
     """Fill values compare by value, so each has one form: there is one NaN, and no -0.0."""
     value = convert(value, dtype)
-    if dtype.kind in "fc":
-        parts = [np.nan if np.isnan(part) else part + 0.0 for part in (value.real, value.imag)]
-        value = dtype.type(complex(*parts) if dtype.kind == "c" else parts[0])
+    if kind_of(dtype) in "fc":
+        parts = [
+            np.nan if np.isnan(part) else float(part) + 0.0 for part in (value.real, value.imag)
+        ]
+        value = convert(complex(*parts) if dtype.kind == "c" else parts[0], dtype)
     return Literal(value)
 
 

@@ -65,13 +65,7 @@ def awkward(dtype):
 def expected_of(op, operands):
     try:
         with np.errstate(all="ignore"):
-            result = op(*operands)
-            # Where NumPy would compute in float16, a kernel computes in float32.
-            return (
-                op(*(x.astype(np.float32) for x in operands))
-                if result.dtype == np.float16
-                else result
-            )
+            return op(*operands)
     except TypeError:
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from finchlite.algebra.ftypes import number
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Looplet, Run, Stepper, Thunk
 from finchlite.lowering.looplets import Sequence as Then
@@ -39,7 +40,7 @@ for parent in range(parents):
     pointers[parent + 1] = count
     first = last
 """
-_SAME = "((values[count - 1] == values[run]) | isnan(values[count - 1]) & isnan(values[run]))"
+_SAME = "(({a} == {b}) | isnan({a}) & isnan({b}))"
 
 
 class Runs(Level):
@@ -75,5 +76,7 @@ class Runs(Level):
         if values is None:
             self.run(code, _JOIN.format(same="True", move="pass") + _TRIM, parents=parents)
         else:
-            text = _JOIN.format(same=_SAME, move="values[count] = values[run]")
+            wide = number(values.type.element_type).widened
+            same = _SAME.format(a=f"{wide}(values[count - 1])", b=f"{wide}(values[run])")
+            text = _JOIN.format(same=same, move="values[count] = values[run]")
             self.run(code, f"{text}{_TRIM}resize(values, count)", parents=parents, values=values)

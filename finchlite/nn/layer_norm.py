@@ -1,0 +1,100 @@
+"""Layer normalization."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import is_scalar, number
+from finchlite.errors import DomainError, ShapeError
+from finchlite.frontend.elementwise import maximum, sqrt
+from finchlite.frontend.functions import astype, mean, upcast_floating
+from finchlite.logic.shapes import axes_of
+from finchlite.nn.layer import Layer, Shape
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LayerNorm(Layer):
+    """`scale * (x - mean) / sqrt(variance + eps) + offset`, with the moments taken over `axis`.
+
+    `scale` and `offset` are vectors along `param_axis`, which is the last whatever `axis` is. An
+    initializer is a number, an array, or a function of a shape and a dtype. The fast variance,
+    `mean(x**2) - mean(x)**2`, takes one pass but cancels where the mean is large. With `upcast`,
+    the parameters for a narrow input are float32, and the result has the input's type.
+    """
+
+    axis: Any = -1
+    create_scale: bool = True
+    create_offset: bool = True
+    eps: float = 1e-5
+    scale_init: Any = None
+    offset_init: Any = None
+    use_fast_variance: bool = True
+    param_axis: Any = None
+    upcast: bool = True
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.eps, Real) and float(self.eps) >= 0):
+            raise DomainError(f"eps must be a number that is not negative, not {self.eps!r}")
+        for name in ("scale", "offset"):
+            init = getattr(self, f"{name}_init")
+            if init is not None and not getattr(self, f"create_{name}"):
+                raise DomainError(f"{name}_init is given, but create_{name} is false")
+            if not (init is None or callable(init) or is_scalar(init) or np.ndim(init)):
+                raise DomainError(
+                    f"{name}_init must be a number, an array or a function of a shape and a dtype, "
+                    f"not {init!r}"
+                )
+
+    def init(self, x: Any, seed: int = 0) -> dict[str, np.ndarray]:
+        """The parameters for inputs like `x`, which needs only a shape and a dtype."""
+        shape, dtype = self._described(x)
+        dtype = number(dtype).widened.dtype if self.upcast else dtype
+        params = {}
+        for name, own in self._shapes(shape).items():
+            init = getattr(self, f"{name}_init")
+            value = np.asarray(
+                int(name == "scale")
+                if init is None
+                else init(own, dtype)
+                if callable(init)
+                else init
+            )
+            if value.shape not in ((), own):
+                raise ShapeError(f"{name}_init gives the shape {value.shape}, not {own}")
+            params[name] = np.full(own, value, dtype)
+        return params
+
+    def _shapes(self, shape: Shape) -> dict[str, Shape]:
+        self._axes(len(shape))
+        names = ["scale"] * self.create_scale + ["offset"] * self.create_offset
+        return dict.fromkeys(names, (shape[self._param_axis(len(shape))],))
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        return (
+            tuple(range(rank)[self.axis])
+            if isinstance(self.axis, slice)
+            else axes_of(self.axis, rank)
+        )
+
+    def _param_axis(self, rank: int) -> int:
+        if len(axes := axes_of(-1 if self.param_axis is None else self.param_axis, rank)) != 1:
+            raise ShapeError(f"param_axis is one axis, not {self.param_axis}")
+        return axes[0]
+
+    def _forward(self, params: Mapping[str, Any], x: Any) -> Any:
+        axes, along = self._axes(x.ndim), (-1, *[1] * (x.ndim - 1 - self._param_axis(x.ndim)))
+        y = upcast_floating(x) if self.upcast else x
+        centre = mean(y, axis=axes, keepdims=True)
+        if self.use_fast_variance:
+            variance = maximum(mean(y * y, axis=axes, keepdims=True) - centre * centre, 0)
+        else:
+            variance = mean((y - centre) ** 2, axis=axes, keepdims=True)
+        factor = 1 / sqrt(variance + float(self.eps))
+        result = (params["scale"].reshape(along) * factor if self.create_scale else factor) * (
+            y - centre
+        )
+        result = result + params["offset"].reshape(along) if self.create_offset else result
+        return result if y.dtype == x.dtype else astype(result, x.dtype)

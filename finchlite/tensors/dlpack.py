@@ -1,0 +1,50 @@
+"""DLPack tensors as NumPy arrays, those of the narrow floats too, which NumPy itself refuses."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import ELEMENT_TYPES
+
+_UNSIGNED = 1
+#: By DLPack's type code.
+_NARROW = {4: "bfloat16"} | {
+    code: f"float8_{name}"
+    for code, name in enumerate(
+        ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"), 7
+    )
+}
+#: Where the type code lies in each kind of capsule.
+_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass
+class _Relabelled:
+    """Exports a tensor of narrow floats as one of unsigned integers."""
+
+    tensor: Any
+    dtype: np.dtype | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.tensor.__dlpack__(**options)
+        if (name := _name_of(capsule)) in _CODE_OFFSETS:
+            code = ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _CODE_OFFSETS[name])
+            if code.value in _NARROW:
+                self.dtype, code.value = ELEMENT_TYPES[_NARROW[code.value]], _UNSIGNED
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self.tensor.__dlpack_device__()
+
+
+def from_dlpack(tensor: Any) -> np.ndarray:
+    array = np.from_dlpack(source := _Relabelled(tensor))
+    return array if source.dtype is None else array.view(source.dtype)
