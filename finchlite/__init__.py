@@ -7,7 +7,7 @@ from numpy import (
     uint64,
 )  # fmt: skip
 
-from finchlite import assembly, codegen, looplets, notation
+from finchlite import assembly, codegen, io, looplets, notation
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ops import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
@@ -26,6 +26,7 @@ from finchlite.errors import (
 from finchlite.frontend.arguments import ftype
 from finchlite.frontend.array import Array, asarray, from_coords
 from finchlite.frontend.kernel import kernel, operator
+from finchlite.io.files import load, save
 from finchlite.notation.constructs import astype, declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
@@ -38,6 +39,8 @@ __all__ = [
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",
+    # Files
+    "load", "save", "io",
     # The IRs and backends
     "assembly", "codegen", "looplets", "notation",
     # Errors

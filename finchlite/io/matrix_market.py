@@ -1,0 +1,169 @@
+"""Matrix Market, in every layout, field and symmetry.
+
+The numbers go through `np.loadtxt`, because SciPy's reader takes `1,5` for 1 and `1.5D3` for 1.5,
+ignores extra columns, and refuses comments between entries.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from finchlite.errors import FormatError, ShapeError
+from finchlite.frontend.array import Array, asarray, from_coords
+from finchlite.io import text
+from finchlite.io.convert import contiguous
+from finchlite.io.source import Source
+from finchlite.io.values import declared_shape, loaded_type, shown
+from finchlite.tensors.interchange import MAX_AXIS
+
+#: For each field, how many numbers an entry has, and the types to read them as.
+_FIELDS = {
+    "real": (1, (text.FLOAT64,)),
+    "double": (1, (text.FLOAT64,)),
+    "integer": (1, text.EXACT),
+    "unsigned-integer": (1, (text.UINT64,)),
+    "complex": (2, (text.FLOAT64,)),
+    "pattern": (0, (text.FLOAT64,)),
+}
+_BANNER = {
+    "object": ("matrix", "vector"),
+    "layout": ("coordinate", "array"),
+    "field": tuple(_FIELDS),
+    "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
+}
+_FIELD_OF_KIND = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
+
+
+def is_start(data: bytes) -> bool:
+    return data.decode(text.encoding(data), "replace").lstrip().lower().startswith("%%m")
+
+
+def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Array:
+    lines = text.Lines(source, "%", mmap)
+    rank, layout, field, symmetry = _banner(lines)
+    sizes = _sizes(lines, rank + (layout == "coordinate"))
+    shape = sizes[:rank]
+    if symmetry != "general" and shape != shape[:1] * 2:
+        raise lines.error(f"a {symmetry} matrix is square, not of shape {shape}")
+    if layout == "array":
+        array = _array(lines, declared_shape(shape), field, symmetry)
+        return contiguous(array, loaded_type(array.dtype, dtype))
+    coords, numbers = lines.entries(shape, *_FIELDS[field], count=sizes[-1])
+    values = _values(numbers, field)
+    if symmetry != "general":
+        coords, values = _both_triangles(coords, values, symmetry)
+    # Duplicates are summed, and infinities of both signs rightly give NaN.
+    with np.errstate(all="ignore"):
+        sparse = from_coords(coords, values, shape)
+    return asarray(sparse, dtype=loaded_type(values.dtype, dtype))
+
+
+def _banner(lines: text.Lines) -> tuple[int, str, str, str]:
+    line = lines.take() or ""
+    words = line.lower().split()
+    if len(words) != 5 or words[0] not in ("%%matrixmarket", "%matrixmarket"):
+        raise FormatError(
+            f"the first line must be '%%MatrixMarket matrix LAYOUT FIELD SYMMETRY': {shown(line)}"
+        )
+    for word, (part, choices) in zip(words[1:], _BANNER.items(), strict=True):
+        if word not in choices:
+            raise lines.error(f"the {part} is one of {', '.join(choices)}, not {shown(word)}")
+    _, kind, layout, field, symmetry = words
+    if field == "pattern" and (layout == "array" or symmetry == "skew-symmetric"):
+        raise lines.error(f"a pattern has no values, so it cannot be {layout} {symmetry}")
+    return 2 if kind == "matrix" else 1, layout, field, symmetry
+
+
+def _sizes(lines: text.Lines, count: int) -> tuple[int, ...]:
+    if not (words := lines.take_words()):
+        raise FormatError("it is cut short: there is no line of sizes")
+    if len(words) != count or not all(
+        word.isdecimal() and len(word) < 100 and int(word) <= MAX_AXIS for word in words
+    ):
+        raise lines.error(f"expected {count} sizes from 0 to 2**56, not {shown(' '.join(words))}")
+    return tuple(map(int, words))
+
+
+def _values(numbers: np.ndarray, field: str) -> np.ndarray:
+    if field == "pattern":
+        return np.ones(len(numbers))
+    values = (numbers.view(text.COMPLEX128) if field == "complex" else numbers)[:, 0]
+    if field != "integer" or values.dtype.kind != "f":
+        return values
+    # Public files of integers have `1.0` and `inf`. Floats are exact only below 2**53.
+    is_finite = ~np.isinf(values)
+    if (wrong := is_finite & ((values != np.floor(values)) | (abs(values) >= 2**53))).any():
+        raise FormatError(
+            f"the field is integer, but no type holds {values[wrong][0]} and the other values "
+            "as exact integers; if they are not, change the field to real"
+        )
+    return contiguous(values, text.INT64) if is_finite.all() else values
+
+
+def _array(lines: text.Lines, shape: tuple[int, ...], field: str, symmetry: str) -> np.ndarray:
+    size, gap = shape[0], int(symmetry == "skew-symmetric")
+    count = math.prod(shape) if symmetry == "general" else size * (size + 1) // 2 - gap * size
+    values = _values(lines.entries((), *_FIELDS[field], count=count)[1], field)
+    if symmetry == "general":
+        return values.reshape(shape, order="F")
+    columns, rows = np.triu_indices(size, gap)
+    array = np.zeros(shape, values.dtype)
+    array[columns, rows] = _mirrored(values, symmetry)
+    array[rows, columns] = values
+    return array
+
+
+def _both_triangles(
+    coords: np.ndarray, values: np.ndarray, symmetry: str
+) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns = coords
+    below, above = rows > columns, rows < columns
+    if below.any() and above.any():
+        pairs = np.concatenate(
+            [np.unique(half, axis=1) for half in (coords[:, below], coords[::-1, above])], axis=1
+        )
+        pairs, counts = np.unique(pairs, axis=1, return_counts=True)
+        for i, j in pairs.T[counts > 1][:1] + 1:
+            raise FormatError(
+                f"a {symmetry} file has one triangle, but this has both ({i}, {j}) and ({j}, {i}); "
+                "if it lists every entry, change the symmetry to general"
+            )
+    off_diagonal = below | above
+    if symmetry == "skew-symmetric" and values[~off_diagonal].any():
+        raise FormatError("the diagonal of a skew-symmetric matrix must be zero")
+    return (
+        np.concatenate([coords, coords[::-1, off_diagonal]], axis=1),
+        np.concatenate([values, _mirrored(values[off_diagonal], symmetry)]),
+    )
+
+
+def _mirrored(values: np.ndarray, symmetry: str) -> np.ndarray:
+    if symmetry != "skew-symmetric":
+        return values.conj() if symmetry == "hermitian" else values
+    if values.dtype.kind in "iu" and ((values != 0) & ((values < 0) == (-values < 0))).any():
+        raise FormatError(f"it is skew-symmetric, but {values.dtype} cannot hold a negated value")
+    return -values
+
+
+def write(stream: Any, x: Any) -> None:
+    """The symmetry is always general, which is right for every matrix."""
+    array = text.printable(x, "Matrix Market")
+    if array.ndim != 2:
+        raise ShapeError(f"Matrix Market holds a matrix, not an array of shape {array.shape}")
+    if isinstance(array, Array):
+        coords, values = text.coordinates(array)
+        layout, sizes, columns = "coordinate", (*array.shape, len(values)), list(coords)
+    else:
+        values = text.widened(array.T).reshape(-1)
+        layout, sizes, columns = "array", array.shape, []
+    if layout == "coordinate" and array.dtype.kind == "b":
+        field = "pattern"
+    else:
+        # `unsigned-integer` is SciPy's own, so it is kept for the values that need it.
+        fits = values.dtype.kind == "u" and values.max(initial=0) < 2**63
+        field = "integer" if fits else _FIELD_OF_KIND[values.dtype.kind]
+        columns += [values.real, values.imag] if field == "complex" else [values]
+    header = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n"
+    stream.write(header.encode())
+    text.write_columns(stream, columns)

@@ -1,0 +1,185 @@
+"""Columns of numbers in text, as Matrix Market and FROSTT have them."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from finchlite.errors import DTypeError, FormatError, UnsupportedError
+from finchlite.frontend.array import Array, asarray
+from finchlite.io.convert import contiguous
+from finchlite.io.source import Source
+from finchlite.io.values import is_complex, is_number, shown, tensor
+
+INT64, UINT64, FLOAT64, COMPLEX128 = map(np.dtype, ("i8", "u8", "f8", "c16"))
+#: The types to try, in turn, for values that must not be rounded.
+EXACT = (INT64, UINT64, FLOAT64)
+#: The bytes that are parsed at a time, which also bounds the length of a line.
+BLOCK = 1 << 20
+_ROWS_PER_WRITE = 1 << 15
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
+
+
+def encoding(start: bytes) -> str:
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-16" if is_wide else "utf-8-sig"
+
+
+class Lines:
+    """The lines of a file, whatever ends them, with their numbers for messages."""
+
+    def __init__(self, source: Source, comment: str, mmap: bool) -> None:
+        if mmap:
+            raise UnsupportedError("mmap=True is for npy and safetensors, not for text")
+        self._comment = comment
+        self._blocks = _blocks(source)
+        self._block: list[str] = []
+        self._next = 0
+        #: The number of the line that was taken last.
+        self.number = 0
+
+    def take(self) -> str | None:
+        """The next line that is not blank."""
+        while self._refill():
+            self._next, self.number = self._next + 1, self.number + 1
+            if line := self._block[self._next - 1].strip():
+                return line
+        return None
+
+    def take_words(self) -> list[str]:
+        """The words of the next line that has any outside a comment, or none at the end."""
+        while (line := self.take()) is not None:
+            if words := self._words(line):
+                return words
+        return []
+
+    def put_back(self) -> None:
+        self._next, self.number = self._next - 1, self.number - 1
+
+    def error(self, cause: str) -> FormatError:
+        return FormatError(f"line {self.number}: {cause}")
+
+    def entries(
+        self,
+        sizes: Sequence[int],
+        width: int,
+        types: Sequence[np.dtype],
+        count: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Read the remaining lines, which each have an index for every size, then `width` values.
+
+        It gives coordinates from 0, rank by count, and values, count by width, in the first of
+        `types` that can read them all.
+        """
+        coords, values = [np.empty((0, len(sizes)), INT64)], [np.empty((0, width), types[0])]
+        found = 0
+        while self._refill():
+            lines = self._block[self._next :]
+            if any(map(self._words, lines)):
+                table = self._parse(lines, len(sizes), width, types)
+                indices = table["indices"]
+                if (outside := (indices < 1) | (indices > np.array(sizes, INT64))).any():
+                    row, axis = np.argwhere(outside)[0]
+                    index = indices[row, axis]
+                    cause = "indices start at 1" if index < 1 else f"the last is {sizes[axis]}"
+                    raise self._at(lines, row, f"there is no index {index}: {cause}")
+                if count is not None and found + len(table) > count:
+                    raise self._at(lines, count - found, f"only {count} entries were declared")
+                found += len(table)
+                coords.append(indices - 1)
+                values.append(table["values"].copy())
+            self._next, self.number = len(self._block), self.number + len(lines)
+        if count is not None and found < count:
+            raise FormatError(f"it is cut short: it declares {count} entries, but has {found}")
+        if UINT64 in (block.dtype for block in values) and all(
+            block.dtype.kind != "f" and (block >= 0).all() for block in values
+        ):
+            values = [block.view(UINT64) for block in values]
+        return np.concatenate(coords).T, np.concatenate(values)
+
+    def _refill(self) -> bool:
+        while self._next == len(self._block):
+            if (block := next(self._blocks, None)) is None:
+                return False
+            self._block, self._next = block, 0
+        return True
+
+    def _words(self, line: str) -> list[str]:
+        return line.partition(self._comment)[0].split()
+
+    def _parse(self, lines: list[str], rank: int, width: int, types: Sequence[np.dtype]) -> Any:
+        def parsed(lines: list[str]) -> np.ndarray | None:
+            for dtype in types:
+                row = np.dtype([("indices", INT64, (rank,)), ("values", dtype, (width,))])
+                try:
+                    return np.loadtxt(lines, row, comments=self._comment, ndmin=1)
+                except ValueError:
+                    continue
+            return None
+
+        if (table := parsed(lines)) is not None:
+            return table
+        rows = [_FORTRAN_EXPONENT.sub("e", line) for line in lines if self._words(line)]
+        if (table := parsed(rows)) is not None:
+            return table
+        low, high = 0, len(rows)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if parsed(rows[low:middle]) is None else (middle, high)
+        raise self._at(
+            lines,
+            low,
+            f"expected {rank} integer indices and {width} numbers between spaces, "
+            f"not {shown(rows[low].strip())}",
+        )
+
+    def _at(self, lines: list[str], row: int, cause: str) -> FormatError:
+        """An error about one row of the table that these lines hold."""
+        self.number += 1 + [n for n, line in enumerate(lines) if self._words(line)][row]
+        return self.error(cause)
+
+
+def _blocks(source: Source) -> Iterator[list[str]]:
+    # Comments come in any encoding, and a replaced letter in a number is refused later.
+    letters = codecs.getincrementaldecoder(encoding(source.peek(2)))("replace")
+    decoder, rest = io.IncrementalNewlineDecoder(letters, translate=True), ""
+    while data := source.read(BLOCK):
+        *lines, rest = (rest + decoder.decode(data)).split("\n")
+        if len(rest) > BLOCK:
+            raise FormatError(f"a line is longer than {BLOCK} characters")
+        yield lines
+    yield (rest + decoder.decode(b"", final=True)).split("\n")
+
+
+def printable(x: Any, format: str) -> np.ndarray | Array:
+    """A tensor of numbers whose unstored entries are zero."""
+    array = tensor(x)
+    if not is_number(array.dtype):
+        raise DTypeError(f"{format} holds numbers, not {array.dtype}")
+    if isinstance(array, Array) and array.fill_value != 0:
+        raise FormatError(f"{format} has only the fill 0, not {array.fill_value}")
+    return array
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    """The same numbers in the type that they are read back as, so that their digits are exact."""
+    name = values.dtype.name
+    if "int" in name or name == "bool":
+        return contiguous(values, UINT64 if name == "uint64" else INT64)
+    return contiguous(values, COMPLEX128 if is_complex(values.dtype) else FLOAT64)
+
+
+def coordinates(array: np.ndarray | Array) -> tuple[np.ndarray, np.ndarray]:
+    """The indices from 1, rank by count, and the widened values of the entries that are not 0."""
+    coords, values = (array if isinstance(array, Array) else asarray(widened(array))).to_coords()
+    return coords + 1, widened(values)
+
+
+def write_columns(stream: Any, columns: Sequence[np.ndarray]) -> None:
+    line = " ".join(["%r"] * len(columns)) + "\n"
+    for low in range(0, len(columns[0]), _ROWS_PER_WRITE):
+        rows = zip(*(c[low : low + _ROWS_PER_WRITE].tolist() for c in columns), strict=True)
+        stream.write("".join([line % row for row in rows]).encode())

@@ -1,0 +1,114 @@
+"""The dtypes, shapes and arrays that files hold."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.errors import DTypeError, FinchError, FormatError
+from finchlite.frontend.array import Array, asarray, is_structured
+from finchlite.tensors.buffer import as_numpy
+
+#: Every type of ml_dtypes. Files carry their bits even where kernels cannot compute with them.
+ML_DTYPES = {
+    name: np.dtype(kind)
+    for name, kind in vars(ml_dtypes).items()
+    if isinstance(kind, type) and issubclass(kind, np.generic)
+}
+NUMBERS = {**ELEMENT_TYPES, "float16": np.dtype(np.float16), **ML_DTYPES}
+MAX_RANK = 64
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Start the message of an error with the file, or the part of it, that caused it."""
+    try:
+        yield
+    except FinchError as error:
+        error.message = f"{subject}: {error.message}"
+        error.args = (error.message,)
+        raise
+
+
+def shown(value: object) -> str:
+    """A piece of a file, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:80] + "..."
+
+
+def is_number(dtype: np.dtype) -> bool:
+    return dtype.name in NUMBERS
+
+
+def is_complex(dtype: np.dtype) -> bool:
+    return "complex" in dtype.name
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    return NUMBERS.get(dtype.name, dtype)
+
+
+def number_type(dtype: Any) -> np.dtype:
+    try:
+        return NUMBERS[np.dtype(dtype).name]
+    except (KeyError, TypeError, ValueError, SyntaxError):
+        raise DTypeError(f"dtype= must be a type of number, not {dtype!r}") from None
+
+
+def loaded_type(stored: np.dtype, wanted: np.dtype | None) -> np.dtype:
+    """The dtype of the result, for elements that a file has as `stored`."""
+    if wanted is None:
+        return native(stored)
+    if not is_number(stored):
+        raise DTypeError(f"{stored} is not a number, so it cannot be loaded as {wanted}")
+    if is_complex(stored) and not is_complex(wanted) and wanted.kind != "b":
+        raise DTypeError(f"loading {stored.name} as {wanted} would drop the imaginary parts")
+    return wanted
+
+
+def declared_shape(shape: object) -> tuple[int, ...]:
+    """A shape from a file, if NumPy can have an array of it."""
+    if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
+        raise FormatError(f"{shown(shape)} is not a shape")
+    if len(shape) > MAX_RANK:
+        raise FormatError(f"the shape has {len(shape)} axes, but an array has at most {MAX_RANK}")
+    # NumPy limits the product of the other axes of an empty array too.
+    if math.prod(filter(None, shape)) >= 2**59:
+        raise FormatError("the shape is too large for any array")
+    return tuple(shape)
+
+
+def tensor(x: Any) -> np.ndarray | Array:
+    """Anything that can be saved, as a NumPy array if it is dense."""
+    if isinstance(x, Mapping):
+        raise FormatError("this format holds one array; save a dict as npz or safetensors")
+    if not is_structured(x):
+        return as_numpy(x)
+    array = asarray(x)
+    return array.to_numpy() if array.format.is_dense else array
+
+
+def dense(x: Any) -> np.ndarray:
+    if isinstance(array := tensor(x), Array):
+        raise FormatError(
+            f"a {array.format} array cannot go here; "
+            "save it alone as npz, mtx or tns, or call to_numpy() to make it dense"
+        )
+    if array.dtype.hasobject:
+        raise DTypeError("Python objects would have to be pickled, which finchlite never does")
+    return array
+
+
+def members(x: Any) -> dict[str, np.ndarray]:
+    """The arrays of an archive. One alone gets the name that `np.savez` gives it."""
+    arrays = {}
+    for key, value in (x if isinstance(x, Mapping) else {"arr_0": x}).items():
+        if not isinstance(key, str) or any("\ud800" <= letter <= "\udfff" for letter in key):
+            raise FormatError(f"the names in an archive are Unicode text, not {key!r}")
+        with naming(repr(key)):
+            arrays[key] = dense(value)
+    return arrays
