@@ -37,7 +37,7 @@ def contiguous(array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
 
 
 def _words(array: np.ndarray, size: int) -> np.ndarray:
-    return array[..., None].view(f"u{size}")
+    return array.squeeze()[..., None].view(f"u{size}")
 
 
 def _swapped(size: int) -> str:

@@ -26,7 +26,7 @@ def read(
     count, result_type = math.prod(shape), loaded_type(stored, dtype)
     source.require(nbytes := count * stored.itemsize, "the data")
     if mmap and source.descriptor is None:
-        raise UnsupportedError("mmap=True needs an uncompressed file on disk")
+        raise UnsupportedError("mmap=True needs an uncompressed file on disk, by path or open()")
     if mmap and result_type.name != stored.name:
         raise UnsupportedError(f"mmap=True cannot convert {stored.name} to {result_type}")
     if source.descriptor is None:

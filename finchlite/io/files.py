@@ -7,6 +7,8 @@ import zlib
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from finchlite.errors import ArgumentError, DomainError, FormatError
 from finchlite.io import frostt, matrix_market, npy, npz, safetensors
 from finchlite.io.atomic import replacing
@@ -35,6 +37,8 @@ def load(file: Any, *, dtype: Any = None, mmap: bool = False, kind: str | None =
             file = stack.enter_context(open(path, "rb"))
         name = _name(file)
         stack.enter_context(naming(name))
+        # Duplicates are summed, and may rightly give an infinity or NaN.
+        stack.enter_context(np.errstate(all="ignore"))
         try:
             source = Source(file, is_whole=bool(path))
             start = source.peek(_START)

@@ -24,9 +24,7 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> Array:
     lines.put_back()
     types = text.EXACT if dtype is not None and dtype.kind in "iu" else (text.FLOAT64,)
     coords, values = lines.entries([MAX_AXIS] * rank, 1, types)
-    # Duplicates are summed, and infinities of both signs rightly give NaN.
-    with np.errstate(all="ignore"):
-        array = from_coords(coords, values[:, 0], (coords.max(axis=1) + 1).tolist())
+    array = from_coords(coords, values[:, 0], (coords.max(axis=1) + 1).tolist())
     return asarray(array, dtype=dtype)
 
 

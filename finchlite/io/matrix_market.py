@@ -53,9 +53,7 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Arr
     values = _values(numbers, field)
     if symmetry != "general":
         coords, values = _both_triangles(coords, values, symmetry)
-    # Duplicates are summed, and infinities of both signs rightly give NaN.
-    with np.errstate(all="ignore"):
-        sparse = from_coords(coords, values, shape)
+    sparse = from_coords(coords, values, shape)
     return asarray(sparse, dtype=loaded_type(values.dtype, dtype))
 
 

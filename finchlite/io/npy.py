@@ -28,7 +28,8 @@ _SPELLINGS = {
 
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray:
     header = _header(source)
-    shape, stored = declared_shape(header["shape"]), _stored_type(header["descr"], dtype)
+    stored = _stored_type(header["descr"], dtype)
+    shape = declared_shape(header["shape"], stored.itemsize)
     if header["fortran_order"]:
         array = elements.read(source, stored, shape[::-1], dtype, mmap).T
     else:
@@ -52,8 +53,7 @@ def _header(source: Source) -> dict[str, Any]:
     data = source.exactly(length, "the header")
     try:
         text = data.decode("utf-8" if major == 3 else "latin-1")
-        # Python 2 wrote sizes such as 3L.
-        header = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
+        header = _literal(text)
     except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         raise FormatError(f"the header is not a Python literal: {shown(data)}") from None
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
@@ -61,6 +61,14 @@ def _header(source: Source) -> dict[str, Any]:
     if not isinstance(order := header["fortran_order"], bool):
         raise FormatError(f"fortran_order must be True or False, not {shown(order)}")
     return header
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except SyntaxError:
+        # Python 2 wrote sizes such as 3L.
+        return ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text))
 
 
 def _stored_type(descr: Any, wanted: np.dtype | None) -> np.dtype:

@@ -70,14 +70,14 @@ def loaded_type(stored: np.dtype, wanted: np.dtype | None) -> np.dtype:
     return wanted
 
 
-def declared_shape(shape: object) -> tuple[int, ...]:
+def declared_shape(shape: object, itemsize: int = 16) -> tuple[int, ...]:
     """A shape from a file, if NumPy can have an array of it."""
     if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
         raise FormatError(f"{shown(shape)} is not a shape")
     if len(shape) > MAX_RANK:
         raise FormatError(f"the shape has {len(shape)} axes, but an array has at most {MAX_RANK}")
     # NumPy limits the product of the other axes of an empty array too.
-    if math.prod(filter(None, shape)) >= 2**59:
+    if math.prod(filter(None, shape)) * max(itemsize, 16) >= 2**63:
         raise FormatError("the shape is too large for any array")
     return tuple(shape)
 
