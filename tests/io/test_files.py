@@ -1,0 +1,135 @@
+"""Names, streams, gzip, refusals and atomic saving, for every kind of file."""
+
+import gzip
+import io
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import finchlite as fl
+from tests.helpers import assert_same, run_python
+from tests.io.helpers import Pipe, loaded, saved
+
+KINDS = ["npy", "npz", "safetensors", "mtx", "tns"]
+MATRIX = np.array([[1.0, 0, -2], [0, 3.5, 4]])
+FILLED = fl.from_coords([[0], [1]], [2.0], (2, 2), fill_value=1)
+
+
+def assert_is_matrix(result):
+    assert_same(
+        result["arr_0"] if isinstance(result, dict) else fl.asarray(result).to_numpy(), MATRIX
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["a.{}", "a.b.{}.gz", "A.{}.GZ"])
+def test_the_extension_picks_the_format(kind, name, tmp_path):
+    path = tmp_path / name.format(kind.upper() if name[0] == "A" else kind)
+    fl.save(path, MATRIX)
+    assert os.listdir(tmp_path) == [path.name]
+    assert_is_matrix(fl.load(path))
+    data = path.read_bytes()
+    assert_is_matrix(loaded(data if name == "a.{}" else gzip.decompress(data), kind=kind))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_streams_that_cannot_seek(kind):
+    fl.save(pipe := Pipe(), MATRIX, kind=kind)
+    assert not pipe.closed
+    for data in (pipe.data.getvalue(), gzip.compress(pipe.data.getvalue())):
+        assert_is_matrix(fl.load(Pipe(data), kind="tns" if kind == "tns" else None))
+
+
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_arrays_follow_one_another_in_an_open_file(opener, tmp_path):
+    path = tmp_path / ("a.npy" if opener is open else "a.npy.gz")
+    with opener(path, "wb") as stream:
+        fl.save(stream, MATRIX)
+        fl.save(stream, [1, 2])
+    with opener(path, "rb") as stream:
+        assert_is_matrix(fl.load(stream))
+        assert fl.load(stream).tolist() == [1, 2]
+    assert_is_matrix(fl.load(path))
+
+
+def test_npy_is_the_default(tmp_path):
+    for name in ("a", "b.bin"):
+        fl.save(str(tmp_path / name), MATRIX)
+        assert_is_matrix(fl.load(tmp_path / name))
+    assert sorted(os.listdir(tmp_path)) == ["a.npy", "b.bin"]
+    assert_is_matrix(np.load(tmp_path / "b.bin"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "x", "error", "cause"),
+    [
+        *[(kind, FILLED, fl.FormatError, "only the fill 0") for kind in ("npz", "mtx", "tns")],
+        *[(kind, FILLED, fl.FormatError, "to_numpy") for kind in ("npy", "safetensors")],
+        *[(kind, {"a": MATRIX}, fl.FormatError, "one array") for kind in ("npy", "mtx", "tns")],
+        ("npy", np.ma.array([1]), fl.DTypeError, "mask"),
+        ("npz", {"a": MATRIX, "b": FILLED}, fl.FormatError, "'b'"),
+        ("npz", {1: MATRIX}, fl.FormatError, "names"),
+        ("npz", {"a\0b": MATRIX}, fl.FormatError, "name"),
+        ("safetensors", np.ones(1, "c16"), fl.DTypeError, "complex128"),
+        ("safetensors", np.ones(1, ml_dtypes.float8_e4m3), fl.DTypeError, "float8_e4m3"),
+        ("safetensors", {"__metadata__": MATRIX}, fl.FormatError, "reserves"),
+        ("mtx", np.ones(3), fl.ShapeError, "matrix"),
+        ("mtx", [["a"]], fl.DTypeError, "numbers"),
+        ("tns", [1j], fl.DTypeError, "real"),
+        ("tns", np.ones((0, 2)), fl.ShapeError, "shape"),
+        ("tns", [2**53 + 1], fl.FormatError, "float64"),
+    ],
+)
+def test_a_refusal_leaves_the_old_file(kind, x, error, cause, tmp_path):
+    (path := tmp_path / f"a.{kind}").write_bytes(b"old")
+    with pytest.raises(error, match=f"a.{kind}: .*{cause}"):
+        fl.save(path, x)
+    assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], b"old")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("failure", [OSError("no space"), KeyboardInterrupt()], ids=repr)
+def test_a_late_failure_leaves_the_old_file(kind, failure, tmp_path, monkeypatch):
+    def fail(descriptor):
+        assert os.fstat(descriptor).st_size
+        raise failure
+
+    (path := tmp_path / f"a.{kind}").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        fl.save(path, MATRIX)
+    assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], b"old")
+
+
+def test_saving_keeps_links_modes_and_maps(tmp_path):
+    fl.save(path := tmp_path / "a.npy", MATRIX)
+    path.chmod(0o640)
+    (link := tmp_path / "link.npy").symlink_to(path)
+    fl.save(link, (mapped := fl.load(link, mmap=True)).T)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640
+    assert_is_matrix(mapped)
+    assert_is_matrix(fl.load(path).T)
+
+
+def test_mistakes_in_a_call(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent/a\.npy"):
+        fl.save(tmp_path / "absent/a.npy", MATRIX)
+    for call, cause in [
+        (lambda: saved(MATRIX, "csv"), "kind is one of"),
+        (lambda: loaded(b"1 1 1\n"), "kind="),
+        (lambda: loaded(b""), "empty"),
+        (lambda: loaded(saved(MATRIX), dtype=str), "type of number"),
+        (lambda: loaded(saved(MATRIX), mmap=True), "file on disk"),
+        (lambda: fl.load(saved(MATRIX)), "BytesIO"),
+        (lambda: fl.load(io.StringIO()), "binary mode"),
+        (lambda: fl.save(MATRIX, "a.npy"), "expected a path"),
+    ]:
+        with pytest.raises(fl.FinchError, match=cause):
+            call()
+
+
+def test_optional_libraries_are_not_imported():
+    script = "import sys, finchlite; print({'google.protobuf', 'zstandard'} & set(sys.modules))"
+    assert run_python(script) == "set()"
