@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INTEROP ?= build/interop
+# Installed without dependencies: its tensors need only these and finchlite's own extras.
+ALPHAGENOME := alphagenome==0.10.0 immutabledict
 
-.PHONY: demo test bench format clean
+.PHONY: demo test bench interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
@@ -18,14 +21,19 @@ test: $(VENV)/dev.ready
 # OpenBLAS to older kernels.
 bench: $(VENV)/dev.ready
 	-$(BIN)/pip install --quiet --editable '.[peers]'
+	-$(BIN)/pip install --quiet --no-deps $(ALPHAGENOME)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks --benchmark-quiet $(ARGS)
+
+# The real tools get an environment of their own.
+interop: $(INTEROP)/ready
+	$(INTEROP)/bin/python -m pytest tests/interop/check_*.py $(ARGS)
 
 format: $(VENV)/dev.ready
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) $(INTEROP) dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -36,4 +44,10 @@ $(VENV)/core.ready: pyproject.toml | $(BIN)/python
 
 $(VENV)/dev.ready: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	touch $@
+
+$(INTEROP)/ready: pyproject.toml tests/interop/requirements.txt
+	$(PYTHON) -m venv $(INTEROP)
+	$(INTEROP)/bin/pip install --quiet --editable '.[all]' --requirement tests/interop/requirements.txt
+	$(INTEROP)/bin/pip install --quiet --no-deps $(ALPHAGENOME)
 	touch $@
