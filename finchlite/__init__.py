@@ -8,7 +8,7 @@ from numpy import (
     uint16, uint32, uint64,
 )  # fmt: skip
 
-from finchlite import assembly, codegen, looplets, nn, notation
+from finchlite import assembly, codegen, io, looplets, nn, notation
 from finchlite.algebra.formats import Format
 from finchlite.frontend.elementwise import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
@@ -36,6 +36,7 @@ from finchlite.frontend.functions import (
 )  # fmt: skip
 from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
+from finchlite.io.files import load, save
 from finchlite.notation.constructs import declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
@@ -55,6 +56,8 @@ __all__ = [
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",
+    # Files
+    "load", "save", "io",
     # The IRs and backends
     "assembly", "codegen", "looplets", "notation",
     # Errors

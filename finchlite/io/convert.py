@@ -1,0 +1,29 @@
+"""Casts, byte swaps and changes of layout, as kernels."""
+
+import numpy as np
+
+from finchlite.frontend.array import apply
+from finchlite.io.values import is_complex, native
+from finchlite.logic.casts import astype
+
+
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    """Fill a native array from one of the same shape, in any layout, byte order and dtype."""
+    if native(source.dtype) == target.dtype and not is_complex(target.dtype):
+        # As unsigned words, many types share a kernel.
+        word = np.dtype(f"u{target.itemsize}")
+        target, source = (
+            target.view(word),
+            source.view(word if source.dtype.isnative else word.newbyteorder()),
+        )
+    apply(astype, source, dtype=target.dtype, copy=False, out=target)
+
+
+def contiguous(array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
+    """An array in C order and native byte order. It is copied only if it has to be."""
+    dtype = native(array.dtype) if dtype is None else dtype
+    if array.dtype == dtype and array.dtype.isnative and array.flags.c_contiguous:
+        return array
+    result = np.empty(array.shape, dtype)
+    copy_into(result, array)
+    return result
