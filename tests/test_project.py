@@ -28,6 +28,13 @@ def test_examples(name):
     assert "as SciPy finds" in run_python(f"import runpy; runpy.run_path({script!r})['main']()")
 
 
+def test_the_triangle_block():
+    script = str(ROOT / "examples" / "triangle_block.py")
+    assert "agrees with float32" in run_python(
+        f"import runpy; runpy.run_path({script!r})['main'](6)"
+    )
+
+
 def test_the_demo():
     output = run_python(
         f"import runpy; runpy.run_path({str(ROOT / 'examples/demo.py')!r})['main'](99)"

@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -241,7 +241,9 @@ def holding(value: Any) -> Array:
     """An `Array` of a plain value or a term."""
     array = Array.__new__(Array)
     array._held = (
-        np.asarray(value)
+        value
+        if type(value) is np.ndarray
+        else np.asarray(value)
         if is_scalar(value)
         else value.to_numpy()
         if type(value) is BufferizedNDArray
@@ -290,16 +292,17 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
     """The result of an operation, whose term `build` makes from those of its operands."""
     values, is_array, is_pending, scalars = [], False, is_tracing.get(), []
     for operand in operands:
-        value, makes_array = plain(operand)
+        if type(value := operand) is Array:
+            value, is_array = operand._held, True
+        elif type(value) is not np.ndarray:
+            value, makes_array = plain(operand)
+            is_array |= makes_array
         values.append(value)
-        is_array |= makes_array
-        if type(value) is not np.ndarray:
+        if type(value) is not np.ndarray and type(value) is not SparseTensor:
             is_pending |= isinstance(value, Term)
             scalars += [scalar_class(value)] * is_scalar(value)
     if out is not None:
-        return _into(
-            out, build(*map(term_of, values), **options), options.get("casting", "same_kind")
-        )
+        return _into(out, build, values, options)
     if is_pending:
         return holding(build(*map(term_of, values), **options))
     settings, tokens = config.current(), list(map(id, values))
@@ -338,30 +341,37 @@ def _viewed(term: Term) -> Any:
     return None if view is None else view(source)
 
 
-def _into(out: Any, term: Term, casting: str) -> Any:
-    require_untraced(term)
+def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict[str, Any]) -> Any:
     target = np.asarray(out) if isinstance(out, Array) else as_numpy(out)
-    try:
-        require_output(target if isinstance(out, Array) else out, target)
-    except FinchError as error:
-        raise type(error)(f"cannot write to out: {error.message}") from None
-    place = input_term(target, object())
-    if term.shape != place.shape and (term.ndim > place.ndim or casting != "same_kind"):
-        raise ShapeError(f"the result has the shape {term.shape}, but out has {place.shape}")
+    if out is not target or not target.flags.forc or not target.flags.writeable:
+        try:
+            require_output(target if isinstance(out, Array) else out, target)
+        except FinchError as error:
+            raise type(error)(f"cannot write to out: {error.message}") from None
+    if not is_addressable(target):
+        target[...] = _into(
+            np.empty(target.shape, target.dtype.newbyteorder("=")), build, values, options
+        )
+        return out
+    pending = [x for x in values if isinstance(x, Term)]
+    sources = [*values, *(x.value for x in ordered(pending) if isinstance(x, Input))]
+    overlaps = any(isinstance(x, np.ndarray) and np.may_share_memory(target, x) for x in sources)
+    operands = (holding(x) if isinstance(x, Term) else x for x in values)
+    result = apply(_written, target, *operands, build=build, overlaps=overlaps, **options)
+    if pending or is_tracing.get():
+        held(result)
+    return out
+
+
+def _written(
+    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
+) -> Term:
+    term, casting = build(*operands, **options), options.get("casting", "same_kind")
     if not can_cast(term.type.dtype, place.type.dtype, casting):
         raise DTypeError(
             f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
         )
     term = convert(broadcast_to(term, place.shape), place.type)
-    arrays: Sequence[Any] = [x.value for x in ordered([term]) if isinstance(x, Input)]
-    if (
-        term.has_sparse
-        or not is_addressable(target)
-        or any(np.may_share_memory(target, x) for x in arrays)
-    ):
+    if overlaps or term.has_sparse:
         term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
-    if is_addressable(target):
-        evaluate([Keep((term, place), None, term.shape, term.type)])
-    else:
-        target[...] = evaluate([term])[0][0]
-    return out
+    return Keep((term, place), None, term.shape, term.type)

@@ -1,7 +1,7 @@
 """`fl.einsum`: from NumPy's arguments to a term."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from operator import index
 from typing import Any
 
@@ -17,6 +17,7 @@ from finchlite.logic.products import Semiring
 from finchlite.logic.terms import Input, Term
 
 _parsed = lru_cache(maxsize=1024)(logic.parse)
+_DEFAULTS = "K", "safe", "add", "multiply"
 _NAMES = {
     "sum": "add",
     "prod": "multiply",
@@ -64,6 +65,12 @@ def einsum(
         operands = operands[:pairs:2]
     if not operands:
         raise ArgumentError("einsum needs at least one operand")
+    if (
+        out is dtype is format is None
+        and optimize is True
+        and (order, casting, reduce, combine) == _DEFAULTS
+    ):
+        return apply(_plain(subscripts), *operands)
     shape = None if out is None else getattr(out, "shape", None)
     return apply(
         _term,
@@ -79,6 +86,12 @@ def einsum(
         format=format,
         target=None if shape is None else (tuple(shape), out.dtype),
     )
+
+
+@lru_cache(maxsize=1024)
+def _plain(subscripts: logic.Subscripts) -> Callable[..., Term]:
+    """With no options, a call is looked up by one object."""
+    return partial(logic.einsum, subscripts=subscripts, ring=Semiring())
 
 
 def _term(

@@ -14,7 +14,7 @@ from finchlite.io.values import loaded_type
 from finchlite.notation.messages import allocating
 
 #: A block that is cast should still be in the processor's cache after it is read.
-BLOCK = 1 << 20
+BLOCK = 2 << 20
 #: What one thread reads at a time: whole huge pages of the result, so that no two fault on one.
 SHARE = 8 << 20
 

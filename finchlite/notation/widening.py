@@ -43,6 +43,9 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, rewrite, walk
 
+#: With these, a narrow integer that wraps around only at the end is the same.
+_RING = (ops.overwrite, ops.add, ops.subtract, ops.multiply)
+
 
 def is_narrow_float(ftype: object) -> bool:
     return isinstance(ftype, NumberFType) and ftype.is_narrow and ftype.kind == "f"
@@ -51,7 +54,7 @@ def is_narrow_float(ftype: object) -> bool:
 def widen(function: Function, typing: Typing) -> Function:
     """The function is elaborated, and `typing` is its own."""
     typed = typing.typed()  # type errors are reported in the program as it was written
-    if not any(is_narrow_float(getattr(node, "type", None)) for node in walk(typed)):
+    if not any(getattr(getattr(node, "type", None), "is_narrow", False) for node in walk(typed)):
         return function
     widening = _Widening(typing, Namespace(function.names))
     body = widening.block(function.body)
@@ -171,12 +174,13 @@ class _Widening:
         )
 
     def accumulated(self, tensor: Variable, body: Body, declare: Declare | None) -> Body:
-        """A block, after any declaration, with a float32 tensor to take the updates of this one."""
+        """A block, after any declaration, with a wider tensor to take the updates of this one."""
         name, before = tensor.name, (declare,) if declare else ()
         updates = [x for x in statements(body) if isinstance(x, Update) and x.variable == tensor]
         if (
             name not in self.typing.ranks
-            or not is_narrow_float(ftype := self.typing.types[name])
+            or not (ftype := self.typing.types[name]).is_narrow
+            or (ftype.kind != "f" and not all(x.op in _RING for x in updates))
             or all(x.op is ops.overwrite for x in updates)
         ):
             return (*before, *body)
@@ -219,9 +223,9 @@ class _Widening:
             return rewrite(node, redirected) if isinstance(node, Reset | Access) else None
 
         if declare:
-            start: Body = (declare.replace(tensor=total, shape=shape, dtype=FLOAT32),)
+            start: Body = (declare.replace(tensor=total, shape=shape, dtype=ftype.widened),)
         else:
-            start = (Declare(total, None, shape, FLOAT32, position=at), *copy(tensor, total))
+            start = (Declare(total, None, shape, ftype.widened, position=at), *copy(tensor, total))
         return (
             *before,
             *body[:first],

@@ -170,7 +170,7 @@ def test_signed_and_unsigned_compare_by_value(backend):
 def test_the_package_has_every_function_of_the_standard():
     for name in ARRAY_API.split():
         assert name in fl.__all__
-        assert getattr(fl, name) is ops.TABLE[name]
+        assert getattr(fl, name).operator is ops.TABLE[name]
 
 
 @pytest.mark.parametrize("op", [op for op in OPERATORS if op.associative], ids=lambda op: op.name)

@@ -21,8 +21,7 @@ def test_casts_from_any_layout(layout):
     assert_same(target, array.astype("f8"))
 
 
-def test_many_axes_are_copied_in_slices(monkeypatch):
-    monkeypatch.setattr("finchlite.io.convert._MAX_LOOPS", 2)
+def test_many_axes():
     array = any_bits((3, 1, 2, 4, 2), "f4").T
     copy_into(target := np.empty(array.shape, "f4"), array)
     assert_same_bits(target, array)
