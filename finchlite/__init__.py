@@ -36,6 +36,8 @@ from finchlite.frontend.functions import (
 )  # fmt: skip
 from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
+from finchlite.inspection.benchmark import benchmark
+from finchlite.inspection.explain import explain
 from finchlite.io.files import load, save
 from finchlite.notation.constructs import declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
@@ -53,6 +55,8 @@ __all__ = [
     "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze",
     # Low precision and layers
     "bfloat16", "float16", "upcast_floating", "nn",
+    # Looking and measuring
+    "explain", "benchmark",
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",

@@ -77,6 +77,10 @@ class ParameterError(ShapeError, KeyError):
     """A layer lacks one of its parameters."""
 
 
+class DisagreementError(FinchError, ValueError):
+    """The contenders of a benchmark give different results."""
+
+
 class TraceError(UnsupportedError, TypeError):
     """Python asked for the value of an array that is being traced."""
 

@@ -1,8 +1,10 @@
 """The manual's examples run, and the package installs and works away from the checkout."""
 
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,18 @@ def test_the_triangle_block():
     script = str(ROOT / "examples" / "triangle_block.py")
     assert "agrees with float32" in run_python(
         f"import runpy; runpy.run_path({script!r})['main'](6)"
+    )
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.ipynb")), ids=lambda p: p.stem)
+def test_notebooks(path):
+    script = f"""
+import nbclient, nbformat
+notebook = nbclient.execute(nbformat.read({str(path)!r}, 4), timeout=200)
+print([list(x.get("data", ())) for cell in notebook.cells for x in cell.get("outputs", ())])
+"""
+    assert "text/html" in run_python(
+        script, PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     )
 
 

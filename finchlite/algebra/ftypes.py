@@ -1,11 +1,12 @@
 """FTypes: all that generated code knows about a value, and so the key of every cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from finchlite import display
 from finchlite.algebra.narrow import NARROW_FORMATS
 from finchlite.errors import DTypeError, RangeError
 
@@ -30,6 +31,14 @@ def kind_of(dtype: np.dtype) -> str:
 
 class FType:
     """The static description of a value. FTypes are frozen and hashable."""
+
+    def _repr_html_(self) -> str:
+        rows: list[Any] = (
+            [(field.name, getattr(self, field.name)) for field in fields(self)]
+            if is_dataclass(self)
+            else []
+        )
+        return display.card(f"{type(self).__name__} {self!r}", display.table(rows))
 
 
 @dataclass(frozen=True, repr=False)

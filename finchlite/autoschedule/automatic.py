@@ -194,7 +194,7 @@ class _Planner:
         # A launch costs too much for a short innermost loop that runs again and again.
         wants_threads = not threaded and not (is_innermost and depth)
         wants_threads = wants_threads and not self.reduces_entries(loop, context)
-        wants_vectors = is_innermost and self.suits_vectors(loop)
+        wants_vectors = is_innermost and not why_scalar(loop, self.typing)
         if (wants_threads or wants_vectors) and self.is_independent(loop, context):
             loop = loop.replace(
                 vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
@@ -221,11 +221,17 @@ class _Planner:
             return bool(levels - {"dense"} and Dependences([loop], context).reductions("thread"))
         return False
 
-    def suits_vectors(self, loop: Loop) -> bool:
-        try:
-            check_vectorizable(loop)
-        except ScheduleError:
-            return False
-        return strides.is_consecutive(loop, self.typing) and not has_library_calls(
-            loop.body, self.typing
-        )
+
+def why_scalar(loop: Loop, typing: Typing) -> str | None:
+    """Why an innermost loop would gain nothing from vectors, whatever its dependences."""
+    try:
+        check_vectorizable(loop)
+    except ScheduleError as error:
+        return error.message.partition(": ")[2]
+    if reason := strides.why_not_consecutive(loop, typing):
+        return reason
+    return (
+        "it calls the C library, which takes one element at a time"
+        if has_library_calls(loop.body, typing)
+        else None
+    )

@@ -25,7 +25,7 @@ from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
 from finchlite.autoschedule.initialization import Pending, covered_axis
 from finchlite.autoschedule.reductions import identity
-from finchlite.autoschedule.strides import is_consecutive, storage_of, stride_cost
+from finchlite.autoschedule.strides import storage_of, stride_cost, why_not_consecutive
 from finchlite.codegen.target import Target
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
 from finchlite.notation.queries import assigned_scalars, nested
@@ -233,7 +233,7 @@ class _Recipe:
 
     def in_lanes(self, loop: Loop) -> Loop:
         return loop.replace(
-            vectorized=is_consecutive(loop, self.typing)
+            vectorized=not why_not_consecutive(loop, self.typing)
             and not has_library_calls(loop.body, self.typing)
         )
 

@@ -40,20 +40,20 @@ def by_strides(nest: Sequence[Loop], typing: Typing) -> list[Loop]:
     return sorted(nest, key=lambda loop: -stride_cost(loop.index, nest[-1].body, typing))
 
 
-def is_consecutive(loop: Loop, typing: Typing) -> bool:
-    """Whether each access either stands still in the loop, or moves on to the next element."""
+def why_not_consecutive(loop: Loop, typing: Typing) -> str | None:
+    """None if each access either stands still in the loop, or moves on to the next element."""
     changing = bound_names(loop.body)
     for access in find(loop.body, Access):
         if not _is_reached(access, loop, typing):
-            return False
+            return f"{access} is searched for or appended"
         for axis, index in enumerate(access.indices):
-            affine = affine_in(index, loop.index, changing)
-            if affine is None or affine[0] not in (
-                0,
-                int(axis == storage_of(access, typing).unit_axis),
-            ):
-                return False
-    return loop.extent is not None and loop.extent.step == 1
+            if (affine := affine_in(index, loop.index, changing)) is None:
+                return f"{access} has an index that is computed"
+            if affine[0] not in (0, int(axis == storage_of(access, typing).unit_axis)):
+                is_listed = set(levels_along(loop, access, typing)) - {"dense"}
+                problem = "has only some entries" if is_listed else "is not contiguous"
+                return f"{access} {problem} along it"
+    return None if loop.extent is not None and loop.extent.step == 1 else "its step is not 1"
 
 
 def _is_reached(access: Access, loop: Loop, typing: Typing) -> bool:

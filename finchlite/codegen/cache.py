@@ -45,6 +45,15 @@ def cached(source: str, build: Callable[[], Artifact]) -> Artifact:
     return artifact
 
 
+def entries() -> dict[Path, int]:
+    """The files that the cache has made in its folder, with their sizes."""
+    folder, found = config.cache_folder(), {}
+    for path in (*folder.glob("*.kernel"), *folder.glob("tmp*.partial")) if folder else ():
+        with suppress(OSError):  # another process has just removed it
+            found[path] = path.stat().st_size
+    return found
+
+
 def _seal(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 

@@ -20,5 +20,8 @@ class Interpreted:
 
 
 class InterpreterBackend:
+    def source(self, function: Function) -> str:
+        return str(function)
+
     def compile(self, function: Function) -> Interpreted:
         return Interpreted(function)

@@ -59,7 +59,10 @@ def outline(function: Function, names: Namespace) -> Outlined:
                 (part,),
             )
         )
-        return (*setup, Launch(tasks[-1].name, iterations(loop), loop.grain, arguments))
+        return (
+            *setup,
+            Launch(tasks[-1].name, iterations(loop), loop.grain, arguments, position=loop.position),
+        )
 
     entry = rewrite_loops(function, rule)
     return Outlined(entry, tuple(tasks), measured)

@@ -20,6 +20,7 @@ from finchlite.errors import (
     TraceError,
     UnsupportedError,
 )
+from finchlite.frontend import summary
 from finchlite.frontend.conversion import as_storage, entries, is_structured
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.methods import Methods
@@ -214,14 +215,10 @@ class Array(Methods):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        if isinstance(self._held, Term):
-            state = "traced" if self._held.is_traced else "pending"
-            return f"<Array {state}, shape {self.shape}, {self.dtype}>"
-        if isinstance(self._held, np.ndarray):
-            values = np.array2string(self._held, separator=", ", prefix="Array(")
-            return f"Array({values}, dtype={self.dtype})"
-        entries = f"{self.nnz} stored, fill {self.fill_value}"
-        return f"<Array {self.format}, shape {self.shape}, {self.dtype}, {entries}>"
+        return summary.as_text(self._held)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._held)
 
     def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any:
         return apply(build, *operands, **options)

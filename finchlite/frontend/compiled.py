@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from finchlite import config
-from finchlite.algebra.ftypes import FType, NumberFType, TensorFType, can_store, convert, is_scalar
+from finchlite import config, display
+from finchlite.algebra.ftypes import FType, NumberFType, can_store, convert, is_scalar
 from finchlite.assembly import Function as Assembly
 from finchlite.assembly.parser import parse
 from finchlite.errors import (
@@ -120,8 +120,14 @@ class CompiledKernel:
             )
 
     def __repr__(self) -> str:
-        types = ", ".join(map(_describe, self._program.ftypes))
+        types = ", ".join(map(repr, self._program.ftypes))
         return f"<compiled kernel {self._function.name}({types})>"
+
+    def _repr_html_(self) -> str:
+        return display.card(
+            repr(self)[1:-1],
+            display.beside(display.code(str(self.notation)), display.code(str(self.assembly))),
+        )
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if keywords or len(arguments) != len(self._function.parameters):
@@ -210,7 +216,7 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
     value = wrapped.values[place]
     if (found := ftype(value)) == wanted:
         return
-    mismatch = f"this was compiled for {_describe(wanted)}, not {_describe(found)}"
+    mismatch = f"this was compiled for {wanted!r}, not {found!r}"
     if getattr(found, "ndim", None) != getattr(wanted, "ndim", None):
         raise ShapeError(mismatch)
     if isinstance(wanted, NumberFType) and isinstance(found, NumberFType):
@@ -233,12 +239,3 @@ def _conform(wrapped: Arguments, place: int, wanted: FType, written: bool) -> No
         wrapped.values[place], wrapped.copied = wide, True
     else:
         raise DTypeError(mismatch)
-
-
-def _describe(ftype: FType) -> str:
-    if isinstance(ftype, SparseFType):
-        details = f"fill {ftype.fill_value}, {ftype.index_type} indices"
-        return f"{ftype.format} of {ftype.element_type} ({details})"
-    if isinstance(ftype, TensorFType):
-        return f"{ftype.element_type}[{', '.join(':' * ftype.ndim) or '()'}]"
-    return str(ftype)

@@ -17,10 +17,12 @@ from finchlite.frontend.conversion import converted
 from finchlite.frontend.launch import Launch
 from finchlite.frontend.views import view_of
 from finchlite.logic.graph import fingerprint, ordered
+from finchlite.logic.printer import show
 from finchlite.logic.terms import Align, Input, Keep, Term
 from finchlite.planning.emit import emit_dense, emit_sparse
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fusion import Stage, stage_of, stages
+from finchlite.runtime.watch import note, watchers
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable
 from finchlite.tensors.sparse import SparseTensor
@@ -48,9 +50,13 @@ class Plan:
 
     steps: list[Step]
     results: list[int]
+    #: The terms as they were planned.
+    text: str
 
     def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
         """The results, or None if a value turned out unlike that which was planned for."""
+        if watchers:
+            note(self)
         for step in self.steps:
             values.append(value := step.run([values[place] for place in step.sources], threads))
             if step.expected is not None and value.ftype.key != step.expected:
@@ -93,6 +99,7 @@ def evaluate(
     if plan is None or (results := plan([x.value for x in inputs], options.threads)) is None:
         plan, results = _Planner(inputs, options).make(outputs)
         remember(_plans, key, plan)
+        note(plan)
     places = [(place, tokens.index(x.token)) for place, x in enumerate(inputs) if x.token in tokens]
     return results, Recording(
         plan, [None if x.token in tokens else x.value for x in inputs], places
@@ -127,7 +134,10 @@ class _Planner:
                     self.steps[-1].dead.append(self.places[x])
                     self.values[self.places[x]] = None
         results = [self.places[term] for term in outputs]
-        return Plan(self.steps, results), [self.values[place] for place in results]
+        kernels = [part for part in parts if isinstance(part, Stage)]
+        return Plan(
+            self.steps, results, show(outputs, {x.term: n for n, x in enumerate(kernels, 1)})
+        ), [self.values[place] for place in results]
 
     def add(self, run: Callable[[list[Any], int], Any], sources: list[int]) -> int:
         self.steps.append(Step(run, sources))

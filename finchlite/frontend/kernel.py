@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, overload
 
-from finchlite import config
+from finchlite import config, display
 from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.autoschedule import transforms
@@ -53,6 +53,9 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}({', '.join(p.name for p in self._written.parameters)})>"
+
+    def _repr_html_(self) -> str:
+        return display.card(repr(self)[1:-1], display.code(str(self._notation)))
 
     def __reduce__(self) -> Any:
         return Kernel, (self._written, self._steps, self._notation)

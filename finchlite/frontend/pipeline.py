@@ -53,7 +53,7 @@ def build(
     def typed(function: Function) -> Typing:
         return Typing(function, ftypes, storage)
 
-    function = elaborate(function, ftypes)
+    written, function = function, elaborate(function, ftypes)
     function = widen(function, typed(function))
     if is_sparse := bool(sparse_accesses(function, typed(function))):
         function = infer_formats(function, typed)
@@ -73,7 +73,12 @@ def build(
         check_tags(function, typed(function))
     function = split_reductions(function, typed(function))
     function = fold_constants(reuse_workspaces(function))
-    return replace(compile_program(function, ftypes, storage, backend), wider=wider)
+    return replace(
+        compile_program(function, ftypes, storage, backend),
+        wider=wider,
+        written=written,
+        is_automatic=steps is None,
+    )
 
 
 def _has_narrow_indices(function: Function, ftypes: Sequence[FType]) -> bool:

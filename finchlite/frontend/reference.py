@@ -11,6 +11,7 @@ from finchlite.algebra.ftypes import is_scalar
 from finchlite.frontend.conversion import converted
 from finchlite.notation import Return, interpreter
 from finchlite.runtime.program import Program
+from finchlite.runtime.watch import note
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseFType
 
@@ -35,6 +36,7 @@ def dense(tensor: Any) -> Any:
 
 def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
     """An argument that is returned is given back as it came."""
+    note(program)
     typed = program.typed
     results = typed.result.values if typed.result else ()
     own = {p: x for p, x in zip(typed.parameters, arguments, strict=True) if not is_scalar(x)}

@@ -16,6 +16,7 @@ from finchlite.codegen.frame import NativeExecutable, address_of, scalar_writer
 from finchlite.errors import IndexOverflowError
 from finchlite.lowering.protocol import StorageFType
 from finchlite.runtime.program import Program
+from finchlite.runtime.watch import note, watchers
 from finchlite.tensors.sparse import SparseTensor
 
 #: What a replay gives if it does not apply after all.
@@ -87,6 +88,8 @@ def record(
         for a, b, low, high in clashes:
             if low < address_of(held[a]) - address_of(held[b]) < high:
                 return DECLINED
+        if watchers:
+            note(program)
         frame = new_frame(template)
         for place, first in sparse:
             for slot, buffer in enumerate(held[place].buffers, first):

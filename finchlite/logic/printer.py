@@ -1,12 +1,13 @@
 """A logic plan as text, a line for each term."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from finchlite.logic.graph import ordered
 from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Slice, Term
 
 
-def show(outputs: Sequence[Term]) -> str:
+def show(outputs: Sequence[Term], kernels: Mapping[Term, int] | None = None) -> str:
+    """`kernels` numbers the terms that are the results of kernels."""
     names: dict[Term, str] = {}
     lines: list[str] = []
     for term in ordered(outputs):
@@ -16,6 +17,7 @@ def show(outputs: Sequence[Term]) -> str:
         names[term] = f"t{len(lines)}"
         operation = _operation(term, [names[x] for x in term.operands])
         lines.append(f"{names[term]}: {term.type}{list(term.shape) or ''} = {operation}")
+        lines[-1] += f"  # kernel {kernels[term]}" if kernels and term in kernels else ""
     return "\n".join([*lines, f"return {', '.join(names[x] for x in outputs)}"])
 
 

@@ -24,6 +24,7 @@ from finchlite.notation import Function as Notation
 from finchlite.notation.dtypes import Storage, Typing
 from finchlite.notation.lifecycle import infer_lifecycle
 from finchlite.notation.messages import allocating
+from finchlite.runtime import watch
 from finchlite.symbolic.limits import refusing_deep_programs
 
 _BACKENDS: dict[str, Backend] = {
@@ -58,6 +59,9 @@ class Program:
     executable: Executable
     #: Makes the same program with int64 indices, for results that outgrow int32.
     wider: Callable[[], "Program"] | None = None
+    #: The program before it was scheduled, and whether the compiler chose the schedule.
+    written: Notation | None = None
+    is_automatic: bool = False
 
     def with_assembly(self, edited: Assembly) -> "Program":
         check(edited)
@@ -79,6 +83,7 @@ class Program:
 
     def run(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The arguments followed by the outputs, and the values that are returned."""
+        watch.note(self)
         values, fields = self.prepare(arguments)
         try:
             return values, self.rebuild(self.executable(*fields))

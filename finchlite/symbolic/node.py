@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
+from finchlite import display
 from finchlite.errors import Position
 
 T = TypeVar("T")
@@ -90,13 +91,19 @@ class Node(_Record):
         return True
 
     def __str__(self) -> str:
-        modules = [module for node in walk(self) if (module := type(node).__module__) in PRINTERS]
+        kinds = dict.fromkeys(map(type, walk(self)))
+        modules = [
+            kind.__module__ for own in kinds for kind in own.__mro__ if kind.__module__ in PRINTERS
+        ]
         own = (module for module in modules if not module.startswith(__package__))
         return PRINTERS[next(own, modules[0])](self)
 
     def __repr__(self) -> str:
         first, *rest = str(self).splitlines()
-        return f"<{type(self).__name__} {first}{' ...' if rest else ''}>"
+        return f"<{type(self).__name__} {first[:100]}{' ...' if rest or first[100:] else ''}>"
+
+    def _repr_html_(self) -> str:
+        return display.card("", display.code(str(self)))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

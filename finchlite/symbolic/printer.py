@@ -1,7 +1,8 @@
 """Printing in Python's syntax. Each IR, and the Numba backend, adds its own nodes to this."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from finchlite.symbolic import syntax
 from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable
 from finchlite.symbolic.node import PRINTERS, Node, fold
 from finchlite.symbolic.wrap import INDENT, wrap
+
+_MARK = "\0"
+_is_marking = ContextVar("finchlite_is_marking", default=False)
 
 
 class Text(NamedTuple):
@@ -40,6 +44,16 @@ def range_text(start: str, stop: str, step: int) -> str:
     return applied("range", *bounds).text
 
 
+def marked(show: Callable[[], str]) -> list[tuple[str, int]]:
+    """The lines that a printer gives, each with the line of its statement's position, or 0."""
+    token = _is_marking.set(True)
+    try:
+        lines = [line.partition(_MARK) for line in show().split("\n")]
+    finally:
+        _is_marking.reset(token)
+    return [(text, int(number or 0)) for text, _, number in lines]
+
+
 class Printer:
     #: Put before the names of functions, and of special numbers.
     function_prefix = number_prefix = ""
@@ -50,7 +64,17 @@ class Printer:
         return self.joined(self.statement(node))
 
     def joined(self, lines: list[str]) -> str:
-        return "\n".join(part for line in lines for part in wrap(line))
+        parts = (line.partition(_MARK) for line in lines)
+        return "\n".join(
+            part + mark + number for line, mark, number in parts for part in wrap(line)
+        )
+
+    def lines(self, node: Node) -> list[str]:
+        """A statement's lines, marked if that is asked for."""
+        lines = self.statement(node)
+        if not (_is_marking.get() and node.position):
+            return lines
+        return [line if _MARK in line else f"{line}{_MARK}{node.position.line}" for line in lines]
 
     def tuple_text(self, items: tuple[Expression, ...]) -> str:
         return f"({', '.join(map(self.text, items))}{',' * (len(items) == 1)})"
@@ -109,7 +133,7 @@ class Printer:
             return repr(short if type(value)(short) == value else float(value))
 
     def block(self, body: Body) -> list[str]:
-        return indented(line for statement in body for line in self.statement(statement))
+        return indented(line for statement in body for line in self.lines(statement))
 
     def statement(self, node: Node) -> list[str]:
         if not isinstance(node, If):
@@ -117,7 +141,7 @@ class Printer:
         lines = [f"if {self.text(node.condition)}:", *self.block(node.then)]
         match node.otherwise:
             case (If() as chained,):
-                first, *rest = self.statement(chained)
+                first, *rest = self.lines(chained)
                 lines += ["el" + first, *rest]
             case (_, *_):
                 lines += ["else:", *self.block(node.otherwise)]

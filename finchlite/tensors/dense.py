@@ -24,7 +24,7 @@ from finchlite.tensors.buffer import NumpyBuffer, as_numpy, as_strided, integer,
 from finchlite.tensors.dense_view import DenseView
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class BufferizedNDArrayFType(StorageFType):
     """The FType of dense storage: element type, rank, index type and layout class.
 
@@ -48,6 +48,12 @@ class BufferizedNDArrayFType(StorageFType):
             raise FormatError(
                 f"a layout is one of {', '.join(geometry.LAYOUTS)}, not {self.layout!r}"
             )
+
+    def __repr__(self) -> str:
+        details = [self.layout] * (self.layout != "contiguous") + [f"order {self.order}"] * (
+            list(self.order) != sorted(self.order)
+        )
+        return " ".join([f"{self.element_type}[{', '.join(':' * self.ndim) or '()'}]", *details])
 
     @property
     def index_type(self) -> np.dtype:

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
         ).ravel()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MappedFType(StorageFType):
     is_random_write = True
 
@@ -53,6 +53,13 @@ class MappedFType(StorageFType):
     sizes: tuple[int | None, ...]
     strides: tuple[int | None, ...]
     tabled: frozenset[int]
+
+    def __repr__(self) -> str:
+        axes = [
+            "table" if a in self.tabled else str(size or ":") for a, size in enumerate(self.sizes)
+        ]
+        is_strided = self.ndim and self.unit_axis is None
+        return f"{self.element_type}[{', '.join(axes) or '()'}]{' strided' * bool(is_strided)}"
 
     @property
     def unit_axis(self) -> int | None:

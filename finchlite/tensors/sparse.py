@@ -28,7 +28,7 @@ def fill_literal(value: Any, dtype: np.dtype) -> Literal:
     return Literal(value)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SparseFType(StorageFType):
     _: KW_ONLY
     levels: Format
@@ -39,6 +39,10 @@ class SparseFType(StorageFType):
     def __post_init__(self) -> None:
         if self.levels.pattern and self.fill_value != 0:
             raise FormatError(f"the fill of a pattern is 0, not {self.fill}")
+
+    def __repr__(self) -> str:
+        fill = self.fill if self.fill_value is None else self.fill_value
+        return f"{self.format} of {self.element_type} (fill {fill}, {self.index_type} indices)"
 
     @property
     def format(self) -> Format:
@@ -81,7 +85,7 @@ class SparseFType(StorageFType):
 
     @cached_property
     def key(self) -> str:
-        return repr(self)
+        return f"{self!r} {self.ndim} {self.fill}"
 
     def rebuild(self, fields: Iterator[Any]) -> "SparseTensor":
         buffers = tuple(islice(fields, self._buffer_count))

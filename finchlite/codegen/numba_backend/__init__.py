@@ -13,6 +13,9 @@ from finchlite.errors import FinchError, InternalError
 
 
 class NumbaBackend:
+    def source(self, function: Function) -> str:
+        return generate(function)[0]
+
     def compile(self, function: Function) -> NativeExecutable:
         source, outlined, failures = generate(function)
         return NativeExecutable(outlined, failures, source, cached(source, lambda: _build(source)))

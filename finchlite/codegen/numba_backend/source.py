@@ -123,7 +123,7 @@ class _Printer(AssemblyPrinter):
         self.on_heap = [buffer for buffer in local if buffer not in self.on_stack]
         setup = [f"{b} = stack({_stored(b.type)}, {count})" for b, count in self.on_stack.items()]
         setup += [f"{b} = null({_stored(b.type)})" for b in self.on_heap]
-        body = [line for node in function.body for line in self.statement(node)]
+        body = [line for node in function.body for line in self.lines(node)]
         parameters = [
             "frame: Frame",
             *(f"{p.name}: {self.type_name(p.type)}" for p in function.parameters),

@@ -1,0 +1,175 @@
+"""The `finchlite` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from finchlite import config, display
+from finchlite.algebra.formats import LEVELS, NAMES, Format
+from finchlite.algebra.ftypes import element_type
+from finchlite.codegen import cache
+from finchlite.errors import FinchError, FormatError
+from finchlite.frontend.array import Array
+from finchlite.frontend.creation import asarray
+from finchlite.frontend.einsum import einsum
+from finchlite.frontend.functions import upcast_floating
+from finchlite.inspection.benchmark import benchmark
+from finchlite.inspection.explain import explain
+from finchlite.io.files import load, save
+
+#: `--bench` makes a sparse operand dense for NumPy only up to this many elements.
+MOST_DENSIFIED = 2**26
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {' '.join(message.split())} (see --help)\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or exiting would flush again
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except (FinchError, OSError, MemoryError) as error:
+        named = (
+            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        )
+        print(
+            "finchlite:",
+            *str(named or getattr(error, "message", error) or "out of memory").split(),
+            file=sys.stderr,
+        )
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="finchlite", description="Contract, convert and describe tensor files.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        own.set_defaults(run=run)
+        return own
+
+    own = command("einsum", _einsum)
+    own.add_argument("spec", metavar="SPEC", help="the subscripts, such as 'ik,kj->ij'")
+    own.add_argument(
+        "files", metavar="FILE", nargs="+", help="an operand; FILE:NAME takes one of an archive"
+    )
+    own.add_argument("-o", "--output", metavar="OUT", help="save the result instead of printing it")
+    own.add_argument(
+        "--explain", metavar="PAGE", help="save the stages of compilation as an HTML page"
+    )
+    own.add_argument("--bench", action="store_true", help="time it beside np.einsum")
+    own = command("convert", _convert)
+    own.add_argument("input", metavar="IN")
+    own.add_argument("output", metavar="OUT", help="its extension gives the kind of file")
+    own.add_argument("--dtype", help="such as float32 or bfloat16")
+    own.add_argument("--format", help=f"one of {', '.join(NAMES)}, or levels such as dense,list")
+    command("info", _info).add_argument("file", metavar="FILE")
+    command("cache", _cache).add_argument("action", choices=("info", "clear"))
+    return parser
+
+
+def _loaded(path: str, dtype: Any = None) -> Any:
+    file, _, name = path.rpartition(":")
+    if os.path.exists(path) or not os.path.exists(file):
+        return load(path, dtype=dtype)
+    archive = load(file, dtype=dtype)
+    if not isinstance(archive, dict) or name not in archive:
+        raise FormatError(f"{file} has no array named {name!r}")
+    return archive[name]
+
+
+def _operand(path: str) -> Any:
+    if not isinstance(value := _loaded(path), dict):
+        return value
+    if len(value) != 1:
+        raise FormatError(f"{path} holds the arrays {list(value)[:20]}; choose one as {path}:NAME")
+    return next(iter(value.values()))
+
+
+def _einsum(options: argparse.Namespace) -> None:
+    """contract some files"""
+    operands, ours = list(map(_operand, options.files)), partial(einsum, options.spec)
+    if options.bench:
+        contenders = {"finchlite": partial(ours, *operands)}
+        if all(x.size <= MOST_DENSIFIED or not isinstance(x, Array) for x in operands):
+            dense = [upcast_floating(asarray(x).to_numpy()) for x in operands]
+            contenders["numpy"] = partial(np.einsum, options.spec, *dense, optimize=True)
+        print(benchmark(contenders))
+    result = ours(*operands)
+    if options.explain:
+        explain(ours, *operands).save(options.explain)
+    if options.output:
+        save(options.output, result)
+    elif not options.bench:
+        print(result.to_numpy() if isinstance(result, Array) and result.format.is_dense else result)
+
+
+def _convert(options: argparse.Namespace) -> None:
+    """save a file as another kind, dtype or format"""
+    value, format = (
+        _loaded(options.input, options.dtype and element_type(options.dtype)),
+        options.format,
+    )
+    if format and format not in NAMES and set(format.split(",")) <= set(LEVELS):
+        format = Format(*format.split(","))
+
+    def formatted(x: Any) -> Any:
+        return asarray(x, format=format) if format else x
+
+    if isinstance(value, dict) and (
+        len(value) > 1 or (not format and options.output.lower().endswith((".npz", ".safetensors")))
+    ):
+        save(options.output, {name: formatted(x) for name, x in value.items()})
+    else:
+        save(
+            options.output,
+            formatted(next(iter(value.values())) if isinstance(value, dict) and value else value),
+        )
+
+
+def _info(options: argparse.Namespace) -> None:
+    """describe the arrays in a file"""
+    value = _loaded(options.file)
+    rows: list[Sequence[object]] = [("name", "shape", "dtype", "format", "stored", "size")]
+    for name, x in (
+        value.items() if isinstance(value, dict) else [(os.path.basename(options.file), value)]
+    ):
+        format, stored = (x.format, x.nnz) if isinstance(x, Array) else ("dense", x.size)
+        rows.append(
+            (
+                name if name.isprintable() else ascii(name),
+                x.shape,
+                x.dtype.name,
+                format,
+                stored,
+                display.size_text(x.nbytes),
+            )
+        )
+    print(display.text_table(rows))
+
+
+def _cache(options: argparse.Namespace) -> None:
+    """describe or empty the cache of compiled kernels"""
+    entries = cache.entries()
+    summary = f"{len(entries)} kernels, {display.size_text(sum(entries.values()))}"
+    if options.action == "clear":
+        for path in entries:
+            path.unlink(missing_ok=True)
+    print(f"{config.cache_folder()}: {'removed ' * (options.action == 'clear')}{summary}")

@@ -1,0 +1,108 @@
+"""HTML from plain data. Whatever text comes in is escaped here."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+
+#: The class of each kind of token, and its colour in a light and in a dark theme.
+_STYLES = {
+    Comment: ("c", "#6a737d", "#8b949e"),
+    Keyword: ("k", "#a626a4", "#d2a8ff"),
+    Operator.Word: ("k", "#a626a4", "#d2a8ff"),
+    String: ("s", "#2e7d32", "#7ee787"),
+    Number: ("n", "#b35900", "#ffa657"),
+    Name.Function: ("f", "#0b5cad", "#79c0ff"),
+    Name.Builtin: ("f", "#0b5cad", "#79c0ff"),
+    Name.Label: ("n", "#b35900", "#ffa657"),
+    Generic.Inserted: ("i", "#1a7f37", "#7ee787"),
+    Generic.Deleted: ("d", "#cf222e", "#ff7b72"),
+    Generic.Subheading: ("c", "#6a737d", "#8b949e"),
+}
+TOKEN_CSS = "".join(
+    dict.fromkeys(
+        f".fl-{name}{{color:light-dark({light},{dark})}}" for name, light, dark in _STYLES.values()
+    )
+)
+_CSS = TOKEN_CSS + (
+    ".fl{font-size:13px}.fl pre{margin:.3em 0;line-height:1.35;max-height:32em;overflow:auto}"
+    ".fl td,.fl th{text-align:left;padding:.15em .8em .15em 0}"
+    "[data-jp-theme-light=false] .fl,.vscode-dark .fl{color-scheme:dark}"
+)
+
+
+def highlighted(text: str, language: str = "python") -> list[str]:
+    """The HTML of each line."""
+    lines = [""]
+    for kind, token in get_lexer_by_name(language, stripnl=False).get_tokens(text):
+        style = next((name for parent, (name, _, _) in _STYLES.items() if kind in parent), None)
+        for place, part in enumerate(token.split("\n")):
+            lines += [""] * bool(place)
+            lines[-1] += (
+                f'<span class="fl-{style}">{escape(part)}</span>'
+                if style and part
+                else escape(part)
+            )
+    return lines[: text.count("\n") + 1]
+
+
+def code(text: str, language: str = "python") -> str:
+    return "<pre>" + "\n".join(highlighted(text, language)) + "</pre>"
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
+    def row(cells: Sequence[object], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return (
+        f"<table>{row(header, 'th') if header else ''}{''.join(row(x, 'td') for x in rows)}</table>"
+    )
+
+
+def text_table(rows: Sequence[Sequence[object]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(f"{x!s:{w}}" for x, w in zip(row, widths, strict=True)).rstrip() for row in rows
+    )
+
+
+def card(title: str, *parts: str) -> str:
+    """A heading over parts that are HTML already."""
+    heading = f"<b>{escape(title)}</b>" if title else ""
+    return f'<div class="fl"><style>{_CSS}</style>{heading}{"".join(parts)}</div>'
+
+
+def beside(*parts: str) -> str:
+    columns = "".join(f"<div>{part}</div>" for part in parts)
+    return f'<div style="display:flex;flex-wrap:wrap;gap:1.5em;align-items:start">{columns}</div>'
+
+
+def picture(shades: Iterable[tuple[int, int, float]], rows: int, columns: int) -> str:
+    """A grid whose cells have shades from 0 to 1."""
+    cells = "".join(
+        f'<rect x="{x}" y="{y}" width="1" height="1" opacity="{0.3 + 0.7 * shade:.2f}"/>'
+        for y, x, shade in shades
+    )
+    scale = 192 / max(rows, columns, 1)
+    return (
+        f'<svg role="img" aria-label="the pattern of entries" viewBox="0 0 {columns} {rows}" '
+        'preserveAspectRatio="none" fill="#2f81f7" '
+        f'width="{max(columns * scale, 12):.0f}" height="{max(rows * scale, 12):.0f}" '
+        f'shape-rendering="crispEdges" style="border:1px solid #8888">{cells}</svg>'
+    )
+
+
+def size_text(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def time_text(seconds: float) -> str:
+    scale, unit = (
+        (1e6, "us") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    )
+    return f"{seconds * scale:.3g} {unit}"

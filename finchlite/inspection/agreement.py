@@ -1,0 +1,76 @@
+"""Whether the results of two contenders agree."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from finchlite.algebra.ftypes import kind_of
+from finchlite.frontend.array import Array
+from finchlite.frontend.conversion import is_structured
+from finchlite.frontend.creation import asarray
+from finchlite.tensors.buffer import as_numpy
+
+
+def disagreement(a: Any, b: Any, tolerance: float | None) -> str | None:
+    """How they differ, if by more than `tolerance` times the largest finite magnitude.
+
+    By default integers must be equal, and floats agree to half the digits of the narrower type.
+    """
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        a, b = tuple(a.values()), tuple(b[key] for key in a)
+    if isinstance(a, tuple | dict | None) or isinstance(b, tuple | dict | None):
+        if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
+            return (
+                None
+                if a is b
+                else f"one is a {type(a).__name__}, and the other an unlike {type(b).__name__}"
+            )
+        return next(
+            filter(None, (disagreement(x, y, tolerance) for x, y in zip(a, b, strict=True))), None
+        )
+    a, b = map(_array, (a, b))
+    if a.shape != b.shape:
+        return f"the shapes are {a.shape} and {b.shape}"
+    x, y = _comparable(a, b)
+    floats = [t for t in (x.dtype, y.dtype) if kind_of(t) in "fc"]
+    if tolerance is None and not floats:
+        return None if (x == y).all() else f"{np.count_nonzero(x != y)} elements differ"
+    tolerance = (
+        max(float(ml_dtypes.finfo(t).eps) ** 0.5 for t in floats)
+        if tolerance is None
+        else tolerance
+    )
+    with np.errstate(all="ignore"):
+        x, y = (v.astype(complex if "c" in (x.dtype.kind, y.dtype.kind) else float) for v in (x, y))
+        scale = abs(y[np.isfinite(y)]).max(initial=0)
+        errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, abs(x - y))
+    worst = errors.max(initial=0)
+    return (
+        None
+        if worst <= tolerance * scale
+        else f"they differ by up to {worst:.3g}, where {tolerance * scale:.3g} is allowed"
+    )
+
+
+def _array(x: Any) -> Any:
+    if isinstance(x, Array) or is_structured(x):
+        x = asarray(x)
+        return x.to_numpy() if x.format.is_dense else x
+    return as_numpy(x)
+
+
+def _comparable(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Two sparse arrays give their fills, and their values wherever either has an entry."""
+    if not (isinstance(a, Array) and isinstance(b, Array)):
+        x, y = (x.to_numpy() if isinstance(x, Array) else x for x in (a, b))
+        return x.reshape(-1), y.reshape(-1)
+    (first, left), (second, right) = a.to_coords(), b.to_coords()
+    if np.array_equal(first, second):
+        count, places = len(left), np.tile(np.arange(len(left)), 2)
+    else:
+        union, places = np.unique(np.hstack([first, second]), axis=1, return_inverse=True)
+        count, places = union.shape[1], places.reshape(-1)
+    x, y = (np.full(count + (count < a.size), v.fill_value, v.dtype) for v in (a, b))
+    x[places[: len(left)]], y[places[len(left) :]] = left, right
+    return x, y

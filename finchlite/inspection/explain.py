@@ -1,0 +1,87 @@
+"""`fl.explain`: every stage of every kernel that a call runs."""
+
+import os
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+from finchlite.errors import ArgumentError
+from finchlite.frontend.array import Array, held
+from finchlite.frontend.execution import Plan
+from finchlite.inspection.page import page
+from finchlite.inspection.stages import NAMES, KernelStages
+from finchlite.io.atomic import replacing
+from finchlite.runtime.program import Program
+from finchlite.runtime.watch import watching
+
+
+def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> "Report":
+    """Call a kernel, a jit function or any function that uses finchlite, and report on what ran.
+
+    The call is real, so it updates whatever it would update. A pending result is computed.
+    """
+    if not callable(function):
+        raise ArgumentError(
+            f"fl.explain takes a function and its arguments, not a {type(function).__name__}"
+        )
+    with watching() as seen:
+        result = function(*arguments, **keywords)
+        for item in result if isinstance(result, tuple | list) else (result,):
+            if isinstance(item, Array):
+                held(item)
+    kernels: dict[int, KernelStages] = {}
+    plans = [event for event in seen if isinstance(event, Plan)]
+    for program in seen:
+        if isinstance(program, Program) and id(program) not in kernels:
+            plan = next(
+                (
+                    x.text
+                    for x in plans
+                    if any(getattr(step.run, "program", None) is program for step in x.steps)
+                ),
+                None,
+            )
+            kernels[id(program)] = KernelStages(program, plan)
+    return Report(
+        getattr(function, "__name__", None) or repr(function),
+        list(kernels.values()),
+        [x.text for x in plans],
+    )
+
+
+class Report:
+    """`print` gives the readable stages as text. A notebook, and `save`, give the whole page."""
+
+    def __init__(self, title: str, kernels: list[KernelStages], plans: list[str]) -> None:
+        self._title, self._kernels = title, kernels
+        #: The text of each stage, by name. Those of several kernels follow one another.
+        self.stages = {name: "\n\n".join(str(x.stages[name]) for x in kernels) for name in NAMES}
+        self.stages["plan"] = "\n\n".join(
+            dict.fromkeys([*(str(x.stages["plan"]) for x in kernels), *plans])
+        )
+        #: What was decided, and why.
+        self.remarks = [line.text for kernel in kernels for line in kernel.remarks]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one page that needs no other file and no network."""
+        with replacing(os.fspath(path)) as file:
+            file.write(page(self._title, self._kernels).encode(errors="backslashreplace"))
+
+    def __str__(self) -> str:
+        parts = [] if self._kernels else [f"{self._title} ran no kernel."]
+        for kernel in self._kernels:
+            parts += [
+                f"==== {kernel.signature} ====",
+                "\n".join(f"- {line.text}" for line in kernel.remarks),
+            ]
+            parts += [f"---- {name} ----\n{kernel.stages[name]}" for name in NAMES[:4]]
+        return "\n\n".join(filter(None, parts))
+
+    def __repr__(self) -> str:
+        kernels = ", ".join(x.signature for x in self._kernels)
+        return f"<report on {self._title}: {kernels or 'no kernel'}>"
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and script apart from the notebook's.
+        style, html = "width:100%;height:680px;border:0", escape(page(self._title, self._kernels))
+        return f'<iframe title="finchlite report" style="{style}" srcdoc="{html}"></iframe>'

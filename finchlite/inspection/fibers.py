@@ -1,0 +1,135 @@
+"""The looplets that each access of a kernel unfurls into, as a tree of text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from finchlite.algebra.ftypes import INT64
+from finchlite.lowering.affine import window
+from finchlite.lowering.builder import Builder
+from finchlite.lowering.looplets import (
+    AcceptRun,
+    Fiber,
+    Leaf,
+    Lookup,
+    Probe,
+    Run,
+    Spike,
+    Stepper,
+    Switch,
+    Thunk,
+)
+from finchlite.lowering.looplets import Sequence as Then
+from finchlite.lowering.places import OUTSIDE, Unstored
+from finchlite.lowering.simplify import untyped
+from finchlite.notation.nodes import Access, Declare, Function, Padded, Update
+from finchlite.notation.queries import statements
+from finchlite.symbolic.expressions import Statement, Variable, constant
+from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import find
+
+#: A tree is cut off at this many lines.
+MAX_LINES = 120
+
+
+def looplet_trees(function: Function) -> Iterator[tuple[str, Statement]]:
+    """Each line, with the statement of a typed function that first makes its access."""
+    seen = set()
+    fills = {x.tensor.name: x.init for x in find(function, Declare)}
+    for statement in statements(function.body):
+        for access in find([x for x in statement.children if not isinstance(x, Statement)], Access):
+            is_written = isinstance(statement, Update) and access is statement.target
+            if (title := f"{'update' if is_written else 'read'} {untyped(access)}") not in seen:
+                seen.add(title)
+                lines = [
+                    f"# {' '.join(title.split())}",
+                    *_Tree(access, is_written, access.base.name in fills).lines,
+                ]
+                for line in [*lines[:MAX_LINES], *["..."] * (len(lines) > MAX_LINES), ""]:
+                    yield line, statement
+
+
+class _Tree:
+    def __init__(self, access: Access, is_written: bool, is_declared: bool) -> None:
+        self.access, self.lines = access, list[str]()
+        self.code = code = Builder(Namespace(access.names), set())
+        tensor = access.base
+        if is_declared:
+            shape = [
+                code.scalar(f"{tensor.name}_size{axis}") for axis in range(len(access.indices))
+            ]
+            self.view = tensor.type.allocate(code, tensor, shape)
+            if not is_written:
+                self.view.freeze(code)
+        else:
+            self.view = tensor.type.parameter(code, tensor.name, is_written)
+        self.add(self.view.output() if is_written else self.view.root(), self.view.order, 0)
+
+    def say(self, depth: int, text: str) -> None:
+        self.lines.append("  " * depth + " ".join(text.split()))
+
+    def index(self, axis: int) -> Variable:
+        index = self.access.indices[axis]
+        return index if isinstance(index, Variable) else Variable(f"index{axis}", INT64)
+
+    def add(self, part: Any, axes: Sequence[int], depth: int, role: str = "") -> None:
+        """`axes` are those still to go. A looplet is along the first."""
+        code, show = self.code, self.code.simplify
+        if len(self.lines) > MAX_LINES:
+            return
+        below: list[tuple[str, Any]] = []
+        match part:
+            case Fiber():
+                looplet = part.unfurl(code)
+                if isinstance(self.access.tensor, Padded):
+                    looplet = window(constant(0), looplet, self.view.shape[axes[0]], Run(OUTSIDE))
+                return self.add(looplet, axes, depth, f"{role}along {self.index(axes[0])}: ")
+            case Leaf(value) if part is OUTSIDE:
+                text = f"Leaf({untyped(self.access.tensor.children[1])})  # the padding"
+            case Leaf(value, increment):
+                remark = (
+                    "  # unstored"
+                    if isinstance(value, Unstored)
+                    else "  # appended"
+                    if increment and not value.children
+                    else ""
+                )
+                text = f"Leaf({show(value)}){remark}"
+            case Probe():
+                text = "Probe()  # found at each use"
+            case Lookup(child):
+                text, below = "Lookup", [("", child(code, self.index(axes[0])))]
+            case AcceptRun(child):
+                text, below = (
+                    "AcceptRun",
+                    [("", child(code, Variable("start", INT64), Variable("stop", INT64)))],
+                )
+            case Run(child):
+                text, below = "Run", [("", child)]
+            case Thunk(make):
+                code.body = []
+                inner = make(code)
+                setup = [str(x) for x in code.body]
+                text, below = (
+                    f"Thunk({'; '.join(setup) if len(setup) <= 3 else 'a search'})",
+                    [("", inner)],
+                )
+            case Switch(condition, then, otherwise):
+                text, below = (
+                    f"Switch({show(condition)})",
+                    [("then: ", then), ("else: ", otherwise)],
+                )
+            case Then(head, split, tail):
+                text, below = f"Sequence(split={show(split)})", [("head: ", head), ("tail: ", tail)]
+            case Spike(body, last, end):
+                text, below = f"Spike(end={show(end)})", [("body: ", body), ("last: ", last)]
+            case Stepper(first, last, end, chunk, rest):
+                q = code.names.variable("q", INT64)
+                kind = "Jumper" if axes[0] in self.access.gallop else type(part).__name__
+                text, below = (
+                    f"{kind}({q} in range({first}, {last}))",
+                    [("chunk: ", chunk(q, end(q))), ("rest: ", rest)],
+                )
+        self.say(depth, role + text)
+        for name, child in below:
+            self.add(child, axes[1:] if isinstance(child, Fiber) else axes, depth + 1, name)
+        return None

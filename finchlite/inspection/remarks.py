@@ -1,0 +1,184 @@
+"""What the schedule decided for a kernel, and why, in a line each."""
+
+from collections.abc import Iterator
+
+from finchlite.algebra.ftypes import NumberFType
+from finchlite.autoschedule.automatic import why_scalar
+from finchlite.autoschedule.context import Context
+from finchlite.autoschedule.dependence import Dependences
+from finchlite.autoschedule.formats import sparse_accesses
+from finchlite.autoschedule.legality import check_formats
+from finchlite.codegen.target import host
+from finchlite.errors import ScheduleError
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Declare, Function, Loop
+from finchlite.notation.queries import blocks
+from finchlite.runtime.program import Program
+from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
+from finchlite.symbolic.node import contains, find
+from finchlite.tensors.storage import declared_ftype
+
+#: Why the schedule makes a tensor, by the ending of its name.
+_PURPOSES = {
+    "_panels": "packs a block of an operand, so that tiles read it in order whatever its strides "
+    "and type",
+    "_tile": "holds a tile of the result in vector registers",
+    "_block": "holds a block of sums until the epilogue reads them",
+    "_parts": "holds a partial result for each chunk, so that threads share nothing",
+    "_transposed": "is a transposed copy, since the loops run against the order of its storage",
+    "_work": "is a workspace, since the result is not written in the order of its storage",
+    "_row": "keeps one row at hand, since it is used several times",
+    "_sum": "accumulates in a wider type, so that the result rounds once",
+}
+Remark = tuple[str, Statement | None]
+
+
+def remarks(program: Program, function: Function) -> list[Remark]:
+    """`function` is the program's notation. A remark comes with the statement that it is about."""
+    typing = Typing(function, program.ftypes, declared_ftype)
+    return list(
+        {text: (text, node) for text, node in _Remarks(program, typing).of(function)}.values()
+    )
+
+
+class _Remarks:
+    def __init__(self, program: Program, typing: Typing) -> None:
+        self.program, self.typing = program, typing
+        self.written = program.written or program.notation
+        self.own = {x.index.name for x in find(self.written, Loop)}
+
+    def of(self, function: Function) -> Iterator[Remark]:
+        made = [x for x in find(function, Declare) if x.tensor.name not in self.written.names]
+        self.is_recipe = any(x.tensor.name.endswith("_tile") for x in made)
+        if not self.program.is_automatic:
+            yield "Schedule: the kernel runs exactly as it was scheduled.", None
+        elif self.is_recipe:
+            yield (
+                "Loop order: a contraction, so its loops are blocked for the caches. The smallest "
+                "products take a plain nest.",
+                None,
+            )
+        else:
+            yield from self.orders(function)
+        yield from self.block(function.body, Context.of(function, self.typing), False, True)
+        types = (x.type for x in find(self.program.assembly, Expression))
+        vectors = {x for x in types if isinstance(x, NumberFType)}
+        if widest := max(
+            (x for x in vectors if x.lanes > 1 and x.kind != "b"),
+            key=lambda x: (x.lanes, x.dtype.itemsize, str(x)),
+            default=None,
+        ):
+            yield (
+                f"Vector width: up to {widest}, as this processor has {host().vector_registers} "
+                f"registers of {host().vector_bytes} bytes.",
+                None,
+            )
+        for node in find(function, Declare):
+            name, format = node.tensor.name, self.typing.variable(node.tensor).type.format
+            purpose = next(
+                (
+                    text
+                    for end, text in _PURPOSES.items()
+                    if name.rstrip("_0123456789").endswith(end)
+                ),
+                None,
+            )
+            shape = (
+                [integer_value(size) for size in node.shape]
+                if isinstance(node.shape, tuple)
+                else []
+            )
+            size = (
+                f" ({' x '.join(map(str, shape))})"
+                if shape and all(shape)
+                else ""
+                if format.is_dense
+                else f" ({format})"
+            )
+            if purpose and (node in made or name.endswith("_row")):
+                yield (
+                    f"{'Copy' if 'transposed' in purpose else 'Workspace'}: {name}{size} "
+                    f"{purpose}.",
+                    node,
+                )
+            elif not format.is_dense:
+                yield (
+                    f"Format: {name} is {format}, with the fill "
+                    f"{node.init.value if isinstance(node.init, Literal) else node.init}.",
+                    node,
+                )
+
+    def orders(self, function: Function) -> Iterator[Remark]:
+        for top in (x for x in function.body if isinstance(x, Loop)):
+            order = list(
+                dict.fromkeys(x.index.name for x in find(top, Loop) if x.index.name in self.own)
+            )
+            before = list(
+                dict.fromkeys(
+                    x.index.name for x in find(self.written, Loop) if x.index.name in order
+                )
+            )
+            storage = "sparse storage" if sparse_accesses(top, self.typing) else "the strides"
+            if len(order) > 1:
+                change = "as written" if order == before else f"instead of {', '.join(before)}"
+                yield (
+                    f"Loop order: {', '.join(order)}, {change}, the nearest to {storage} that the "
+                    "dependences allow.",
+                    top,
+                )
+
+    def block(
+        self, body: Body, context: Context, is_threaded: bool, is_top: bool
+    ) -> Iterator[Remark]:
+        for node, here in context.along(body):
+            if isinstance(node, Loop):
+                yield from self.loop(node, here, is_threaded, is_top)
+                yield from self.block(
+                    node.body, here.inside(node), is_threaded or node.grain is not None, False
+                )
+            else:
+                for inner in blocks(node):
+                    yield from self.block(inner, here, is_threaded, is_top)
+
+    def loop(
+        self, loop: Loop, context: Context, is_threaded: bool, is_top: bool
+    ) -> Iterator[Remark]:
+        name, is_own = loop.index.name, loop.index.name in self.own and not self.is_recipe
+        assert loop.extent is not None
+        if name.endswith(("_tile", "_block")) and loop.extent.step > 1:
+            why = ", so that what it reuses stays in cache" * self.program.is_automatic
+            yield (
+                f"Tiles: {name} steps by {loop.extent.step}{why}.",
+                loop,
+            )
+        if loop.grain is not None:
+            by = ", in shares of equally many entries" * bool(sparse_accesses(loop, self.typing))
+            yield f"Threads: they share {name}{by}, as its iterations are independent.", loop
+        elif (
+            is_top
+            and is_own
+            and self.program.is_automatic
+            and not any(x.grain is not None for x in find(loop, Loop))
+        ):
+            why = self.obstacle(loop, context) or "its entries may be far fewer than its indices"
+            yield (
+                f"No threads for {name}: {why}.",
+                loop,
+            )
+        if loop.vectorized and not self.is_recipe:
+            yield f"Vectors: {name} runs in lanes.", loop
+        elif is_own and not loop.vectorized and not contains(loop.body, Loop):
+            reason = (
+                why_scalar(loop, self.typing)
+                or self.obstacle(loop, context)
+                or "the schedule does not ask for it"
+            )
+            yield f"No vectors for {name}: {reason}.", loop
+
+    def obstacle(self, loop: Loop, context: Context) -> str | None:
+        try:
+            check_formats(loop, self.typing)
+            Dependences([loop], context, exact=True).reductions("share it")
+        except ScheduleError as error:
+            return error.message.partition(": ")[2]
+        return None
