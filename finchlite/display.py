@@ -26,8 +26,9 @@ TOKEN_CSS = "".join(
     )
 )
 _CSS = TOKEN_CSS + (
-    ".fl{font-size:13px}.fl pre{margin:.3em 0;line-height:1.35;max-height:32em;overflow:auto}"
-    ".fl td,.fl th{text-align:left;padding:.15em .8em .15em 0}"
+    ".fl{font-size:13px}.fl pre{margin:.3em 0;font:12px/1.4 monospace!important;"
+    "max-height:32em;overflow:auto}"
+    ".fl td,.fl th{text-align:left!important;padding:.15em .8em .15em 0}"
     "[data-jp-theme-light=false] .fl,.vscode-dark .fl{color-scheme:dark}"
 )
 

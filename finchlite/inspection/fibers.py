@@ -26,6 +26,7 @@ from finchlite.notation.queries import statements
 from finchlite.symbolic.expressions import Statement, Variable, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find
+from finchlite.symbolic.simplify import simplify
 
 #: A tree is cut off at this many lines.
 MAX_LINES = 120
@@ -77,6 +78,7 @@ class _Tree:
         if len(self.lines) > MAX_LINES:
             return
         below: list[tuple[str, Any]] = []
+        setup: list[str] = []
         match part:
             case Fiber():
                 looplet = part.unfurl(code)
@@ -108,11 +110,12 @@ class _Tree:
             case Thunk(make):
                 code.body = []
                 inner = make(code)
-                setup = [str(x) for x in code.body]
-                text, below = (
-                    f"Thunk({'; '.join(setup) if len(setup) <= 3 else 'a search'})",
-                    [("", inner)],
+                if not code.body:
+                    return self.add(inner, axes, depth, role)
+                setup = (
+                    [str(simplify(x)) for x in code.body] if len(code.body) <= 3 else ["# a search"]
                 )
+                text, below = "Thunk", [("", inner)]
             case Switch(condition, then, otherwise):
                 text, below = (
                     f"Switch({show(condition)})",
@@ -130,6 +133,8 @@ class _Tree:
                     [("chunk: ", chunk(q, end(q))), ("rest: ", rest)],
                 )
         self.say(depth, role + text)
+        for line in setup:
+            self.say(depth + 1, line)
         for name, child in below:
             self.add(child, axes[1:] if isinstance(child, Fiber) else axes, depth + 1, name)
         return None
