@@ -135,7 +135,7 @@ class Tree:
             else None
         )
         keeps = f"keepdims={rng.random() < 0.5}"
-        match rng.integers(14):
+        match rng.integers(15):
             case 0 | 1 | 2:
                 text = f"{x} {pick(rng, '+-**><')} {self.partner(shape)}"
             case 3:
@@ -169,6 +169,8 @@ class Tree:
                 text = (
                     f"xp.reshape({x}, {pick(rng, [(-1,), shape[::-1], (1, -1), (*shape[:1], -1)])})"
                 )
+            case 13 if len(shape) == 2:
+                text = pick(rng, [f"xp.einsum('ii->i', {x} @ {x}.T)", f"{x}.T @ {x}"])
             case 12:
                 text = f"xp.broadcast_to({x}, {(2, *shape)})" if len(shape) < 3 else f"{x}[..., 0]"
             case _:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from finchlite import config
+from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import can_cast, is_scalar, number
 from finchlite.errors import (
@@ -27,17 +28,22 @@ from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
 from finchlite.frontend.values import input_term, signature
 from finchlite.frontend.views import view_of
-from finchlite.logic.elementwise import convert, scalar_class
+from finchlite.logic.elementwise import clip, convert, scalar_class
 from finchlite.logic.graph import ordered
 from finchlite.logic.shapes import broadcast_to, subscript
 from finchlite.logic.terms import Align, Input, Keep, Reshape, Slice, Term
 from finchlite.lowering.protocol import StorageFType
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
+from finchlite.tensors.interchange import is_scipy
 from finchlite.tensors.sparse import SparseTensor
 
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
+#: While one is traced: each SciPy matrix that had to be copied, after its copy.
+copied_captures: ContextVar[list[tuple[Any, Any]] | None] = ContextVar(
+    "finchlite_copies", default=None
+)
 _recordings: dict[Any, Recording] = {}
 
 
@@ -191,8 +197,21 @@ class Array(Methods):
     def __complex__(self) -> complex:
         return complex(self._element())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __index__(self) -> int:
-        if isinstance(term := self._held, Input) and term.is_traced and type(term.value) is int:
+        if (
+            isinstance(term := self._held, Input)
+            and term.is_traced
+            and isinstance(term.value, int | np.integer)
+        ):
             raise StaticArgument(term.token)
         if self.ndim or self.dtype.kind not in "iu":
             raise DTypeError(f"a {self.dtype} array of shape {self.shape} is not an index")
@@ -224,9 +243,9 @@ class Array(Methods):
         return apply(build, *operands, **options)
 
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
-        """Dense storage is updated in place. For any other the name is bound to the result."""
+        """Dense storage is updated in place. Any other gives a result like itself."""
         if not isinstance(self._held, np.ndarray) or is_tracing.get():
-            return apply(build, self, other, **options)
+            return apply(_like_first, self, other, build=build, **options)
         return apply(build, self, other, out=self, **options)
 
 
@@ -261,8 +280,8 @@ def require_untraced(term: Term) -> None:
     if term.is_traced:
         raise TraceError(
             "this array is being traced by fl.jit, so it has no value yet. Python cannot branch "
-            "on it, "
-            "convert it or give it to a kernel; use fl.where and the other array functions"
+            "on it, convert it, or give it to a kernel or to SciPy. Use fl.where and the other "
+            "array functions, and fl.asarray(S) @ x for a SciPy matrix"
         )
 
 
@@ -272,7 +291,16 @@ def plain(x: Any) -> tuple[Any, bool]:
         return x, False
     if isinstance(x, Array):
         return x._held, True
-    return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)
+    if not is_structured(x):
+        return as_numpy(x), False
+    storage = as_storage(x)
+    if (
+        is_scipy(x)
+        and (copies := copied_captures.get()) is not None
+        and not np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
+    ):
+        copies.append((storage, x))
+    return storage, True
 
 
 def term_of(value: Any) -> Term:
@@ -301,6 +329,7 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
     if out is not None:
         return _into(out, build, values, options)
     if is_pending:
+        _require_integers(build, values, options)
         return holding(build(*map(term_of, values), **options))
     settings, tokens = config.current(), list(map(id, values))
     key: Any = (
@@ -323,6 +352,20 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         if key:
             remember(_recordings, key, recording)
     return finished(results[0], is_array)
+
+
+def _require_integers(
+    build: Callable[..., Term], values: list[Any], options: dict[str, Any]
+) -> None:
+    """Python's arithmetic on its integers has no limits, so a traced one cannot stand in for it."""
+    is_python = all(
+        x.type.weak if isinstance(x, Term) else type(x) in (int, float, bool, complex)
+        for x in values
+    )
+    if build is clip or (is_python and options.get("op") not in ops.COMPARISONS):
+        for x in values:
+            if isinstance(x, Input) and x.is_traced and type(x.value) is int:
+                raise StaticArgument(x.token)
 
 
 def _viewed(term: Term) -> Any:
@@ -360,15 +403,26 @@ def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict
     return out
 
 
-def _written(
-    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
-) -> Term:
-    term, casting = build(*operands, **options), options.get("casting", "same_kind")
+def _like_first(*operands: Term, build: Callable[..., Term], **options: Any) -> Term:
+    return (
+        _fitted(build(*operands, **options), operands[0], "same_kind")
+        if not operands[0].type.weak
+        else build(*operands, **options)
+    )
+
+
+def _fitted(term: Term, place: Term, casting: str) -> Term:
     if not can_cast(term.type.dtype, place.type.dtype, casting):
         raise DTypeError(
             f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
         )
-    term = convert(broadcast_to(term, place.shape), place.type)
+    return convert(broadcast_to(term, place.shape), place.type)
+
+
+def _written(
+    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
+) -> Term:
+    term = _fitted(build(*operands, **options), place, options.get("casting", "same_kind"))
     if overlaps or term.has_sparse:
         term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
     return Keep((term, place), None, term.shape, term.type)

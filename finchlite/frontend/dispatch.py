@@ -11,6 +11,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.spellings import find_operator
+from finchlite.errors import TraceError
 from finchlite.frontend import elementwise, functions
 from finchlite.frontend.array import Array, apply, holding, plain
 from finchlite.frontend.einsum import einsum
@@ -95,7 +96,14 @@ def _unwrapped(x: Any) -> Any:
 
 
 def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
-    return function(*_unwrapped(arguments), **{name: _unwrapped(x) for name, x in options.items()})
+    try:
+        arguments, options = (
+            _unwrapped(arguments),
+            {name: _unwrapped(x) for name, x in options.items()},
+        )
+    except TraceError:
+        raise TraceError(f"fl.jit cannot trace {function.__name__} with these arguments") from None
+    return function(*arguments, **options)
 
 
 def _function(function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -146,7 +154,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
                     keepdims=rest.get("keepdims", False),
                     out=out,
                 )
-    return _by_numpy(getattr(ufunc, method), operands, options)
+    return _by_numpy(ufunc if method == "__call__" else getattr(ufunc, method), operands, options)
 
 
 Array._protocols.update(function=_function, ufunc=_ufunc)

@@ -116,7 +116,7 @@ class _Planner:
 
     @refusing_deep_programs()
     def make(self, outputs: Sequence[Term]) -> tuple[Plan, list[Any]]:
-        outputs = planning.optimize(outputs, self.estimates)
+        written, outputs = outputs, planning.optimize(outputs, self.estimates)
         self.places = {
             x: self.given[x.token] if x.token in self.given else self.constant(x.value)
             for x in ordered(outputs)
@@ -133,7 +133,15 @@ class _Planner:
                 if last_uses[x] is part and x not in outputs:
                     self.steps[-1].dead.append(self.places[x])
                     self.values[self.places[x]] = None
-        results = [self.places[term] for term in outputs]
+        results: list[int] = []
+        for given, term in zip(written, outputs, strict=True):
+            # Results that were written apart must not share memory because they are equal.
+            is_merged = written[outputs.index(term)] is not given and isinstance(
+                self.values[self.places[term]], np.ndarray
+            )
+            results.append(
+                self.change(np.copy, self.places[term]) if is_merged else self.places[term]
+            )
         kernels = [part for part in parts if isinstance(part, Stage)]
         return Plan(
             self.steps, results, show(outputs, {x.term: n for n, x in enumerate(kernels, 1)})

@@ -1,5 +1,7 @@
 """`fl.lazy`, `fl.compute` and `fl.jit`: several operations, planned and fused as one."""
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from finchlite.errors import ArgumentError
 from finchlite.frontend.array import (
     Array,
     StaticArgument,
+    copied_captures,
     finished,
     holding,
     is_tracing,
@@ -21,6 +24,7 @@ from finchlite.frontend.array import (
     require_untraced,
     term_of,
 )
+from finchlite.frontend.conversion import as_storage
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.values import input_term, signature
 from finchlite.logic.elementwise import stored
@@ -52,8 +56,9 @@ def compute(x: Any, /) -> Any:
 def jit(function: Callable[..., Any], /) -> "Jitted":
     """Trace a function of arrays once for each set of FTypes and shapes, and fuse what it does.
 
-    Arrays and numbers are traced, also inside dicts, lists and tuples. Bools, strings, tuples of
-    integers and other objects are constants, as is an integer that serves as an axis or a count.
+    Arrays and numbers are traced, also inside dicts, lists, tuples and dataclasses. Bools,
+    strings, tuples of integers and other objects are constants. So is an integer that serves as an
+    axis or a count, or that Python does arithmetic on.
     """
     if not callable(function):
         raise ArgumentError(f"fl.jit takes a function, not a {type(function).__name__}")
@@ -65,6 +70,15 @@ class _Trace:
     recording: Recording
     #: Builds the function's result from an iterator over the arrays in it.
     rebuild: Callable[[Iterator[Any]], Any]
+    #: The captured matrices that are copied anew for each call, with their signatures.
+    captured: list[tuple[Any, Hashable]]
+
+    def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
+        for matrix, expected in self.captured:
+            if signature(storage := as_storage(matrix)) != expected:
+                return None
+            values = [*values, storage]
+        return self.recording(values, threads)
 
 
 class Jitted:
@@ -105,7 +119,7 @@ class Jitted:
             raise ArgumentError(
                 f"an argument of {self!r} is neither an array nor a constant: {error}"
             ) from None
-        if trace is None or (results := trace.recording(call.values, options.threads)) is None:
+        if trace is None or (results := trace(call.values, options.threads)) is None:
             trace, results = self._trace(call, key, arguments, keywords)
         return trace.rebuild(iter([finished(x, call.has_array) for x in results]))
 
@@ -119,19 +133,23 @@ class Jitted:
                 x if place in static else holding(input_term(x, tokens[place]))
                 for place, x in enumerate(call.values)
             ]
+            copies: list[tuple[Any, Any]] = []
+            token = copied_captures.set(copies)
             try:
                 result = self._traced(call, arguments, keywords, leaves)
                 break
             except StaticArgument as needed:
                 static |= {tokens.index(needed.args[0])}
                 remember(self._static, key, static)
+            finally:
+                copied_captures.reset(token)
         terms: list[Term] = []
         rebuild = _collected(result, terms)
-        results, recording = evaluate(terms, tokens)
+        results, recording = evaluate(terms, [*tokens, *(id(own) for own, _ in copies)])
         remember(
             self._traces,
             (key, *(call.values[x] for x in static)) if static else key,
-            trace := _Trace(recording, rebuild),
+            trace := _Trace(recording, rebuild, [(x, signature(own)) for own, x in copies]),
         )
         return trace, results
 
@@ -167,11 +185,12 @@ class _Call:
             for item in x.values():
                 self.flatten(item)
         elif _is_container(x):
-            self.key.append((type(x), len(x)))
-            for item in x:
+            self.key.append((type(x), len(items := _items(x))))
+            for item in items:
                 self.flatten(item)
         else:
-            self.key.append((None, type(x), x))
+            # 2 equals 2.0, so the fields' types count too.
+            self.key.append((None, type(x), x, *map(type, _items(x) if _is_record(x) else ())))
 
 
 def _is_array(x: Any) -> bool:
@@ -187,10 +206,30 @@ def _is_traced(x: Any) -> bool:
         return bool(x) and all(
             is_scalar(item) or (isinstance(item, list) and _is_traced(item)) for item in x
         )
-    return type(x) is not bool and (is_scalar(x) or _is_array(x))
+    if isinstance(x, int):
+        return type(x) is int and -(2**63) <= x < 2**63
+    return is_scalar(x) or _is_array(x)
+
+
+def _is_record(x: Any) -> bool:
+    return dataclasses.is_dataclass(x) and not isinstance(x, type)
+
+
+def _items(x: Any) -> list[Any]:
+    if _is_record(x):
+        return [getattr(x, field.name, None) for field in dataclasses.fields(x)]
+    return list(x.values() if isinstance(x, dict) else x)
+
+
+def _has_array(x: Any) -> bool:
+    return _is_array(x) or (
+        (_is_record(x) or isinstance(x, dict | list | tuple)) and any(map(_has_array, _items(x)))
+    )
 
 
 def _is_container(x: Any) -> bool:
+    if _is_record(x):
+        return _has_array(x)
     return isinstance(x, list) or (
         isinstance(x, tuple) and not all(type(item) is int for item in x)
     )
@@ -199,6 +238,11 @@ def _is_container(x: Any) -> bool:
 def _like(container: Any, items: list[Any]) -> Any:
     if isinstance(container, dict):
         return dict(zip(container, items, strict=True))
+    if _is_record(container):
+        record = copy.copy(container)
+        for field, item in zip(dataclasses.fields(record), items, strict=True):
+            object.__setattr__(record, field.name, item)
+        return record
     return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
 
 
@@ -206,9 +250,7 @@ def _replaced(x: Any, leaves: Iterator[Any]) -> Any:
     if _is_traced(x):
         return next(leaves)
     if isinstance(x, dict) or _is_container(x):
-        return _like(
-            x, [_replaced(item, leaves) for item in (x.values() if isinstance(x, dict) else x)]
-        )
+        return _like(x, [_replaced(item, leaves) for item in _items(x)])
     return x
 
 
@@ -218,11 +260,8 @@ def _collected(result: Any, terms: list[Term]) -> Callable[[Iterator[Any]], Any]
         term = term_of(plain(result)[0])
         terms.append(stored(term) if isinstance(term, Input) and not term.is_traced else term)
         return next
-    if not isinstance(result, dict | list | tuple):
+    if not (isinstance(result, dict | tuple) or _is_container(result)):
         return lambda _: result
-    parts = [
-        _collected(item, terms)
-        for item in (result.values() if isinstance(result, dict) else result)
-    ]
+    parts = [_collected(item, terms) for item in _items(result)]
     empty = _like(result, [None] * len(parts))
     return lambda values: _like(empty, [part(values) for part in parts])

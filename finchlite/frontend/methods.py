@@ -84,7 +84,7 @@ def _spread(build: Callable[..., Term]) -> Any:
             self,
             axis=axis,
             dtype=dtype,
-            correction=ddof or correction,
+            correction=ddof + correction,
             keepdims=keepdims,
             out=out,
         )

@@ -165,7 +165,7 @@ def _converted(
     if casting not in CASTINGS:
         raise DomainError(f"casting is one of {', '.join(CASTINGS)}, not {casting!r}")
     ftype: NumberFType = (
-        reduce(promote, (x.type.strong for x in operands))
+        reduce(promote, sorted((x.type.strong for x in operands), key=lambda t: t.kind in "biu"))
         if dtype is None
         else number(element_type(dtype))
     )

@@ -82,6 +82,14 @@ def elementwise(op: Operator, *operands: Term) -> Term:
 
 def _specialized(op: Operator, place: int, operands: tuple[Term, ...]) -> Term:
     term = operands[place]
+    if (
+        type(term) is Constant
+        and op in ops.COMPARISONS
+        and type(value := term.detail.value) is int
+        and not -(2**63) <= value < 2**64
+        and operands[1 - place].type.kind in "biu"
+    ):
+        return constant(math.inf if value > 0 else -math.inf)
     if type(term) is not Input or not term.type.weak or term.is_traced:
         return term
     value, first = term.value, operands[0].type

@@ -89,6 +89,7 @@ def _product(a: Term, left: Labels, b: Term, right: Labels, output: Labels) -> T
     for label, size in zip(left + right, a.shape + b.shape, strict=True):
         sizes[label] = size if sizes.get(label, 1) == 1 else sizes[label]
     ftype = promote(a.type, b.type).strong
+    ftype = ftype if ftype.kind == "f" else ftype.widened
     return contract(
         [(convert(a, ftype), left), (convert(b, ftype), right)], output, sizes, Semiring()
     )

@@ -42,7 +42,13 @@ class LayerNorm(Layer):
             init = getattr(self, f"{name}_init")
             if init is not None and not getattr(self, f"create_{name}"):
                 raise DomainError(f"{name}_init is given, but create_{name} is false")
-            if not (init is None or callable(init) or is_scalar(init) or np.ndim(init)):
+            if not (
+                init is None
+                or callable(init)
+                or is_scalar(init)
+                or hasattr(init, "shape")
+                or isinstance(init, list)
+            ):
                 raise DomainError(
                     f"{name}_init must be a number, an array or a function of a shape and a dtype, "
                     f"not {init!r}"

@@ -31,6 +31,7 @@ from finchlite.algebra.ftypes import (
 )
 from finchlite.algebra.operator import Operator, Signature, Types
 from finchlite.errors import DTypeError, located
+from finchlite.notation.neighbours import next_after
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -394,6 +395,8 @@ def applied(op: Operator, operands: list[Typed]) -> Typed:
     result = WEAK_BOOL if all_weak and signature.result == BOOL else signature.result
     if op is not ops.where and any(x.type.is_narrow for x in converted):
         wide = [Typed(cast(x, x.type.widened), x.type.widened) for x in converted]
+        if op is ops.nextafter:
+            return Typed(cast(next_after(wide[0].node, wide[1].node, result), result), result)
         return Typed(applied(op, wide).to(result), result)
     return Typed(Call(op, tuple(converted)), result)
 

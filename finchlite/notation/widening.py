@@ -151,6 +151,13 @@ class _Widening:
     def operation(self, node: Call | Conditional, ftype: NumberFType) -> Expression:
         types = list(map(self.typing.type_of, node.children))
         narrow = next(filter(is_narrow_float, types), None)
+        if is_narrow_float(ftype) and getattr(node, "op", None) is ops.nextafter:
+            return Cast(
+                node.with_children([Cast(self.value(x), ftype) for x in node.children]), FLOAT32
+            )
+        is_computed = any(
+            isinstance(x, Call) for x, own in zip(node.children, types, strict=True) if not own.weak
+        )
         chooses = isinstance(node, Conditional) or node.op is ops.where
         operands: list[Expression] = []
         for place, (operand, own) in enumerate(zip(node.children, types, strict=True)):
@@ -158,6 +165,7 @@ class _Widening:
                 narrow
                 and own.weak
                 and own.kind != "c"
+                and not is_computed
                 and isinstance(node, Call)
                 and node.op in ops.COMPARISONS
             ):

@@ -21,12 +21,17 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
 
     def with_known_fills(term: Term) -> Term:
         """A later kernel is compiled for the fill that an earlier one turned out to give."""
-        stays_sparse = isinstance(term, Align) or (
-            isinstance(term, POINTWISE) and estimates[term].fill is UNKNOWN
-        )
-        if stays_sparse or isinstance(term, Keep):
+        stays_sparse = isinstance(term, POINTWISE) and estimates[term].fill is UNKNOWN
+        if isinstance(term, Keep | Align):
             return term
-        return term.over(*(stored(x) if estimates[x].fill is UNKNOWN else x for x in term.operands))
+        return term.over(
+            *(
+                stored(x)
+                if estimates[x].fill is UNKNOWN and not (stays_sparse and x.size == term.size)
+                else x
+                for x in term.operands
+            )
+        )
 
     def rule(term: Term) -> Term:
         if term.has_sparse:

@@ -11,6 +11,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.cost import is_costly
+from finchlite.errors import InternalError
 from finchlite.logic.graph import along
 from finchlite.logic.terms import (
     POINTWISE,
@@ -204,6 +205,8 @@ class _Writer:
         self.loop_of: dict[Index | None, Loop] = {
             index: loop for loop in every for index in loop.indices
         }
+        if len(self.loop_of) < sum(len(loop.indices) for loop in every):
+            raise InternalError("an index of a planned kernel is in two loops")
         self.extents: dict[Loop, Expression] = {
             loop: Literal(loop.size) for loop in every if loop.is_fixed
         }

@@ -179,7 +179,9 @@ class _Fuser:
             return
         if term is self.root or term not in self.kept:
             if isinstance(term, Reduce):
-                if not (self.claim(term, indices) and self.take_in(term, indices, nest)):
+                # Under a mask so little of it is computed that each user may do that for itself.
+                is_mine = self.is_masked or self.claim(term, indices)
+                if not (is_mine and self.take_in(term, indices, nest)):
                     self.kept.add(term)
             elif self.is_repeated(term, nest):
                 self.kept.add(term)
@@ -216,17 +218,18 @@ class _Fuser:
         while nest.parent and free.isdisjoint(nest.own):
             nest = nest.parent
         (x,), is_last = term.operands, nest is top and free.issuperset(top.own)
+        is_diagonal = len(free) < len(list(filter(None, indices)))
         if self.stage.sides or (x.has_sparse and self.estimates[x].reads_sparse):
             return False
         if self.is_sparse:
             if not (self.is_masked and is_last):
                 return False
-        elif found := sides(term):
+        elif (found := sides(term)) and not is_diagonal:
             if not is_last or top.inner or top.sums or x.size > MAX_EPILOGUE_DEPTH * term.size:
                 return False
             self.stage.sides = _at(found, indices)
         elif not (
-            self.sums_rows(term)
+            (is_diagonal or self.sums_rows(term))
             and nest.outer <= free
             and all(free <= other.outer or other.outer <= free for other in nest.inner)
         ):

@@ -47,6 +47,8 @@ def widen_narrow_types(graph: Rewriter, estimates: Estimates) -> list[Term]:
                 x.type.weak for x in term.operands
             ):
                 return None  # it only moves values, so their bits are kept
+            case Map(_, ops.nextafter) if term.type.is_narrow:
+                return None
             case Map(operands, op) if is_narrow_float(term.type):
                 chosen = (
                     x
@@ -57,7 +59,7 @@ def widen_narrow_types(graph: Rewriter, estimates: Estimates) -> list[Term]:
                 )
                 return standing_for(term, *(wide(x) for x in chosen))
             case Map(operands, op) if narrow:
-                rounds = op in ops.COMPARISONS  # so that x == 0.1 can hold
+                rounds = op in ops.COMPARISONS and not any(is_nominal)  # so that x == 0.1 can hold
                 own = (
                     wide(convert(x, narrow) if rounds and x.type.weak and x.type.kind != "c" else x)
                     for x in operands
@@ -86,9 +88,8 @@ def widen_long_sums(graph: Rewriter, estimates: Estimates) -> list[Term]:
         ):
             return None
         (x,) = term.operands
-        if term.ndim and (
-            x.size <= LONG_SUM * term.size or estimates[x].reads_sparse or sides(term)
-        ):
+        is_product = term.ndim > 1 if estimates[x].reads_sparse else sides(term)
+        if term.ndim and (x.size <= LONG_SUM * term.size or is_product):
             return None
         wide = convert(x, _DOUBLE[term.type.dtype])
         return convert(Reduce((wide,), term.detail, term.shape, wide.type), term.type)

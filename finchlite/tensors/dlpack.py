@@ -46,5 +46,12 @@ class _Relabelled:
 
 
 def from_dlpack(tensor: Any) -> np.ndarray:
-    array = np.from_dlpack(source := _Relabelled(tensor))
+    if hasattr(tensor, "resolve_neg"):  # PyTorch does not export a pending negation
+        tensor = tensor.resolve_neg()
+    try:
+        array = np.from_dlpack(source := _Relabelled(tensor))
+    except (BufferError, RuntimeError):
+        if not isinstance(getattr(tensor, "dtype", None), np.dtype):
+            raise
+        return np.asarray(tensor)  # as for JAX's int4, which DLPack lacks
     return array if source.dtype is None else array.view(source.dtype)

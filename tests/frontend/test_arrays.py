@@ -1,5 +1,7 @@
 """Einsum and array expressions: small inputs that others get wrong, and what a plan promises."""
 
+import dataclasses
+import operator
 import pickle
 import tracemalloc
 
@@ -389,3 +391,68 @@ def test_a_sum_of_many_sparse_operands(interpreted):
     total = fl.jit(lambda parts: sum(parts[1:], parts[0]))(parts)
     assert total.format == "csr"
     assert_agrees(total, sum(parts).toarray())
+
+
+def test_the_diagonal_of_a_pending_product(interpreted):
+    A, B = small_values(rng, (30, 20), "f8"), small_values(rng, (20, 30), "f8")
+    assert_same(fl.jit(lambda A, B: np.einsum("ii->i", A @ B + 1))(A, B), np.diag(A @ B) + 1)
+
+
+def test_equal_results_have_memory_of_their_own(interpreted):
+    assert not np.shares_memory(*fl.jit(lambda a: (a * 0, a * 0))(np.ones(3)))
+
+
+def test_a_captured_matrix_that_is_copied(interpreted):
+    S = sp.coo_array(np.eye(3))
+    product = fl.jit(lambda x: fl.matmul(S, x))
+    for value in (1, 2):
+        S.data[:] = value
+        assert product(np.ones(3)).tolist() == [value] * 3
+
+
+def test_an_update_of_a_traced_array_keeps_its_type(interpreted):
+    update = fl.jit(operator.iadd)
+    assert_same(update(np.ones(2, "f4"), np.ones(2)), np.full(2, 2, "f4"))
+    with pytest.raises(fl.DTypeError):
+        update(np.ones(2, "u1"), 0.5)
+    with pytest.raises(fl.ShapeError):
+        update(np.ones(2), np.ones((3, 2)))
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (lambda a, k: a * 1.0 * (k * k), [3, 2**32]),
+        (lambda a, k: a * 10**-k, [4]),
+        (lambda a, k: np.clip(a, 0, k), [3, 300]),
+        (lambda a, k: a.astype("u8") + k, [1, 2**63 + 1]),
+        (lambda a, k: a[:-k].var(ddof=k), [1, 2]),
+        (lambda a, k: a[k], [np.int64(2)]),
+        (lambda a, k: a < k, [2, 2**70]),
+    ],
+)
+def test_integer_arguments_mean_what_they_do_in_python(interpreted, function, values):
+    a, traced = np.arange(7, dtype=np.uint8), fl.jit(function)
+    for k in values:
+        assert_agrees(traced(a, k), function(a, k))
+
+
+def test_dataclasses(interpreted):
+    Record = dataclasses.make_dataclass("Record", ["w"], frozen=True)
+    scaled = fl.jit(lambda a, b: Record(a.w * b.w))
+    a = np.array([200], np.uint8)
+    for k in (2, 2.0):
+        assert_same(scaled(Record(a), Record(k)).w, a * k)
+
+
+def test_sparse_statistics_and_shared_masks(interpreted):
+    x = fl.from_coords([[0, 5, 5], [5, 0, HUGE - 1]], [1.0, 2.0, -3.0], (HUGE, HUGE))
+    assert x.var(0).nnz == 3 and x.std(1)[5].item() == pytest.approx((13 / HUGE) ** 0.5)
+    U = np.broadcast_to(np.ones(3), (HUGE, 3))
+    masked = fl.jit(lambda S, U: (S * (P := U @ U.T), S.T * P))(x, U)
+    assert [float(y.sum()) for y in masked] == [0, 0] and masked[1][5, 0].item() == 3
+
+
+def test_a_long_sparse_row_sums_accurately():
+    row = fl.asarray(np.full((2, 10**6), 0.1, np.float32), format="csr")
+    np.testing.assert_allclose(row.sum(1).to_numpy(), 1e5, rtol=1e-6)

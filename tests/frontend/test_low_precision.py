@@ -192,7 +192,21 @@ def test_sparse_values(seed):
             (a.sum(0), wide.sum(0)),
             (a[::2], wide[::2]),
         ]:
-            assert_bits(result.to_numpy(), expected.astype(int).astype(dtype))
+            assert_bits(result.to_numpy(), expected.astype(int).astype(result.dtype))
+            assert result.dtype in (dtype, (A @ A).dtype if dtype == ml_dtypes.int4 else dtype)
             assert result.ndim == 1 or result.format.is_dense == a.format.is_dense
         assert_bits(fl.astype(a, np.float32).to_numpy(), wide)
         assert fl.from_coords([[0] * 300], np.ones(300, BF16), (1,)).to_numpy()[0] == 300
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16, E4M3, np.dtype(ml_dtypes.float8_e5m2)], ids=str)
+def test_nextafter(dtype):
+    x = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+    kernel = fl.kernel(
+        "def f(x, y):\n z = fl.declare(0)\n for i in fl.loops(): z[i] = fl.nextafter(x[i], "
+        "y[i])\n return z"
+    )
+    with np.errstate(all="ignore"):
+        assert_bits(fl.nextafter(x, y := rng.permutation(x)), np.nextafter(x, y))
+        with fl.options(backend="assembly"):
+            assert_bits(kernel(x[-200:], y[:200]), np.nextafter(x[-200:], y[:200]))
