@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -9,6 +10,8 @@ import finchlite as fl
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
 os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
 os.environ["FINCHLITE_NUM_THREADS"] = "3"
+# Compilers make many objects and few cycles, so frequent collections only cost time.
+gc.set_threshold(100_000, 20, 100)
 
 
 def pytest_unconfigure():

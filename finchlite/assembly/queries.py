@@ -57,8 +57,30 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
 
 def assigned(body: Iterable[Statement]) -> set[str]:
     """The variables that get a value, loop indices and reallocated buffers among them."""
-    defining = (s for s in statements(body) if isinstance(s, Assign | Allocate | Resize | For))
-    return {name for statement in defining for name in statement.children[0].names}
+    return set().union(*map(_assigned, body))
+
+
+def _remembered(
+    query: Callable[[Statement], frozenset[str]],
+) -> Callable[[Statement], frozenset[str]]:
+    """Passes ask this of a statement at each level around it, so the node keeps the answer."""
+
+    def known(node: Statement) -> frozenset[str]:
+        if query.__name__ not in node.__dict__:
+            node.__dict__[query.__name__] = query(node)
+        return node.__dict__[query.__name__]
+
+    return known
+
+
+@_remembered
+def _assigned(node: Statement) -> frozenset[str]:
+    own = (
+        node.children[0].names
+        if isinstance(node, Assign | Allocate | Resize | For)
+        else frozenset()
+    )
+    return own.union(*map(assigned, blocks(node)))
 
 
 def stored(body: Iterable[Statement]) -> set[str]:
@@ -71,28 +93,31 @@ def reads_memory(node: Node) -> bool:
 
 def defined_after(statement: Statement, defined: frozenset[str]) -> frozenset[str]:
     """The variables that surely have a value after a statement."""
-    if isinstance(statement, Assign | Allocate):
-        return defined | statement.children[0].names
-    if not isinstance(statement, If):
-        return defined
-    sides = [defined, defined]
-    for side, body in enumerate(blocks(statement)):
-        for inner in body:
-            sides[side] = defined_after(inner, sides[side])
-    return sides[0] & sides[1]
+    new = _defines(statement)
+    return defined if new <= defined else defined | new
 
 
-def exposed(body: Body, defined: frozenset[str] = frozenset()) -> frozenset[str]:
+@_remembered
+def _defines(node: Statement) -> frozenset[str]:
+    if isinstance(node, If):
+        then, otherwise = (frozenset().union(*map(_defines, body)) for body in blocks(node))
+        return then & otherwise
+    return node.children[0].names if isinstance(node, Assign | Allocate) else frozenset()
+
+
+def exposed(body: Body) -> frozenset[str]:
     """The variables that a block may read before it assigns them."""
-    names: frozenset[str] = frozenset()
-    for node in body:
-        names |= names_in(operands(node)) - defined
-        for inner in blocks(node):
-            names |= exposed(
-                inner, defined | node.index.names if isinstance(node, For) else defined
-            )
-        defined = defined_after(node, defined)
-    return names
+    names: set[str] = set()
+    for node in reversed(body):
+        names -= _defines(node)
+        names |= _exposes(node)
+    return frozenset(names)
+
+
+@_remembered
+def _exposes(node: Statement) -> frozenset[str]:
+    inner = frozenset().union(*map(exposed, blocks(node)))
+    return names_in(operands(node)) | (inner - node.index.names if isinstance(node, For) else inner)
 
 
 def rewrite_loops(

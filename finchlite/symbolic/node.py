@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import partial
+from operator import is_
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from finchlite import display
@@ -111,7 +112,7 @@ class Node(_Record):
 
     def with_children(self, children: list[Any]) -> Self:
         """A copy with other children. In a tuple field, a tuple of children is spliced in."""
-        if all(new is old for new, old in zip(children, self.children, strict=True)):
+        if all(map(is_, children, self.children)):
             return self
         rest = iter(children)
         changes: dict[str, Any] = {}
@@ -126,7 +127,13 @@ class Node(_Record):
 
 def splice(items: Iterable[Any]) -> tuple[Any, ...]:
     """Flatten nodes and tuples of nodes into one tuple."""
-    return tuple(x for item in items for x in (item if isinstance(item, tuple) else (item,)))
+    flat: list[Any] = []
+    for item in items:
+        if isinstance(item, tuple):
+            flat += item
+        else:
+            flat.append(item)
+    return tuple(flat)
 
 
 def walk(tree: Node | Iterable[Node]) -> Iterator[Node]:
@@ -160,17 +167,20 @@ def fold(
     Where `shortcut` gives a result, the node's children are not visited.
     """
     results: dict[int, T] = {}
-    stack = [(root, False)]
+    stack, result_of = [(root, False)], results.__getitem__
     while stack:
         node, ready = stack.pop()
         if ready:
-            results[id(node)] = combine(node, [results[id(child)] for child in node.children])
+            results[id(node)] = combine(node, list(map(result_of, map(id, node.children))))
         elif id(node) not in results:
             if shortcut and (result := shortcut(node)) is not None:
                 results[id(node)] = result
+            elif not node.children:
+                results[id(node)] = combine(node, [])
             else:
                 stack.append((node, True))
-                stack += [(child, False) for child in node.children[::-1]]
+                for child in reversed(node.children):
+                    stack.append((child, False))
     return results[id(root)]
 
 
@@ -185,7 +195,7 @@ def rewrite(tree: Tree, rule: Rule | None = None, *, before: Rule | None = None)
     """
 
     def combine(node: Node, children: list[Any]) -> Any:
-        node = node.with_children(children)
+        node = node.with_children(children) if children else node
         result = rule(node) if rule else None
         return node if result is None else result
 

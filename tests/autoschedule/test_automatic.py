@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.autoschedule import recipe
+from finchlite.autoschedule import blocking, recipe
+from finchlite.frontend.pipeline import build
+from finchlite.frontend.reference import run
 from tests.helpers import (
     MATMUL,
     assert_round_trips,
     assert_same,
     laid_out,
+    pick,
     run_python,
+    seeds,
     small_values,
 )
 
@@ -58,7 +62,7 @@ def test_loop_order_follows_the_strides():
     body, A = "for i, j in fl.loops(): y[i] += A[i, j] * B[j]", np.ones((3, 3))
     by_rows, by_columns = (scheduled(body, matrix, A[0]) for matrix in (A, A.T))
     assert order(by_rows) == ["i", "j"]
-    assert order(by_columns) == ["i_tile", "j", "i"]
+    assert order(by_columns) == ["i_tile", "j", "i", "j", "i"]  # by fours, and the rest
     for text in (by_rows, by_columns):
         assert text.index("fl.parallel") < text.index("fl.vectorized")
 
@@ -74,12 +78,25 @@ def test_a_product_of_floats_keeps_its_order():
     assert product(np.tile([2.0**600, 2.0**-600], 100)) == 1
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that small operands have several of each, and ragged ones."""
+    sizes = {
+        "DEPTH": 4,
+        "DEPTH_CHUNK": 8,
+        "GROUP_BYTES": 512,
+        "BLOCK_BYTES": 768,
+        "EPILOGUE_ROW_BYTES": 256,
+        "TASK_ROW_BYTES": 256,
+    }
+    for constant, value in sizes.items():
+        monkeypatch.setattr(blocking, constant, value)
+        monkeypatch.setattr(recipe, constant, value, raising=False)
+
+
 @pytest.mark.parametrize("name", CONTRACTIONS)
-def test_the_recipe(backend, name, monkeypatch):
+def test_the_recipe(backend, name, small_blocks):
     update, init, dtype, expected = CONTRACTIONS[name]
-    # Small blocks, so that small operands have several of each, and ragged ones.
-    for constant, value in {"DEPTH": 4, "GROUP_BYTES": 512, "BLOCK_BYTES": 768}.items():
-        monkeypatch.setattr(recipe, constant, value)
     kernel = fl.kernel(f"""{OPERATOR}
 def contract(A, B):
     C = fl.declare({init})
@@ -97,6 +114,39 @@ def contract(A, B):
     assert "C_tile" in str(compiled.notation)
     assert "BoundsError" not in str(compiled.assembly)
     assert_round_trips(compiled)
+
+
+EPILOGUE = """
+def contract(A, B):
+    C = fl.declare(0)
+    for i, j in fl.loops():
+        s = np.float32(2)
+        for k in fl.loops():
+            s += A[i, k] * B[k, j]
+        t = s - B[0, j]
+        C[i, j] = t * t + i
+    return C
+"""
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_epilogues_and_size_classes(seed, small_blocks):
+    rng = np.random.default_rng(seed)
+    shared, has_epilogue = ["rows", "columns", "depth", "batch"][seed % 4], seed // 4 % 2
+    size_class = blocking.SizeClass(shared, pick(rng, [None, 8, 24]), rng.random() < 0.3)
+    m, k, n = rng.integers((8, 9, 8), (30, 20, 80))
+    A, B = (
+        laid_out(small_values(rng, s, "f4"), pick(rng, ["C", "F", "stepped"]))
+        for s in ((m, k), (k, n))
+    )
+    tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
+    function = fl.notation.parse(EPILOGUE if has_epilogue else MATMUL)
+    program = build(function, [x.ftype for x in tensors], None, "assembly", size_class=size_class)
+    expected = (
+        (A @ B + 2 - B[0]) ** 2 + np.arange(m, dtype="f4")[:, None] if has_epilogue else A @ B
+    )
+    assert_same(run(program, tensors, "assembly")[0].to_numpy(), expected)
+    assert "_tile" in str(program.notation)
 
 
 @pytest.mark.parametrize("shape", [(1, 900, 1), (700, 1, 3), (5, 1000, 2800), (257, 385, 130)])
