@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 INTEROP ?= build/interop
 # Installed without dependencies: its tensors need only these and finchlite's own extras.
 ALPHAGENOME := alphagenome==0.10.0 immutabledict
+# Likewise: its runtime needs only what tests/interop/requirements.txt lists.
+EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 
 .PHONY: demo test bench interop format clean
 
@@ -49,5 +51,5 @@ $(VENV)/dev.ready: pyproject.toml | $(BIN)/python
 $(INTEROP)/ready: pyproject.toml tests/interop/requirements.txt
 	$(PYTHON) -m venv $(INTEROP)
 	$(INTEROP)/bin/pip install --quiet --editable '.[all]' --requirement tests/interop/requirements.txt
-	$(INTEROP)/bin/pip install --quiet --no-deps $(ALPHAGENOME)
+	$(INTEROP)/bin/pip install --quiet --no-deps $(ALPHAGENOME) $(EXECUTORCH)
 	touch $@

@@ -9,6 +9,7 @@ import pytest
 import scipy.io
 
 import finchlite as fl
+from tests.io.xnnpack_cases import assert_close, assert_mutations_are_safe
 
 if not os.environ.get("FINCHLITE_TEST_DATA"):
     pytest.skip("FINCHLITE_TEST_DATA names no folder of test data", allow_module_level=True)
@@ -70,6 +71,34 @@ def test_alphagenome_tensors(entry):
             array, bytes_per_chunk=entry["meta"]["bytes_per_chunk"]
         )
         assert [message.SerializeToString() for message in (ours, *our_chunks)] == [tensor, *chunks]
+
+
+@each_entry("xnnpack")
+def test_xnnpack_models(entry):
+    path, meta, arrays = FIXTURES / entry["file"], entry["meta"], expected_of(entry)
+    named = {}
+    for name in (name for name in entry["parts"] if name.endswith(".named.npz")):
+        named = {key: value.tobytes() for key, value in fl.load(FIXTURES / name).items()}
+    if meta["quantized"] or meta.get("portable_operators"):
+        cause = "quantized" if meta["quantized"] else meta["portable_operators"][0]
+        with pytest.raises(fl.UnsupportedError, match=f"{path.name}: .*{cause}"):
+            fl.io.xnnpack.load(path, named_data=named)
+        return
+    names = meta.get("externals") or sorted(x for x in arrays if x.startswith(("input", "output")))
+    outputs = [name for name in names if name.startswith("output")]
+    with fl.options(backend="assembly"):
+        model = fl.io.xnnpack.load(path, named_data=named)
+        results = model(*(arrays[name] for name in names if name not in outputs))
+    assert_close(results, tuple(arrays[f"runtime_{name}"] for name in outputs))
+    nodes = [type(node.xnode_union).__name__ for node in model.graph.xnodes]
+    assert meta["nodes"] in (nodes, [nodes])
+
+
+@pytest.mark.parametrize("name", ["linear.pte", "binary_const.pte", "mlp_relu.xn00.xnn"])
+def test_mutations_of_xnnpack_models(name):
+    x = fl.load(FIXTURES / "xnnpack" / f"{name.split('.')[0]}.expected.npz")["input_0"]
+    with fl.options(backend="assembly"):
+        assert_mutations_are_safe((FIXTURES / "xnnpack" / name).read_bytes(), [x], 150)
 
 
 @pytest.mark.parametrize("name", ["bcsstk28", "wiki-Vote"])

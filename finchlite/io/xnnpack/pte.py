@@ -1,0 +1,179 @@
+"""The .pte file around payloads: as much of its schema as a fully delegated model uses."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field, make_dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from finchlite.errors import FormatError
+from finchlite.io.xnnpack.graph import Buffer
+from finchlite.io.xnnpack.layout import I8, I32, I64, U8, U32, U64, At, OneOf
+from finchlite.io.xnnpack.reading import part, read
+from finchlite.io.xnnpack.writing import aligned, write
+
+IDENTIFIER, BACKEND = b"ET12", "XnnpackBackend"
+SCALAR_TYPES = {5: np.dtype(np.float16), 6: np.dtype(np.float32)}
+#: XNNPACK may read this far past the end of a tensor.
+_SPARE_BYTES = 128
+
+
+def _unread(names: str) -> tuple[type, ...]:
+    """Members of a union that are only ever refused, by name."""
+    return tuple(make_dataclass(name, []) for name in names.split())
+
+
+@dataclass
+class Allocation:
+    memory_id: U32
+    offset_low: U32
+    offset_high: U32
+
+
+@dataclass
+class ExtraTensorInfo:
+    name: Annotated[str, At(1)]
+    #: 1 if the data is kept outside the file, under the name.
+    location: I8
+
+
+@dataclass
+class Tensor:
+    scalar_type: I8
+    storage_offset: I32
+    sizes: list[I32]
+    dim_order: list[U8]
+    data_buffer_idx: Annotated[U32, At(5)]
+    allocation_info: Allocation | None
+    extra_tensor_info: Annotated[ExtraTensorInfo, At(9)] | None = None
+
+
+@dataclass
+class DelegateCall:
+    delegate_index: I32
+    args: list[I32]
+
+
+_VALUES = (
+    *_unread("Null Int Bool Double"),
+    Tensor,
+    *_unread("String IntList DoubleList BoolList TensorList OptionalTensorList"),
+)
+_INSTRUCTIONS = (*_unread("KernelCall"), DelegateCall, *_unread("MoveCall JumpFalseCall FreeCall"))
+
+
+@dataclass
+class EValue:
+    value: Annotated[Any, OneOf(_VALUES)]
+
+
+@dataclass
+class Instruction:
+    call: Annotated[Any, OneOf(_INSTRUCTIONS)]
+
+
+@dataclass
+class Chain:
+    inputs: list[I32]
+    outputs: list[I32]
+    instructions: list[Instruction]
+
+
+@dataclass
+class Operator:
+    name: str
+
+
+@dataclass
+class DataReference:
+    #: 0 for `backend_delegate_data`, and 1 for `segments`.
+    location: I8
+    index: U32
+
+
+@dataclass
+class CompileSpec:
+    key: str
+
+
+@dataclass
+class BackendDelegate:
+    id: str
+    processed: DataReference
+    compile_specs: list[CompileSpec]
+
+
+@dataclass
+class ExecutionPlan:
+    name: str
+    values: Annotated[list[EValue], At(2)]
+    inputs: list[I32]
+    outputs: list[I32]
+    chains: list[Chain]
+    operators: list[Operator]
+    delegates: list[BackendDelegate]
+    non_const_buffer_sizes: list[I64]
+
+
+@dataclass
+class DataSegment:
+    offset: U64
+    size: U64
+
+
+@dataclass
+class SubsegmentOffsets:
+    segment_index: U32
+    offsets: list[U64]
+
+
+@dataclass
+class NamedData:
+    key: str
+    segment_index: U32
+
+
+@dataclass
+class Program:
+    version: U32
+    execution_plan: list[ExecutionPlan]
+    constant_buffer: list[Buffer]
+    backend_delegate_data: list[Buffer]
+    segments: list[DataSegment]
+    constant_segment: SubsegmentOffsets | None
+    named_data: Annotated[list[NamedData], At(7)] = field(default_factory=list)
+
+
+def read_program(data: memoryview) -> tuple[Program, list[memoryview]]:
+    """The program, and the bytes of each of its segments."""
+    rest = data[:0]
+    if data[8:12] == b"eh00":
+        size, base = struct.unpack("<QQ", part(data, 16, 16, "the extended header"))
+        if 0 < base < size:
+            raise FormatError(f"its segments start at {base}, inside a program of {size} bytes")
+        data, rest = part(data, 0, size, "the program"), data[base:] if base else rest
+    program = read(data, Program)
+    return program, [
+        part(rest, x.offset, x.size, f"segment {place}") if x.size else rest[:0]
+        for place, x in enumerate(program.segments)
+    ]
+
+
+def wrap(payload: bytes, externals: Sequence[tuple[Sequence[int], np.dtype]], inputs: int) -> bytes:
+    """A program whose `forward` calls a payload. The first externals are its inputs."""
+    codes = {dtype: code for code, dtype in SCALAR_TYPES.items()}
+    values, arena = [], 0
+    for shape, dtype in externals:
+        place = Allocation(1, arena % 2**32, arena >> 32)
+        values.append(EValue(Tensor(codes[dtype], 0, [*shape], [*range(len(shape))], 0, place)))
+        arena += aligned(math.prod(shape) * dtype.itemsize)
+    every = list(range(len(values)))
+    ends = every[:inputs], every[inputs:]
+    chain = Chain(*ends, [Instruction(DelegateCall(0, every))])
+    delegate = BackendDelegate(BACKEND, DataReference(0, 0), [])
+    sizes = [0, arena + _SPARE_BYTES]
+    plan = ExecutionPlan("forward", values, *ends, [chain], [], [delegate], sizes)
+    no_constants = [DataSegment(0, 0)], SubsegmentOffsets(0, [0])
+    return write(Program(0, [plan], [], [Buffer(payload)], *no_constants), IDENTIFIER)
