@@ -80,6 +80,7 @@ FUNCTIONS = {
     "parameters": (lambda p, x: x @ p["w"] + p["b"], {"w": W, "b": B}, X),
     "casts": (lambda x: (x.astype(np.float16), x.astype(np.float16).astype(np.float32) - x), X),
     "half": (lambda x: (x * 300) ** 2 / 9e4 @ W.astype(np.float16), HALF),
+    "half sum": (lambda x: (x * 1e-3 * 1e5).sum(1), HALF),
     "half views": (lambda x: (x, x.T, x + Y), HALF),
     "Linear": layer(fl.nn.Linear(5, use_bias=True), T),
     "Linear of two axes": layer(

@@ -26,7 +26,7 @@ from finchlite.io.xnnpack.graph import (
 from finchlite.io.xnnpack.nodes import XNNConvert, XNNFullyConnected
 from finchlite.io.xnnpack.payload import Payload
 
-DTYPES = {
+DTYPES: dict[XNNDatatype, np.dtype] = {
     XNNDatatype.xnn_datatype_fp32: np.dtype(np.float32),
     XNNDatatype.xnn_datatype_fp16: np.dtype(np.float16),
 }

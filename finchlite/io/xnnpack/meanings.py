@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.errors import FormatError, UnsupportedError
+from finchlite.errors import AllocationError, FormatError, UnsupportedError, filled, too_large
 from finchlite.frontend import elementwise as ew
 from finchlite.frontend import functions as fn
 from finchlite.io.convert import copy_into
@@ -155,12 +155,16 @@ def placement(node: Any, shapes: list[Shape]) -> tuple[Shape, list[tuple[slice, 
 
 def placed(node: Any, operands: list[np.ndarray]) -> np.ndarray:
     shape, boxes = placement(node, [x.shape for x in operands])
-    result = np.empty(shape, operands[0].dtype.newbyteorder("="))
+    try:
+        result = np.empty(shape, operands[0].dtype.newbyteorder("="))
+    except MemoryError:
+        raise AllocationError(filled(too_large(type(node).__name__, len(shape)), shape)) from None
     if isinstance(node, n.XNNStaticConstantPad):
         with np.errstate(over="ignore"):
             result.fill(node.padding_value)
     for box, operand in zip(boxes, operands, strict=True):
-        copy_into(result[*box, ...], operand)
+        key: Any = (*box, ...)
+        copy_into(result[key], operand)
     return result
 
 

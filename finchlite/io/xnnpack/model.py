@@ -94,9 +94,9 @@ class Model:
 
 
 def _accepted(given: Any, spec: Spec, place: int) -> tuple[Any, bool]:
-    if type(given) in (int, float, list):
-        given = np.asarray(plain(given)[0]).astype(spec.dtype, casting="same_kind")
     value, is_array = plain(given)
+    if type(given) in (int, float, list) and np.isrealobj(value):  # it has no dtype of its own
+        value = np.asarray(value).astype(spec.dtype)
     x: Any = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else holding(value)
     if native(x.dtype) != spec.dtype:
         raise DTypeError(f"input {place} of the model must be {spec.dtype}, not {x.dtype}")

@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 from itertools import combinations
 
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import FLOAT32
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack.graph import TRANSPOSED
 from finchlite.io.xnnpack.operations import operation
@@ -21,7 +22,8 @@ _MAX_FACTORS = 12
 
 def contracted(term: Term, shared: Container[Term]) -> Term:
     (product,), axes = term.operands, set(term.detail.axes)
-    factors, rest = [], list(product.operands)
+    factors: list[Term] = []
+    rest = list(product.operands)
     while rest:
         x = rest.pop(0)
         is_product = isinstance(x, Map) and x.detail is ops.multiply and x.ndim == product.ndim
@@ -30,7 +32,7 @@ def contracted(term: Term, shared: Container[Term]) -> Term:
         if is_spread and x not in shared and len(factors) + len(rest) < _MAX_FACTORS:
             rest[:0] = x.operands
         else:
-            x = x if x.type.kind == "f" and not x.type.weak else convert(x, term.type)
+            x = x if x.type.kind == "f" and not x.type.weak else convert(x, FLOAT32)
             factors.append(shapes.reshape(x, (1,) * (product.ndim - x.ndim) + x.shape))
 
     def summed(pair: tuple[int, int]) -> set[int]:

@@ -15,7 +15,7 @@ from finchlite.io.xnnpack.reading import part, read
 from finchlite.io.xnnpack.writing import aligned, write
 
 IDENTIFIER, BACKEND = b"ET12", "XnnpackBackend"
-SCALAR_TYPES = {5: np.dtype(np.float16), 6: np.dtype(np.float32)}
+SCALAR_TYPES: dict[int, np.dtype] = {5: np.dtype(np.float16), 6: np.dtype(np.float32)}
 #: XNNPACK may read this far past the end of a tensor.
 _SPARE_BYTES = 128
 
