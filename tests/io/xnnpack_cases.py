@@ -46,6 +46,12 @@ FUNCTIONS = {
     "products": (lambda x, y: (x @ y.T, x.T @ y, x[0] @ y[1], x @ y[0]), X, Y),
     "batches": (lambda t, u: (t @ u, t @ normal(2, 4, 3)), T, normal(3, 1, 4, 2)),
     "einsum": (lambda x, y: fl.einsum("ij,jk,lk,m->li", x, SQUARE, y, B), X, Y),
+    "einsum of seven labels": (
+        lambda x, y, t: fl.einsum("ab,cd,efg->ace", x, y, t) / 8,
+        X,
+        Y,
+        T,
+    ),
     "attention": (lambda q, k, v: softmax(q @ k.mT * 0.5) @ v, T, T * 2, T + 1),
     "softmax": (softmax, X * 50),
     "softmax of other axes": (lambda t: (softmax(t, 0), softmax(t, (0, 2)), softmax(t, None)), T),
@@ -81,6 +87,8 @@ FUNCTIONS = {
     "casts": (lambda x: (x.astype(np.float16), x.astype(np.float16).astype(np.float32) - x), X),
     "half": (lambda x: (x * 300) ** 2 / 9e4 @ W.astype(np.float16), HALF),
     "half sum": (lambda x: (x * 1e-3 * 1e5).sum(1), HALF),
+    "rounding alone": (lambda x: (x + 1).astype(np.float16).astype(np.float32) * 2, X),
+    "disjoint clamps": (lambda x: fl.minimum(fl.maximum(x @ W, 1), -1) * 2, X),
     "half views": (lambda x: (x, x.T, x + Y), HALF),
     "Linear": layer(fl.nn.Linear(5, use_bias=True), T),
     "Linear of two axes": layer(

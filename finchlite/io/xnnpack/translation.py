@@ -10,6 +10,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32, NumberFType
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack.delegate import DTYPES
+from finchlite.io.xnnpack.graph import MAX_RANK
 from finchlite.io.xnnpack.meanings import BOUNDED
 from finchlite.io.xnnpack.operations import (
     UNBOUNDED,
@@ -109,6 +110,10 @@ def _lowered(term: Term, operands: list[Term]) -> Term:
             return _converted(_converted(operands[0], term.type), FLOAT32)
         case Operation():
             return Operation(tuple(operands), term.detail, term.shape, FLOAT32)
+        case Map(_, op) if term.ndim > MAX_RANK:  # an einsum's factors have many axes of size 1
+            kept = [a for a in range(-term.ndim, 0) if term.shape[a] != 1]
+            small = (reshape(x, [x.shape[a] for a in kept if a >= -x.ndim]) for x in operands)
+            return reshape(_mapped(op, *small), term.shape)
         case Map(_, op):
             return _mapped(op, *operands)
         case Reduce(_, (op, axes, _)):
