@@ -180,11 +180,12 @@ def _aligned(x: Term, term: Term) -> Term:
     if len(set(named)) < len(named):
         raise refusal("a diagonal: XNNPACK has no such node")
     x = transpose(x, sorted(range(x.ndim), key=lambda a: places[a] or 0))
-    x = reshape(x, [size if a in named else 1 for a, size in enumerate(term.shape)])
-    for axis, size in enumerate(term.shape):  # only arithmetic broadcasts
-        if x.shape[axis] != size:
-            x = operation(n.XNNMultiply, x, ones(size, *[1] * (term.ndim - axis - 1)))
-    return x
+    axes = [a for a, size in enumerate(term.shape) if size != 1]
+    x = reshape(x, [term.shape[a] if a in named else 1 for a in axes])
+    for place, a in enumerate(axes):
+        if a not in named:  # only arithmetic broadcasts
+            x = operation(n.XNNMultiply, x, ones(term.shape[a], *[1] * (len(axes) - place - 1)))
+    return reshape(x, term.shape)
 
 
 def _sliced(x: Term, ranges: Sequence[range]) -> Term:
