@@ -53,7 +53,7 @@ class SizeClass:
             return cls("batch", bound, is_swapped)
         if rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
             return cls("depth", bound, is_swapped)
-        return cls("columns" if rows <= 72 and columns >= 2048 else "rows", bound, is_swapped)
+        return cls("columns" if rows <= 72 and columns >= 1024 else "rows", bound, is_swapped)
 
 
 @dataclass(frozen=True)
