@@ -13,7 +13,7 @@ from typing import Any
 
 from finchlite.errors import DomainError, UnsupportedError
 
-BACKENDS = ("numba", "assembly", "notation")
+BACKENDS = ("numba", "c", "assembly", "notation")
 MAX_THREADS = 1024
 
 
@@ -34,7 +34,7 @@ def current() -> Options:
 def options(*, backend: Any = None, threads: int | None = None) -> Iterator[None]:
     """Set the backend and the thread count for the current context.
 
-    `backend` is "numba", one of the interpreters "assembly" and "notation", or an object that
+    `backend` is "numba", "c", one of the interpreters "assembly" and "notation", or an object that
     follows `finchlite.codegen.Backend`. An option that is left out keeps its value.
     """
     outer = current()
@@ -61,6 +61,11 @@ def cache_folder() -> Path | None:
     except RuntimeError:
         return None
     return home / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "finchlite"
+
+
+def c_compiler() -> str:
+    """The command of the C backend's compiler, as the user wrote it."""
+    return os.environ.get("CC", "").strip() or "cc"
 
 
 @cache

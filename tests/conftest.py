@@ -4,6 +4,7 @@ import tempfile
 import pytest
 
 import finchlite as fl
+from tests.helpers import NATIVE
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
@@ -15,7 +16,14 @@ def pytest_unconfigure():
     _cache.cleanup()
 
 
-@pytest.fixture(params=["notation", "assembly", "numba"])
+@pytest.fixture(params=["notation", "assembly", *NATIVE])
 def backend(request):
+    with fl.options(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=NATIVE)
+def native(request):
+    """Each backend that makes machine code."""
     with fl.options(backend=request.param):
         yield request.param

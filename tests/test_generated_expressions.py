@@ -10,6 +10,7 @@ from tests.helpers import (
     any_schedule,
     assert_round_trips,
     assert_same,
+    needs_cc,
     pick,
     seeds,
     small_values,
@@ -195,3 +196,9 @@ def test_interpreters(seed):
 @pytest.mark.parametrize("seed", seeds(50))
 def test_numba(seed):
     check(seed, ["numba"], longest=[50_000, 300, 60, 20])
+
+
+@needs_cc
+@pytest.mark.parametrize("seed", seeds(20))
+def test_c(seed):
+    check(seed + 20_000, ["c"], longest=[50_000, 300, 60, 20])

@@ -5,7 +5,15 @@ import pytest
 
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
-from tests.helpers import any_schedule, assert_round_trips, assert_same, pick, seeds, small_values
+from tests.helpers import (
+    any_schedule,
+    assert_round_trips,
+    assert_same,
+    needs_cc,
+    pick,
+    seeds,
+    small_values,
+)
 from tests.test_generated_expressions import Case
 
 
@@ -72,6 +80,12 @@ def test_assembly_interpreter(seed):
 @pytest.mark.parametrize("seed", seeds(30))
 def test_numba(seed):
     check(seed + 10_000, "numba", longest=[300, 30, 9, 6])
+
+
+@needs_cc
+@pytest.mark.parametrize("seed", seeds(12))
+def test_c(seed):
+    check(seed + 20_000, "c", longest=[300, 30, 9, 6])
 
 
 @pytest.mark.parametrize("seed", seeds(100))

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from tests.helpers import any_layout, any_schedule, assert_round_trips, assert_same, pick, seeds
+from tests.helpers import (
+    any_layout,
+    any_schedule,
+    assert_round_trips,
+    assert_same,
+    needs_cc,
+    pick,
+    seeds,
+)
 
 SIZE = 24
 
@@ -182,3 +190,9 @@ def test_interpreters(seed):
 @pytest.mark.parametrize("seed", seeds(30))
 def test_numba(seed):
     check(seed, ["numba"])
+
+
+@needs_cc
+@pytest.mark.parametrize("seed", seeds(12))
+def test_c(seed):
+    check(seed + 20_000, ["c"])

@@ -1,7 +1,7 @@
 """The disk cache of machine code: one file per kernel, named by a hash of all it depends on.
 
 A file is a digest of the rest, the length of the object code, the object code and the compressed
-LLVM IR. It is written under another name and then renamed, and one that is damaged is ignored.
+LLVM IR, if any. It is written under another name and then renamed, and a damaged one is ignored.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ _DIGEST, _LENGTH = 32, 8
 
 class Artifact(NamedTuple):
     object_code: bytes
-    packed_llvm: bytes
+    packed_llvm: bytes = b""
 
     @property
     def llvm(self) -> str:

@@ -1,5 +1,6 @@
-"""Conversions to and from the narrow types, as branch-free arithmetic on their bits.
+"""Conversions, in terms of those between real types that a machine has. None of them branches.
 
+The narrow types are converted by arithmetic on their bits.
 A narrow float goes by way of float32, and a narrow integer by way of a byte. Results are rounded
 once, to nearest even, and values that a type cannot hold become what ml_dtypes makes of them.
 """
@@ -9,10 +10,11 @@ import math
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, FLOAT64, NumberFType, limits, number
+from finchlite.algebra.ftypes import FLOAT32, FLOAT64, INT64, NumberFType, limits, number
 from finchlite.algebra.narrow import NARROW_FORMATS, FloatFormat, IntegerFormat, Specials
 from finchlite.codegen.expansions import (
     all_ones,
+    as_integer,
     as_narrow,
     bits_of,
     both,
@@ -24,9 +26,12 @@ from finchlite.codegen.expansions import (
     from_half,
     ge,
     gt,
+    im,
     isnan,
     like,
     lt,
+    ne,
+    pair,
     re,
     shl,
     shr,
@@ -42,18 +47,50 @@ _MANTISSA_BITS, _EXPONENT_BITS, _BIAS = 23, 8, 127
 _SIGN, _EXPONENT = 0x80000000, 0x7F800000
 
 
+def part_type(ftype: NumberFType) -> NumberFType:
+    """The type of each part of a complex number. A real type is its own."""
+    return number(np.empty(0, ftype.dtype).real.dtype, ftype.lanes)
+
+
 def expand(node: Cast) -> Expression | None:
-    """One step of a conversion of a scalar, if either type is narrow."""
+    """One step of a conversion of a scalar, or None for one that a backend spells itself."""
     x, target = node.value, node.type
     if x.type == target:
         return x
     if not x.type.is_narrow:
-        return _narrowed(x, target) if target.is_narrow else None
+        return _narrowed(x, target) if target.is_narrow else _ordinary(x, target)
     wide = _widened(x)
     # NumPy's float16 overflows an integer as float32 does.
     if wide.type.kind == "f" and target.kind in "iu" and x.type.dtype != np.float16:
         wide = _whole(wide, target)
     return cast(wide, target)
+
+
+def _ordinary(x: Expression, target: NumberFType) -> Expression | None:
+    if target.kind == "b":
+        return ne(x, 0)
+    if target.kind == "c":
+        part = part_type(target)
+        real = cast(re(x) if x.type.kind == "c" else x, part)
+        return pair(real, cast(im(x), part) if x.type.kind == "c" else like(real, 0))
+    if x.type.kind == "c":
+        return cast(re(x), target)
+    return _truncated(x, target) if x.type.kind == "f" and target.kind != "f" else None
+
+
+def _truncated(x: Expression, target: NumberFType) -> Expression:
+    """Float to integer. Out of range, which C and LLVM leave undefined, it does what x86 does."""
+    through = INT64 if limits(target.dtype)[1] >= 2**31 else _INT32
+    least = limits(through.dtype)[0]
+    limit = like(x, -least)
+
+    def signed(value: Expression) -> Expression:
+        return call(as_integer[through.dtype], where(lt(fabs(value), limit), value, least))
+
+    result = signed(x)
+    if target.dtype == np.uint64:
+        result = where(ge(x, limit), call(ops.bitwise_xor, signed(x - limit), least), result)
+    return cast(result, target)
 
 
 def _widened(x: Expression) -> Expression:

@@ -55,6 +55,8 @@ make_complex = _machine(
 complex_power = _machine("pow")
 #: The same bits, as the unsigned integer or the float of their size.
 as_unsigned, as_float = _reinterpretation("as_unsigned", "u"), _reinterpretation("as_float", "f")
+#: The integer part of a float, as int32 or int64.
+as_integer = {np.dtype(dtype): _giving("as_integer", dtype) for dtype in (np.int32, np.int64)}
 #: The same bits as a narrow type, from the unsigned integer of its size.
 as_narrow = {np.dtype(scalar): _giving("as_narrow", scalar) for scalar in NARROW_FORMATS}
 #: Between float16 and float32, for a target that has the instructions.

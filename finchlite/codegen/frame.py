@@ -9,17 +9,15 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from finchlite import config
 from finchlite.algebra.ftypes import BufferFType, FType, NumberFType, convert
 from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize
-from finchlite.codegen import machine
-from finchlite.codegen.cache import Artifact
 from finchlite.codegen.outline import Outlined
-from finchlite.codegen.support import adopt, support
+from finchlite.codegen.support import adopt
 from finchlite.errors import RUNTIME_ERRORS, AllocationError, FinchError, filled, too_large
 
 ENTRY = "finchlite_entry"
@@ -63,16 +61,26 @@ def scalar_writer(ftype: NumberFType, slot: int) -> Callable[[Frame, Any], None]
     return lambda frame, value: pack(frame, offset, value)
 
 
+class Library(Protocol):
+    """Loaded machine code. It is unloaded when this object goes."""
+
+    @property
+    def llvm(self) -> str | None: ...
+
+    @property
+    def machine_code(self) -> str: ...
+
+    def address(self, name: str) -> int: ...
+
+
 class NativeExecutable:
     def __init__(
-        self, outlined: Outlined, failures: Sequence[Failure], source: str, artifact: Artifact
+        self, outlined: Outlined, failures: Sequence[Failure], source: str, library: Library
     ) -> None:
-        support()
         self.source = source
         self._outlined = outlined
         self._failures = failures
-        self._artifact = artifact
-        self._library = machine.Library(artifact)
+        self._library = library
         self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address(ENTRY))
         *self.slots, end = slots([p.type for p in outlined.entry.parameters], ARGUMENTS)
         *places, end = slots([value.type for value in outlined.entry.results], end)
@@ -83,12 +91,12 @@ class NativeExecutable:
         self.frame_type = ctypes.c_int64 * end
 
     @property
-    def llvm(self) -> str:
-        return self._artifact.llvm
+    def llvm(self) -> str | None:
+        return self._library.llvm
 
     @property
     def machine_code(self) -> str:
-        return machine.listing(self._artifact)
+        return self._library.machine_code
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         return self.run(self.frame(arguments), config.current().threads)

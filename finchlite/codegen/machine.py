@@ -29,18 +29,22 @@ def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
     return Artifact(machine.emit_object(module), zlib.compress(text.encode()))
 
 
-def listing(artifact: Artifact) -> str:
-    """The machine code, as text."""
-    return host().machine().emit_assembly(llvm.parse_assembly(artifact.llvm))
-
-
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 
     def __init__(self, artifact: Artifact) -> None:
+        self._artifact = artifact
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
         self._engine.finalize_object()
+
+    @property
+    def llvm(self) -> str:
+        return self._artifact.llvm
+
+    @property
+    def machine_code(self) -> str:
+        return host().machine().emit_assembly(llvm.parse_assembly(self._artifact.llvm))
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

@@ -15,7 +15,7 @@ from finchlite.codegen import machine
 from finchlite.codegen.cache import cached
 from finchlite.codegen.target import host
 
-_FOR_KERNELS = ("finchlite_reserve", "finchlite_release", "finchlite_parallel")
+FOR_KERNELS = ("finchlite_reserve", "finchlite_release", "finchlite_parallel")
 
 
 class Support:
@@ -25,11 +25,11 @@ class Support:
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
         self.library = machine.Library(
-            cached(text, lambda: machine.build([text], (*_FOR_KERNELS, "finchlite_reset")))
+            cached(text, lambda: machine.build([text], (*FOR_KERNELS, "finchlite_reset")))
         )
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
-        for name in _FOR_KERNELS:
+        for name in FOR_KERNELS:
             self.library.publish(name)
         self.release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
             self.library.address("finchlite_release")

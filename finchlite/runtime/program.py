@@ -14,6 +14,7 @@ from finchlite.assembly.interpreter import evaluate
 from finchlite.assembly.passes import optimize
 from finchlite.assembly.passes.bounds import add_bounds_checks
 from finchlite.codegen import Backend, Executable
+from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.codegen.target import host
@@ -28,6 +29,7 @@ from finchlite.symbolic.limits import refusing_deep_programs
 
 _BACKENDS: dict[str, Backend] = {
     "numba": NumbaBackend(),
+    "c": CBackend(),
     "assembly": InterpreterBackend(),
     "notation": InterpreterBackend(),  # it runs only edited assembly
 }

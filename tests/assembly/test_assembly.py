@@ -1,13 +1,15 @@
-"""Assembly as text: the parser, the checker, and edited copies on both backends."""
+"""Assembly as text: the parser, the checker, and edited copies on each backend."""
 
 import numpy as np
 import pytest
 
 import finchlite as fl
+from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
-from tests.helpers import assert_same
+from tests.helpers import NATIVE, assert_same, needs_cc
 
+COMPILERS = [NumbaBackend(), pytest.param(CBackend(), marks=needs_cc)]
 EVERYTHING = """\
 def everything(x: readonly[float32], n: int64, z: complex64):
     kept = allocate(float32, 0)
@@ -28,7 +30,7 @@ def everything(x: readonly[float32], n: int64, z: complex64):
 
 
 @pytest.mark.parametrize(
-    "backend", [InterpreterBackend(), NumbaBackend()], ids=["assembly", "numba"]
+    "backend", [InterpreterBackend(), *COMPILERS], ids=["assembly", "numba", "c"]
 )
 def test_every_construct(backend):
     function = fl.assembly.parse(EVERYTHING)
@@ -57,11 +59,12 @@ def test_every_construct(backend):
         True,
     ],
 )
-def test_literals_round_trip(value):
+@pytest.mark.parametrize("backend", COMPILERS, ids=["numba", "c"])
+def test_literals_round_trip(value, backend):
     literal = fl.assembly.Literal(np.array(value)[()])
     function = fl.assembly.Function("f", [], [fl.assembly.Return([literal])])
     assert fl.assembly.parse(str(function)) == function
-    assert np.array(NumbaBackend().compile(function)()).tobytes() == np.array([value]).tobytes()
+    assert np.array(backend.compile(function)()).tobytes() == np.array([value]).tobytes()
 
 
 @pytest.mark.parametrize(
@@ -92,7 +95,7 @@ def test_ill_formed(line, message):
     assert line in str(caught.value)
 
 
-@pytest.mark.parametrize("backend", ["assembly", "numba"])
+@pytest.mark.parametrize("backend", ["assembly", *NATIVE])
 @pytest.mark.parametrize("vectors", [False, True])
 def test_an_edited_copy_is_bounds_checked(backend, vectors):
     kernel = fl.kernel("def f(y, x):\n for i in fl.loops(): y[i] = x[i] * 2.0")

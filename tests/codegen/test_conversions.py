@@ -5,15 +5,18 @@ import numpy as np
 import pytest
 
 import finchlite as fl
+from finchlite import config
 from finchlite.algebra.ftypes import ELEMENT_TYPES, convert, element_type, kind_of, limits, number
+from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.errors import AssemblyError, RangeError
-from tests.helpers import DTYPES, run_python
+from tests.helpers import DTYPES, needs_cc, run_python
 
 NARROW = [dtype for dtype in ELEMENT_TYPES.values() if number(dtype).is_narrow]
 FLOATS = [dtype for dtype in NARROW if kind_of(dtype) == "f"]
 LANES = 8
+COMPILERS = {"numba": NumbaBackend(), "c": CBackend()}
 
 
 def patterns(dtype):
@@ -70,7 +73,7 @@ def assert_same_bits(found, wanted, what=""):
 def compiled(text, backend=None):
     function = fl.assembly.parse(text)
     assert fl.assembly.parse(str(function)) == function
-    return (backend or NumbaBackend()).compile(function)
+    return (backend or COMPILERS[config.current().backend]).compile(function)
 
 
 def check_conversions(sources, targets, lanes=LANES):
@@ -109,25 +112,25 @@ def dtypes(names):
 
 
 @pytest.mark.parametrize("lanes", [1, LANES])
-def test_floats_to_narrow(lanes):
+def test_floats_to_narrow(native, lanes):
     check_conversions(dtypes("float32 float64"), NARROW, lanes)
 
 
 @pytest.mark.parametrize("lanes", [1, LANES])
-def test_narrow_to_float32(lanes):
+def test_narrow_to_float32(native, lanes):
     check_conversions(NARROW, dtypes("float32"), lanes)
 
 
-def test_other_types_to_narrow():
+def test_other_types_to_narrow(native):
     sources = [dtype for dtype in DTYPES if dtype.kind != "f"]
     check_conversions(sources, dtypes("float16 bfloat16 float8_e4m3fn float8_e8m0fnu int4"))
 
 
-def test_narrow_to_other_types():
+def test_narrow_to_other_types(native):
     check_conversions(dtypes("float16 bfloat16 float8_e5m2fnuz int4"), DTYPES)
 
 
-def test_narrow_to_narrow():
+def test_narrow_to_narrow(native):
     check_conversions(NARROW, dtypes("float16 float4_e2m1fn uint4"))
 
 
@@ -137,8 +140,9 @@ def check_common_conversions():
         check_conversions(dtypes("float16 float8_e5m2"), dtypes("float16 float32 float64"), lanes)
 
 
-def test_a_generic_processor():
-    script = f"from {__name__} import *; check_common_conversions()"
+def test_a_generic_processor(native):
+    script = f"""from {__name__} import *
+with fl.options(backend={native!r}): check_common_conversions()"""
     run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 
@@ -185,7 +189,11 @@ def moves(x: readonly[{0}], a: {0}):
 """
 
 
-@pytest.mark.parametrize("backend", [InterpreterBackend(), NumbaBackend()], ids=["slow", "numba"])
+@pytest.mark.parametrize(
+    "backend",
+    [InterpreterBackend(), NumbaBackend(), pytest.param(CBackend(), marks=needs_cc)],
+    ids=["slow", "numba", "c"],
+)
 @pytest.mark.parametrize(
     ("name", "literal"),
     [("float16", 0.1), ("bfloat16", -np.inf), ("float8_e5m2fnuz", np.nan), ("int4", -3)],

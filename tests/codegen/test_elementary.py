@@ -97,12 +97,13 @@ def check_accuracy(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_accuracy(dtype):
+def test_accuracy(native, dtype):
     check_accuracy(dtype)
 
 
-def test_accuracy_without_fused_multiply_add():
-    script = f"from {__name__} import *; check_accuracy('float32'); check_accuracy('float64')"
+def test_accuracy_without_fused_multiply_add(native):
+    script = f"""from {__name__} import *
+with fl.options(backend={native!r}): check_accuracy('float32'); check_accuracy('float64')"""
     run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 

@@ -9,13 +9,16 @@ from finchlite.codegen import machine
 from finchlite.codegen.cache import Artifact, cached
 from finchlite.codegen.frame import ENTRY, NativeExecutable
 from finchlite.codegen.numba_backend.source import generate
+from finchlite.codegen.support import support
 from finchlite.errors import FinchError, InternalError
 
 
 class NumbaBackend:
     def compile(self, function: Function) -> NativeExecutable:
         source, outlined, failures = generate(function)
-        return NativeExecutable(outlined, failures, source, cached(source, lambda: _build(source)))
+        artifact = cached(source, lambda: _build(source))
+        support()  # the kernel is linked to it on loading
+        return NativeExecutable(outlined, failures, source, machine.Library(artifact))
 
 
 def _build(source: str) -> Artifact:

@@ -7,13 +7,13 @@ integer of its size.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, NumberFType, number
+from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import conversions, elementary, expansions
+from finchlite.codegen.conversions import part_type
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -40,10 +40,6 @@ _INTRINSICS = {
 }
 _INTRINSICS[ops.multiply_add] = "fmuladd"
 _PREDICATES = dict(zip(ops.COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
-
-
-def part_type(ftype: NumberFType) -> NumberFType:
-    return number(np.empty(0, ftype.dtype).real.dtype, ftype.lanes)
 
 
 def llvm_type(ftype: NumberFType) -> ir.Type:
@@ -141,6 +137,8 @@ class Emitter:
             return self.pair(*values)
         if op in (expansions.as_unsigned, expansions.as_float):
             return builder.bitcast(values[0], self.type(op.signature((ftype,)).result))
+        if op in expansions.as_integer.values():
+            return builder.fptosi(values[0], self.type(op.signature((ftype,)).result))
         if op in expansions.as_narrow.values():
             return values[0]
         if op in (expansions.from_half, expansions.to_half):
@@ -265,45 +263,13 @@ class Emitter:
         if source == target:
             return value
         if source.kind == "c":
-            part = part_type(source)
-            if target.kind == "c":
-                return self.by_parts(
-                    source, lambda x: self.convert(x, part, part_type(target)), value
-                )
-            real, imag = (self.convert(x, part, target) for x in self.parts(value))
-            return builder.or_(real, imag) if target.kind == "b" else real
-        if target.kind == "c":
-            return self.pair(
-                self.convert(value, source, part_type(target)), self.constant(0, part_type(target))
-            )
-        if target.kind == "b":
-            return self.compare("!=", source.kind, value, self.constant(0, source))
+            parts = part_type(source), part_type(target)
+            return self.by_parts(source, lambda x: self.convert(x, *parts), value)
         wider = target.dtype.itemsize > source.dtype.itemsize or source.kind == "b"
         if source.kind == "f":
-            if target.kind != "f":
-                return self.truncate(value, source, target)
             return (builder.fpext if wider else builder.fptrunc)(value, llvm)
         if target.kind == "f":
             return (builder.sitofp if source.kind == "i" else builder.uitofp)(value, llvm)
         if not wider:
             return value if value.type == llvm else builder.trunc(value, llvm)
         return (builder.sext if source.kind == "i" else builder.zext)(value, llvm)
-
-    def truncate(self, value: Value, source: NumberFType, target: NumberFType) -> Value:
-        """Float to integer. Out of range, which LLVM leaves undefined, it does what x86 does."""
-        builder = self.builder
-        through = INT64 if np.iinfo(target.dtype).max >= 2**31 else number(np.dtype(np.int32))
-        least = np.iinfo(through.dtype).min
-        limit = self.constant(-least, source)
-
-        def signed(x: Value) -> Value:
-            inside = builder.fcmp_ordered("<", self.intrinsic("fabs", x), limit)
-            return builder.select(
-                inside, builder.fptosi(x, self.type(through)), self.constant(least, through)
-            )
-
-        result = signed(value)
-        if target.dtype == np.uint64:
-            upper = builder.xor(signed(builder.fsub(value, limit)), self.constant(least, through))
-            result = builder.select(builder.fcmp_ordered(">=", value, limit), upper, result)
-        return self.convert(result, through, target)

@@ -7,6 +7,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.codegen.conversions import part_type
 from finchlite.codegen.numba_backend.arithmetic import shuffled, splat
 from finchlite.codegen.numba_backend.emit import (
     I1,
@@ -18,7 +19,6 @@ from finchlite.codegen.numba_backend.emit import (
     call_function,
     llvm_type,
     mangled,
-    part_type,
 )
 from finchlite.codegen.numba_backend.types import ftype_of
 

@@ -4,7 +4,6 @@ An operator stays infix only where Numba gives it the type and meaning that asse
 are calls of the intrinsics in `prelude`.
 """
 
-import math
 import re
 from textwrap import fill
 
@@ -26,8 +25,9 @@ from finchlite.assembly.nodes import (
     While,
 )
 from finchlite.assembly.printer import AssemblyPrinter, signature
-from finchlite.assembly.queries import blocks, statements
+from finchlite.assembly.queries import blocks
 from finchlite.codegen import frame
+from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.outline import Launch, Outlined, outline
 from finchlite.errors import UnsupportedError
 from finchlite.symbolic.expressions import (
@@ -61,8 +61,6 @@ _INFIX = {
     "i": _ARITHMETIC,
     "f": (*_ARITHMETIC, ops.divide),
 }
-#: The most that one function keeps on the stack, in bytes.
-STACK_BYTES = 64 * 1024
 
 
 def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
@@ -116,11 +114,7 @@ class _Printer(AssemblyPrinter):
                 f"loops are nested more than {LOOP_DEPTH} deep", function.position
             )
         self.current = function
-        self.on_stack = _stack_buffers(function)
-        local = dict.fromkeys(
-            s.buffer for s in statements(function.body) if isinstance(s, Allocate)
-        )
-        self.on_heap = [buffer for buffer in local if buffer not in self.on_stack]
+        self.on_stack, self.on_heap = stack_buffers(function), heap_buffers(function)
         setup = [f"{b} = stack({_stored(b.type)}, {count})" for b, count in self.on_stack.items()]
         setup += [f"{b} = null({_stored(b.type)})" for b in self.on_heap]
         body = [line for node in function.body for line in self.statement(node)]
@@ -225,23 +219,6 @@ class _Printer(AssemblyPrinter):
             "fail", "frame", len(self.failures), self.tuple_text(frame.details(failure))
         )
         return [f"if {test}:", *indented([report.text, *self.releases(), "return"])]
-
-
-def _stack_buffers(function: Function) -> dict[Variable, int]:
-    """The small buffers of constant length that never leave the function, with their lengths."""
-    lengths: dict[Variable, float] = {}
-    for node in statements(function.body):
-        if isinstance(node, Allocate | Resize):
-            length = math.inf
-            if isinstance(node, Allocate) and node.buffer not in function.results:
-                sizes = [integer_value(size) for size in node.sizes]
-                length = math.prod(math.inf if n is None or n < 1 else n for n in sizes)
-            lengths[node.buffer] = max(lengths.get(node.buffer, 1), length)
-    chosen, room = {}, float(STACK_BYTES)
-    for buffer, length in lengths.items():
-        if (size := length * buffer.type.element_type.itemsize) <= room:
-            chosen[buffer], room = int(length), room - size
-    return chosen
 
 
 def _loop_depth(body: Body) -> int:

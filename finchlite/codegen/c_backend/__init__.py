@@ -1,0 +1,13 @@
+"""The C backend: assembly becomes C with GNU vector extensions, which the system compiles."""
+
+from finchlite.assembly.nodes import Function
+from finchlite.codegen.c_backend.compiler import SharedLibrary, system_compiler
+from finchlite.codegen.c_backend.source import generate
+from finchlite.codegen.frame import NativeExecutable
+
+
+class CBackend:
+    def compile(self, function: Function) -> NativeExecutable:
+        compiler = system_compiler()
+        source, outlined, failures = generate(function)
+        return NativeExecutable(outlined, failures, source, SharedLibrary(compiler, source))

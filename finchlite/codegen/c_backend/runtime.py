@@ -1,0 +1,41 @@
+"""The C through which a kernel reaches its frame, the allocator and the thread pool."""
+
+from finchlite.codegen.frame import DETAILS, STATUS
+
+#: The table of `support.FOR_KERNELS`, in that order.
+SUPPORT = "finchlite_support"
+
+DEFINITIONS = {
+    SUPPORT: f"""\
+/* The allocator and the thread pool. The loader fills these in. */
+struct {{
+    void *(*reserve)(void *old, int64 bytes, int64 keep);
+    void (*release)(void *buffer);
+    void (*parallel)(int64 *frame, void (*task)(int64 *, void *, int64, int64), void *closure,
+            int64 count, int64 grain);
+}} {SUPPORT};""",
+    "finchlite_bytes": """\
+/* A negative size, or a product that overflows, gives -1: more than there can be. */
+INLINE int64 finchlite_bytes(int64 bytes, int64 size) {
+    return bytes < 0 || size < 0 || __builtin_mul_overflow(bytes, size, &bytes) ? -1 : bytes;
+}""",
+    "finchlite_trips": """\
+/* Loops with a stride count their turns, since the index could wrap around on passing its end. */
+INLINE int64 finchlite_trips(int64 low, int64 high, uint64 stride) {
+    return low < high ? (int64)(((uint64)high - (uint64)low - 1) / stride + 1) : 0;
+}""",
+    "finchlite_fail": f"""\
+/* Report an error, unless another thread already has. */
+__attribute__((cold, noinline))
+static void finchlite_fail(int64 *frame, int64 status, int count, const int64 *details) {{
+    int64 none = 0;
+    if (__atomic_compare_exchange_n(&frame[{STATUS}], &none, status, 0, __ATOMIC_RELAXED,
+            __ATOMIC_RELAXED)) {{
+        for (int place = 0; place < count; place++) frame[{DETAILS} + place] = details[place];
+    }}
+}}""",
+    "finchlite_failed": f"""\
+INLINE bool finchlite_failed(int64 *frame) {{
+    return __atomic_load_n(&frame[{STATUS}], __ATOMIC_RELAXED) != 0;
+}}""",
+}
