@@ -1,15 +1,28 @@
 import os
+import shlex
+import shutil
 import tempfile
 
 import pytest
 
 import finchlite as fl
-from tests.helpers import NATIVE
+from finchlite.config import c_compiler
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
 os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
 os.environ["FINCHLITE_NUM_THREADS"] = "3"
+
+NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_cc: skipped where there is no C compiler")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_cc") and not shutil.which(shlex.split(c_compiler())[0]):
+        pytest.skip(f"there is no C compiler (CC={c_compiler()})")
 
 
 def pytest_unconfigure():

@@ -1,17 +1,13 @@
 """Arrays, layouts and schedules drawn from a seed, and comparisons that mind the dtype."""
 
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import finchlite as fl
-from finchlite import config
 from finchlite.notation import Loop
 from finchlite.symbolic.node import find
 
@@ -19,10 +15,6 @@ ROOT = Path(__file__).parents[1]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [np.dtype(bool), *INTEGERS, *map(np.dtype, ("f4", "f8", "c8", "c16"))]
 LAYOUTS = ["C", "F", "permuted", "reversed", "stepped", "rows", "swapped", "unaligned"]
-
-CC = shlex.split(config.c_compiler())
-needs_cc = pytest.mark.skipif(not shutil.which(CC[0]), reason=f"there is no C compiler {CC[0]}")
-NATIVE = ["numba", pytest.param("c", marks=needs_cc)]
 
 MATMUL = """
 def matmul(A, B):

@@ -9,7 +9,7 @@ from finchlite.frontend.reference import dense as densified
 from finchlite.logic.interpreter import interpret
 from finchlite.planning import contractions, geometry, reorder
 from finchlite.planning.estimates import Estimates
-from tests.helpers import DTYPES, any_layout, needs_cc, pick, seeds, small_values
+from tests.helpers import DTYPES, any_layout, pick, seeds, small_values
 from tests.test_generated_sparse import any_format, dense, holey, stored
 
 COMMON = [np.dtype(name) for name in ("f4", "f8", "f8", "i8", "i1", "bool")]
@@ -237,13 +237,13 @@ def test_trees_on_numba(seed):
     check_tree(seed + 10_000, "numba", longest=60)
 
 
-@needs_cc
+@pytest.mark.needs_cc
 @pytest.mark.parametrize("seed", seeds(8))
 def test_einsums_on_c(seed):
     check_einsum(seed + 20_000, "c", longest=[200, 50, 20, 11, 8])
 
 
-@needs_cc
+@pytest.mark.needs_cc
 @pytest.mark.parametrize("seed", seeds(8))
 def test_trees_on_c(seed):
     check_tree(seed + 20_000, "c", longest=60)

@@ -10,7 +10,6 @@ from tests.helpers import (
     any_schedule,
     assert_round_trips,
     assert_same,
-    needs_cc,
     pick,
     seeds,
     small_values,
@@ -198,7 +197,7 @@ def test_numba(seed):
     check(seed, ["numba"], longest=[50_000, 300, 60, 20])
 
 
-@needs_cc
+@pytest.mark.needs_cc
 @pytest.mark.parametrize("seed", seeds(20))
 def test_c(seed):
     check(seed + 20_000, ["c"], longest=[50_000, 300, 60, 20])

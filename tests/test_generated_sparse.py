@@ -9,7 +9,6 @@ from tests.helpers import (
     any_schedule,
     assert_round_trips,
     assert_same,
-    needs_cc,
     pick,
     seeds,
     small_values,
@@ -82,7 +81,7 @@ def test_numba(seed):
     check(seed + 10_000, "numba", longest=[300, 30, 9, 6])
 
 
-@needs_cc
+@pytest.mark.needs_cc
 @pytest.mark.parametrize("seed", seeds(12))
 def test_c(seed):
     check(seed + 20_000, "c", longest=[300, 30, 9, 6])

@@ -12,7 +12,6 @@ from tests.helpers import (
     any_schedule,
     assert_round_trips,
     assert_same,
-    needs_cc,
     pick,
     seeds,
 )
@@ -192,7 +191,7 @@ def test_numba(seed):
     check(seed, ["numba"])
 
 
-@needs_cc
+@pytest.mark.needs_cc
 @pytest.mark.parametrize("seed", seeds(12))
 def test_c(seed):
     check(seed + 20_000, ["c"])

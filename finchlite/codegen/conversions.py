@@ -1,8 +1,8 @@
 """Conversions, in terms of those between real types that a machine has. None of them branches.
 
-The narrow types are converted by arithmetic on their bits.
-A narrow float goes by way of float32, and a narrow integer by way of a byte. Results are rounded
-once, to nearest even, and values that a type cannot hold become what ml_dtypes makes of them.
+The narrow types are converted by arithmetic on their bits. A narrow float goes by way of float32,
+and a narrow integer by way of a byte. Results are rounded once, to nearest even, and values that a
+type cannot hold become what ml_dtypes makes of them.
 """
 
 import math

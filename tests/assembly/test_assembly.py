@@ -7,9 +7,9 @@ import finchlite as fl
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
-from tests.helpers import NATIVE, assert_same, needs_cc
+from tests.helpers import assert_same
 
-COMPILERS = [NumbaBackend(), pytest.param(CBackend(), marks=needs_cc)]
+COMPILERS = [NumbaBackend(), pytest.param(CBackend(), marks=pytest.mark.needs_cc)]
 EVERYTHING = """\
 def everything(x: readonly[float32], n: int64, z: complex64):
     kept = allocate(float32, 0)
@@ -95,7 +95,9 @@ def test_ill_formed(line, message):
     assert line in str(caught.value)
 
 
-@pytest.mark.parametrize("backend", ["assembly", *NATIVE])
+@pytest.mark.parametrize(
+    "backend", ["assembly", "numba", pytest.param("c", marks=pytest.mark.needs_cc)]
+)
 @pytest.mark.parametrize("vectors", [False, True])
 def test_an_edited_copy_is_bounds_checked(backend, vectors):
     kernel = fl.kernel("def f(y, x):\n for i in fl.loops(): y[i] = x[i] * 2.0")

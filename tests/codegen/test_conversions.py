@@ -11,7 +11,7 @@ from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.errors import AssemblyError, RangeError
-from tests.helpers import DTYPES, needs_cc, run_python
+from tests.helpers import DTYPES, run_python
 
 NARROW = [dtype for dtype in ELEMENT_TYPES.values() if number(dtype).is_narrow]
 FLOATS = [dtype for dtype in NARROW if kind_of(dtype) == "f"]
@@ -191,7 +191,7 @@ def moves(x: readonly[{0}], a: {0}):
 
 @pytest.mark.parametrize(
     "backend",
-    [InterpreterBackend(), NumbaBackend(), pytest.param(CBackend(), marks=needs_cc)],
+    [InterpreterBackend(), NumbaBackend(), pytest.param(CBackend(), marks=pytest.mark.needs_cc)],
     ids=["slow", "numba", "c"],
 )
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from finchlite.errors import UnsupportedError
 
 #: What the source needs to mean what the assembly does.
 MEANING = ("-fwrapv", "-ffp-contract=off")
-# Vectors are the schedule's choice. GCC 12's vectorizer also fuses products that it was told not to.
+# Vectors are the schedule's choice. GCC 12's vectorizer also fuses products when told not to.
 _SPEED = ("-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fPIC")
 #: The features that LLVM, GCC and Clang all call by these names.
 _X86_FEATURES = (
@@ -109,7 +109,7 @@ def _scratch() -> Iterator[Path]:
 
 
 class SharedLibrary:
-    """A kernel, compiled or found in the cache, and loaded. It is unloaded when this object goes."""
+    """A kernel, compiled or found in the cache. It is unloaded when this object goes."""
 
     llvm = None
 

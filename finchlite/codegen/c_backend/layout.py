@@ -10,7 +10,7 @@ _DEEPEST = 48
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [line if line.startswith("#") else INDENT + line for line in lines]
+    return [line if line.startswith("#") or line == "failed:" else INDENT + line for line in lines]
 
 
 def braced(header: str, body: Iterable[str]) -> list[str]:

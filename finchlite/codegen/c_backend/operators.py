@@ -76,6 +76,9 @@ def selected(expression: Expression, lanes: int = 1) -> Expression:
                     if op is ops.remainder:
                         return call(ops.bitwise_and, a, n - 1)
                     return call(expansions.shift_right, a, n.bit_length() - 1)
+            case Call(ops.bitwise_right_shift, (a, Literal(count) as b)) if a.type == INT64:
+                if 0 <= count < 64:
+                    return call(expansions.shift_right, a, b)
         return None
 
     return rewrite(expression, rule)
@@ -117,7 +120,7 @@ def _expanded(unit: Unit, stem: str, expression: Expression, operands: Sequence[
     return unit.helper(stem, operands, build)
 
 
-def _body(unit: Unit, root: Expression, inputs: Mapping[Variable, Code]) -> Definition:
+def _body(unit: Unit, root: Expression, inputs: Mapping[Expression, Code]) -> Definition:
     """Statements that compute a scalar expression in every lane, each shared part once."""
     lanes = next(iter(inputs.values())).type.lanes
     root = selected(root, lanes)
@@ -126,7 +129,7 @@ def _body(unit: Unit, root: Expression, inputs: Mapping[Variable, Code]) -> Defi
     while pending:
         uses[node := pending.pop()] += 1
         pending += node.children if uses[node] == 1 else ()
-    known: dict[Expression, Code] = {variable: x for variable, x in inputs.items()}
+    known: dict[Expression, Code] = dict(inputs)
     lines: list[str] = []
 
     def emit(node: Expression) -> Code:

@@ -82,7 +82,7 @@ def _is_plain(op: Operator, operands: Sequence[Code]) -> bool:
         foreseeable |= any(x.binding in (UNARY, LOOSE) and not x.is_literal for x in operands)
         return ctype.lanes == 1 and (ctype.kind == "f" or not foreseeable)
     if op in _SHIFTS:
-        return False
+        return not a.is_literal
     return op in _INFIX or op in (ops.negative, ops.bitwise_invert)
 
 

@@ -14,6 +14,12 @@ struct {{
     void (*parallel)(int64 *frame, void (*task)(int64 *, void *, int64, int64), void *closure,
             int64 count, int64 grain);
 }} {SUPPORT};""",
+    "finchlite_reserve": f"""\
+/* Room for `bytes` in place of `old`, or null. It overlaps no other buffer. */
+__attribute__((malloc, noinline))
+static void *finchlite_reserve(void *old, int64 bytes, bool keep) {{
+    return {SUPPORT}.reserve(old, bytes, keep);
+}}""",
     "finchlite_bytes": """\
 /* A negative size, or a product that overflows, gives -1: more than there can be. */
 INLINE int64 finchlite_bytes(int64 bytes, int64 size) {

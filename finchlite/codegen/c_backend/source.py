@@ -1,22 +1,20 @@
 """Assembly as C: the functions and their statements.
 
-A variable is declared where it first surely has a value, which is the only place it can be read from.
+A variable is declared where it first surely has a value, since only there can it be read.
 """
 
 from collections.abc import Iterable, Sequence
 
+from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BufferFType
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
     Break,
-    Broadcast,
     Check,
     For,
     Function,
-    Lanes,
     Load,
-    Ramp,
     Resize,
     Return,
     Store,
@@ -25,8 +23,9 @@ from finchlite.assembly.nodes import (
 from finchlite.assembly.queries import assigned, defined_after, operands, statements
 from finchlite.codegen import frame
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
-from finchlite.codegen.c_backend import casts, memory, operators, runtime, vectors
+from finchlite.codegen.c_backend import casts, memory, runtime, vectors
 from finchlite.codegen.c_backend.compiler import MEANING
+from finchlite.codegen.c_backend.expressions import spelled
 from finchlite.codegen.c_backend.layout import braced, comment, joined
 from finchlite.codegen.c_backend.names import with_c_names
 from finchlite.codegen.c_backend.runtime import SUPPORT
@@ -37,16 +36,14 @@ from finchlite.errors import InternalError
 from finchlite.symbolic.expressions import (
     Body,
     Call,
-    Cast,
     Expression,
     If,
-    Literal,
     Statement,
     Variable,
     integer_value,
 )
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, find, fold, names_in
+from finchlite.symbolic.node import find, names_in
 
 
 def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
@@ -139,10 +136,10 @@ class _Module:
 
 
 def _read(body: Iterable[Statement]) -> set[str]:
-    """The variables that C counts as used: for more than their own values, or being stored to."""
+    """The variables that C counts as used: for more than their own next values."""
     names: set[str] = set()
     for node in statements(body):
-        target = node.children[0].names if isinstance(node, Assign | Store) else frozenset()
+        target = node.children[0].names if isinstance(node, Assign) else frozenset()
         names |= names_in(operands(node)) - target
     return names
 
@@ -159,7 +156,8 @@ class _Writer:
         self.leave = "goto failed;" if self.on_heap else "return;"
 
     def lines(self) -> list[str]:
-        function, read = self.function, _read(self.function.body)
+        function = self.function
+        read = names_in(node.buffer for node in find(function, Load))
         lines = []
         for buffer, count in self.on_stack.items():
             lines.append(f"_Alignas(64) {stored(buffer.type.element_type)} {buffer}[{count}];")
@@ -179,35 +177,7 @@ class _Writer:
         return [f"{SUPPORT}.release({buffer});" for buffer in buffers]
 
     def code(self, expression: Expression) -> Code:
-        return fold(operators.selected(expression), self.expression)
-
-    def expression(self, node: Node, parts: list[Code]) -> Code:
-        unit = self.unit
-        match node:
-            case Variable(name, BufferFType(element)):
-                return Code(name, stored(element))
-            case Variable(name):
-                return Code(name, self.module.type(node))
-            case Literal(value):
-                return operators.literal(unit, value)
-            case Call(op):
-                return operators.apply(unit, op, parts)
-            case Cast(_, ftype):
-                return operators.convert(unit, parts[0], ftype)
-            case Load(buffer, _, _, mask):
-                return memory.load(
-                    unit, node.type, buffer.name, parts[1], parts[2] if mask else None
-                )
-            case Broadcast(_, lanes):
-                return vectors.broadcast(unit, parts[0], lanes)
-            case Ramp(_, _, lanes):
-                return vectors.ramp(unit, parts[0], parts[1], lanes)
-            case Lanes(_, start, count):
-                first = integer_value(start)
-                if count > 1:
-                    return vectors.some_lanes(unit, parts[0], first or 0, count)
-                return vectors.lane(unit, parts[0], parts[1] if first is None else first)
-        raise InternalError(f"cannot write a {type(node).__name__} in C", node.position)
+        return spelled(self.unit, expression, self.module.type)
 
     def block(self, body: Body, declared: frozenset[str]) -> list[str]:
         last_read = {name: place for place, node in enumerate(body) for name in _read([node])}
@@ -231,7 +201,12 @@ class _Writer:
                 if code.type.is_mask:
                     mask = self.module.masks.setdefault(variable.name, code.type)
                     code = casts.convert(self.unit, code, mask)
-                return [f"(void){code};" if code.text == variable.name else f"{variable} = {code};"]
+                if code.text == variable.name:
+                    return [f"(void){code};"]
+                is_sum = isinstance(value, Call) and value.op is ops.add and code.binding == SUM
+                if is_sum and value.children[0] == variable:
+                    return [f"{variable} += {code.text.removeprefix(f'{variable} + ')};"]
+                return [f"{variable} = {code};"]
             case Store(buffer, index, value, mask):
                 parts = self.code(index), self.code(value), self.code(mask) if mask else None
                 return [memory.store(self.unit, value.type.lanes, buffer.name, *parts)]
@@ -241,8 +216,8 @@ class _Writer:
                 size = f"sizeof *{buffer}"
                 for factor in node.children[1:]:
                     size = f"finchlite_bytes({size}, {self.code(factor)})"
-                arguments = buffer, size, int(isinstance(node, Resize))
-                reserve = f"{buffer} = {SUPPORT}.reserve({listed(arguments)});"
+                arguments = buffer, size, str(isinstance(node, Resize)).lower()
+                reserve = f"{buffer} = finchlite_reserve({listed(arguments)});"
                 return [reserve, *self.failing(f"!{buffer}", node)]
             case For(index, _, _, body):
                 return braced(self.loop(node), self.block(body, declared | index.names))
@@ -304,4 +279,5 @@ class _Writer:
             return f"frame[{slot}] = {code};"
         parameters = ["int64 *slot", f"{code.type} value"]
         copy = ["__builtin_memcpy(slot, &value, sizeof value);"]
-        return f"{self.unit.function(f'put_{code.type}', 'void', parameters, copy)}(frame + {slot}, {code});"
+        put = self.unit.function(f"put_{code.type}", "void", parameters, copy)
+        return f"{put}(frame + {slot}, {code});"

@@ -1,8 +1,8 @@
 """Assembly's types in C, and pieces of C that have one.
 
 A vector that fits a register is a GNU vector, with its lanes padded to a power of two. A wider one
-is a struct of its halves, since GCC would keep it in memory and compare it lane by lane. A vector of
-bool is a mask: integers that are 0 or -1, as wide as the numbers that were compared.
+is a struct of its halves, since GCC would keep it in memory and compare it lane by lane. A vector
+of bool is a mask: integers that are 0 or -1, as wide as the numbers that were compared.
 """
 
 from collections.abc import Iterable

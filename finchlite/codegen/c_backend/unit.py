@@ -9,7 +9,8 @@ from finchlite.codegen.c_backend.types import TYPE_NAME, Code, CType, listed, na
 #: A helper's body: its result, or its statements and the type of its result.
 Definition = Code | tuple[list[str], CType]
 
-_INLINE = "#define INLINE static inline __attribute__((always_inline))"
+# The preprocessor may choose an instruction over the portable code that calls a helper.
+_INLINE = "#define INLINE static inline __attribute__((always_inline, unused))"
 # Without the processor's flags, compilers remark on how wide vectors are passed. None ever is.
 _QUIET_ABI = '#pragma GCC diagnostic ignored "-Wpsabi"'
 _TYPE_NAME = re.compile(TYPE_NAME)
