@@ -19,7 +19,7 @@ _ELEMENTWISE = ("fma", "sqrt", *_ROUNDINGS)
 
 
 def guarded(choices: Sequence[Choice], portable: list[str], form: str = "return {};") -> list[str]:
-    lines = []
+    lines: list[str] = []
     for condition, expression in choices:
         lines += [f"#{'elif' if lines else 'if'} {condition}", form.format(expression)]
     return [*lines, "#else", *portable, "#endif"] if lines else portable

@@ -16,6 +16,11 @@ from finchlite.codegen.target import host
 _HALF_CONVERSIONS = (expansions.from_half, expansions.to_half)
 
 
+def stem(op: Operator) -> str:
+    """How its helpers' names start. The library's `pow` must not pass for NumPy's."""
+    return op.name if ops.TABLE.get(op.name, op) is op else f"library_{op.name}"
+
+
 def defined(unit: Unit, op: Operator, operands: Sequence[Code]) -> Definition:
     """The body of a helper, whose real operands each fit a register."""
     x = operands[-1]
@@ -27,7 +32,7 @@ def defined(unit: Unit, op: Operator, operands: Sequence[Code]) -> Definition:
         return _with_sign(*operands)
 
     def scalar(*lanes: Code) -> Code:
-        return unit.helper(op.name, lanes, lambda *inner: defined(unit, op, inner))
+        return unit.helper(stem(op), lanes, lambda *inner: defined(unit, op, inner))
 
     if op in _HALF_CONVERSIONS:
         return _half_vector(unit, op, x)
@@ -90,7 +95,7 @@ def _half_vector(unit: Unit, op: Operator, x: Code) -> Definition:
     result = c_type(op.signature((x.type.element,)).result, x.type.lanes)
 
     def converted(part: Code) -> Code:
-        return unit.helper(op.name, [part], lambda inner: defined(unit, op, [inner]))
+        return unit.helper(stem(op), [part], lambda inner: defined(unit, op, [inner]))
 
     if result.is_wide or result.lanes > 8:
         return by_halves(unit, converted, x)

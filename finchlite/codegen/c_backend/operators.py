@@ -97,7 +97,7 @@ def apply(unit: Unit, op: Operator, operands: Sequence[Code]) -> Code:
 
 def convert(unit: Unit, x: Code, target: NumberFType) -> Code:
     element = target.with_lanes(1)
-    if (expanded := conversions.expand(Cast(*_inputs([x]), element))) is None:
+    if (expanded := conversions.expand(Cast(_inputs([x])[0], element))) is None:
         return casts.convert(unit, x, c_type(element, x.type.lanes))
     return _expanded(unit, f"to_{element}", expanded, [x])
 

@@ -57,7 +57,7 @@ def primitive(unit: Unit, op: Operator, operands: Sequence[Code]) -> Code:
         operands = _with_matching_masks(unit, operands)
     if _is_plain(op, operands):
         return _operation(op, operands)
-    return unit.helper(op.name, operands, lambda *inner: _defined(unit, op, inner))
+    return unit.helper(library.stem(op), operands, lambda *inner: _defined(unit, op, inner))
 
 
 def _with_matching_masks(unit: Unit, operands: Sequence[Code]) -> list[Code]:

@@ -11,14 +11,26 @@ Definition = Code | tuple[list[str], CType]
 
 # The preprocessor may choose an instruction over the portable code that calls a helper.
 _INLINE = "#define INLINE static inline __attribute__((always_inline, unused))"
-# Without the processor's flags, compilers remark on how wide vectors are passed. None ever is.
-_QUIET_ABI = '#pragma GCC diagnostic ignored "-Wpsabi"'
 _TYPE_NAME = re.compile(TYPE_NAME)
 
 
 def words(text: str) -> list[str]:
     """The identifiers in some C, in order and once each."""
     return list(dict.fromkeys(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", text))))
+
+
+def _quiet_abi(size: int) -> list[str]:
+    """Without the processor's flags, compilers remark on how vectors of this size are passed."""
+    if size <= 16:
+        return []
+    feature = "avx" if size == 32 else "avx512f"
+    return [
+        "#if defined(__clang__)",
+        '#pragma clang diagnostic ignored "-Wpsabi"',
+        f"#elif defined(__x86_64__) && !defined(__{feature.upper()}__)",
+        f'#pragma GCC target("{feature}")',
+        "#endif",
+    ]
 
 
 class Unit:
@@ -74,7 +86,9 @@ class Unit:
         declare(sorted(used))
         directives = [
             *["#include <stdbool.h>"] * any(x in used for x in ("bool", "true", "false")),
-            *[_QUIET_ABI] * any(ctype.lanes > 1 for ctype in typedefs),
+            *_quiet_abi(
+                max((t.size for t in typedefs if t.kind != "c" and not t.is_wide), default=0)
+            ),
             *[_INLINE] * ("INLINE" in used),
         ]
         groups = "\n".join(directives), "\n".join(filter(None, typedefs.values())), *kept
