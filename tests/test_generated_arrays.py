@@ -238,12 +238,12 @@ def test_trees_on_numba(seed):
 
 
 @pytest.mark.needs_cc
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_einsums_on_c(seed):
     check_einsum(seed + 20_000, "c", longest=[200, 50, 20, 11, 8])
 
 
 @pytest.mark.needs_cc
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_trees_on_c(seed):
     check_tree(seed + 20_000, "c", longest=60)

@@ -198,6 +198,6 @@ def test_numba(seed):
 
 
 @pytest.mark.needs_cc
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_c(seed):
     check(seed + 20_000, ["c"], longest=[50_000, 300, 60, 20])

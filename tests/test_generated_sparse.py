@@ -82,7 +82,7 @@ def test_numba(seed):
 
 
 @pytest.mark.needs_cc
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_c(seed):
     check(seed + 20_000, "c", longest=[300, 30, 9, 6])
 

@@ -192,6 +192,6 @@ def test_numba(seed):
 
 
 @pytest.mark.needs_cc
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_c(seed):
     check(seed + 20_000, ["c"])

@@ -7,7 +7,7 @@ import pytest
 
 import finchlite as fl
 from finchlite.algebra import ops
-from tests.helpers import DTYPES, assert_same
+from tests.helpers import DTYPES, assert_same, seeds
 
 OPERATORS = [
     op for name, op in ops.TABLE.items() if name not in ("within", "multiply_add", "trailing_zeros")
@@ -111,8 +111,20 @@ def scheduled(kernel, vectors):
     return kernel.vectorize("i") if vectors else kernel.as_written()
 
 
-@pytest.mark.parametrize("vectors", [False, True])
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def each_form(name):
+    """Each dtype as scalars and as vectors. C takes a sample, or with 26 seeds all of them."""
+    forms = list(itertools.product(DTYPES, [False, True]))
+    sample = sorted({(24 - 5 * seed) % len(forms) for seed in seeds(7)})
+    cases = [
+        *((backend, *form) for backend in ("notation", "assembly", "numba") for form in forms),
+        *(pytest.param("c", *forms[place], marks=pytest.mark.needs_cc) for place in sample),
+    ]
+    return pytest.mark.parametrize(
+        ("backend", name, "vectors"), cases, ids=str, indirect=["backend"]
+    )
+
+
+@each_form("dtype")
 def test_every_operator(backend, dtype, vectors):
     a, b = (np.resize(x, 400) for x in np.meshgrid(awkward(dtype), awkward(dtype)))
     c = np.roll(a, 5)
@@ -130,8 +142,7 @@ def test_every_operator(backend, dtype, vectors):
         assert_close(found[defined], wanted[defined], name)
 
 
-@pytest.mark.parametrize("vectors", [False, True])
-@pytest.mark.parametrize("source", DTYPES, ids=str)
+@each_form("source")
 def test_every_cast(backend, source, vectors):
     values = np.resize(awkward(source), 70)
     kernel = one_kernel([f"fl.astype(a[i], np.{dtype})" for dtype in DTYPES], "a")

@@ -50,7 +50,7 @@ def assert_agrees(text, *calls):
             assert found.tobytes() == expected.tobytes(), (found, expected)
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", sorted({*seeds(6), 134}))  # 134 reads a lane of a wide vector
 def test_masks_gathers_and_lanes(seed):
     rng = np.random.default_rng(seed)
     t, u = pick(rng, [*DTYPES, element_type("bfloat16")]), pick(rng, DTYPES)

@@ -85,21 +85,25 @@ def lane(unit: Unit, x: Code, place: Code | int) -> Code:
             [x, at],
             lambda a, b: compound(ctype.scalar, *(lane(unit, v, b) for v in parts(a))),
         )
-    if not ctype.is_wide:
-        element = f"{x.within(PRIMARY)}[{place}]"
-        if ctype.is_mask:
-            return Code(f"(bool){element}", ctype.scalar, UNARY)
-        return Code(element, ctype.scalar)
-    count = ctype.lanes // 2
-    if isinstance(place, int):
+    if isinstance(place, Code):
+        return unit.helper("lane", [x, place], _any_lane)
+    if ctype.is_wide:
+        count = ctype.lanes // 2
         return lane(unit, half(unit, x, "low" if place < count else "high"), place % count)
+    element = f"{x.within(PRIMARY)}[{place}]"
+    if ctype.is_mask:
+        return Code(f"(bool){element}", ctype.scalar, UNARY)
+    return Code(element, ctype.scalar)
 
-    def build(a: Code, b: Code) -> Definition:
-        low, high = half(unit, a, "low"), half(unit, a, "high")
-        later = lane(unit, high, Code(f"{b} - {count}", INDEX))
-        return Code(f"{b} < {count} ? {lane(unit, low, b)} : {later}", ctype.scalar)
 
-    return unit.helper("lane", [x, place], build)
+def _any_lane(x: Code, place: Code) -> Definition:
+    # Through an array: GCC 12 miscompiles a variable subscript of a vector that is in a struct.
+    element = x.type.as_kind("i").scalar if x.type.is_mask else x.type.scalar
+    return [
+        f"{element} lanes[{x.type.lanes}];",
+        f"__builtin_memcpy(lanes, &{x}, sizeof lanes);",
+        f"return lanes[{place}];",
+    ], x.type.scalar
 
 
 def some_lanes(unit: Unit, x: Code, start: int, count: int) -> Code:
