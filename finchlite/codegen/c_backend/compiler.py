@@ -16,7 +16,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from finchlite import config
-from finchlite.codegen.c_backend.runtime import SUPPORT
+from finchlite.codegen.c_backend.runtime import DEFINITIONS, SUPPORT
 from finchlite.codegen.cache import Artifact, cached
 from finchlite.codegen.support import FOR_KERNELS, support
 from finchlite.codegen.target import host
@@ -117,7 +117,7 @@ class SharedLibrary:
         self._compiler, self._source = compiler, source
         key = f"{compiler.identity!r} {_flags()}\n{source}"
         self._load(cached(key, self._build))
-        if f"}} {SUPPORT};" in source:
+        if DEFINITIONS[SUPPORT] in source:
             table = (ctypes.c_void_p * len(FOR_KERNELS)).from_address(self.address(SUPPORT))
             table[:] = [support().library.address(name) for name in FOR_KERNELS]
 
