@@ -1,10 +1,13 @@
 import gc
 import os
+import shlex
+import shutil
 import tempfile
 
 import pytest
 
 import finchlite as fl
+from finchlite.config import c_compiler
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
@@ -13,12 +16,30 @@ os.environ["FINCHLITE_NUM_THREADS"] = "3"
 # Compilers make many objects and few cycles, so frequent collections only cost time.
 gc.set_threshold(100_000, 20, 100)
 
+NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_cc: skipped where there is no C compiler")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_cc") and not shutil.which(shlex.split(c_compiler())[0]):
+        pytest.skip(f"there is no C compiler (CC={c_compiler()})")
+
 
 def pytest_unconfigure():
     _cache.cleanup()
 
 
-@pytest.fixture(params=["notation", "assembly", "numba"])
+@pytest.fixture(params=["notation", "assembly", *NATIVE])
 def backend(request):
+    with fl.options(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=NATIVE)
+def native(request):
+    """Each backend that makes machine code."""
     with fl.options(backend=request.param):
         yield request.param

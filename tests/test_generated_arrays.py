@@ -237,3 +237,15 @@ def test_trees_on_the_interpreters(seed):
 @pytest.mark.parametrize("seed", seeds(16))
 def test_trees_on_numba(seed):
     check_tree(seed + 10_000, "numba", longest=60)
+
+
+@pytest.mark.needs_cc
+@pytest.mark.parametrize("seed", seeds(4))
+def test_einsums_on_c(seed):
+    check_einsum(seed + 20_000, "c", longest=[200, 50, 20, 11, 8])
+
+
+@pytest.mark.needs_cc
+@pytest.mark.parametrize("seed", seeds(4))
+def test_trees_on_c(seed):
+    check_tree(seed + 20_000, "c", longest=60)

@@ -195,3 +195,9 @@ def test_interpreters(seed):
 @pytest.mark.parametrize("seed", seeds(50))
 def test_numba(seed):
     check(seed, ["numba"], longest=[50_000, 300, 60, 20])
+
+
+@pytest.mark.needs_cc
+@pytest.mark.parametrize("seed", seeds(12))
+def test_c(seed):
+    check(seed + 20_000, ["c"], longest=[50_000, 300, 60, 20])

@@ -5,7 +5,14 @@ import pytest
 
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
-from tests.helpers import any_schedule, assert_round_trips, assert_same, pick, seeds, small_values
+from tests.helpers import (
+    any_schedule,
+    assert_round_trips,
+    assert_same,
+    pick,
+    seeds,
+    small_values,
+)
 from tests.test_generated_expressions import Case
 
 
@@ -72,6 +79,12 @@ def test_assembly_interpreter(seed):
 @pytest.mark.parametrize("seed", seeds(30))
 def test_numba(seed):
     check(seed + 10_000, "numba", longest=[300, 30, 9, 6])
+
+
+@pytest.mark.needs_cc
+@pytest.mark.parametrize("seed", seeds(6))
+def test_c(seed):
+    check(seed + 20_000, "c", longest=[300, 30, 9, 6])
 
 
 @pytest.mark.parametrize("seed", seeds(100))
