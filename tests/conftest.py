@@ -8,6 +8,7 @@ import pytest
 
 import finchlite as fl
 from finchlite.config import c_compiler
+from tests.helpers import NATIVE
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
@@ -15,8 +16,6 @@ os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
 os.environ["FINCHLITE_NUM_THREADS"] = "3"
 # Compilers make many objects and few cycles, so frequent collections only cost time.
 gc.set_threshold(100_000, 20, 100)
-
-NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
 
 
 def pytest_configure(config):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import finchlite as fl
 from finchlite.notation import Loop
@@ -15,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [np.dtype(bool), *INTEGERS, *map(np.dtype, ("f4", "f8", "c8", "c16"))]
 LAYOUTS = ["C", "F", "permuted", "reversed", "stepped", "rows", "swapped", "unaligned"]
+NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
 
 MATMUL = """
 def matmul(A, B):

@@ -20,7 +20,7 @@ class Interpreted:
 
 
 class InterpreterBackend:
-    def source(self, function: Function) -> str:
+    def source_of(self, function: Function) -> str:
         return str(function)
 
     def compile(self, function: Function) -> Interpreted:

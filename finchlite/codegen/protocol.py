@@ -17,5 +17,7 @@ class Executable(Protocol):
 
 
 class Backend(Protocol):
+    """For `explain` to link its lines, it may also have `source_of(function)` and a `language`."""
+
     def compile(self, function: Function) -> Executable:
         """Compile a function that the assembly checker accepts."""

@@ -69,7 +69,7 @@ class KernelStages:
                     self._inherited if final is not program.assembly else lambda _: (0, 0),
                 )
             )
-            executable, generate = program.executable, getattr(program.backend, "source", None)
+            executable, generate = program.executable, getattr(program.backend, "source_of", None)
             source = self._printed(lambda: generate(final)) if generate else []
             native = {name: getattr(executable, name, None) for name in NAMES[-2:]}
         if "\n".join(line.text for line in source) != executable.source:

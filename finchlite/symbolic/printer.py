@@ -54,6 +54,19 @@ def marked(show: Callable[[], str]) -> list[tuple[str, int]]:
     return [(text, int(number or 0)) for text, _, number in lines]
 
 
+def with_marks(lines: list[str], node: Node) -> list[str]:
+    """A statement's lines, marked if that is asked for."""
+    if not (_is_marking.get() and node.position):
+        return lines
+    return [line if _MARK in line else f"{line}{_MARK}{node.position.line}" for line in lines]
+
+
+def wrapped(lines: Iterable[str], broken: Callable[[str], Iterable[str]]) -> str:
+    """Text in which each part of a long line keeps the line's mark."""
+    parts = (line.partition(_MARK) for line in lines)
+    return "\n".join(part + mark + number for line, mark, number in parts for part in broken(line))
+
+
 class Printer:
     #: Put before the names of functions, and of special numbers.
     function_prefix = number_prefix = ""
@@ -64,17 +77,10 @@ class Printer:
         return self.joined(self.statement(node))
 
     def joined(self, lines: list[str]) -> str:
-        parts = (line.partition(_MARK) for line in lines)
-        return "\n".join(
-            part + mark + number for line, mark, number in parts for part in wrap(line)
-        )
+        return wrapped(lines, wrap)
 
     def lines(self, node: Node) -> list[str]:
-        """A statement's lines, marked if that is asked for."""
-        lines = self.statement(node)
-        if not (_is_marking.get() and node.position):
-            return lines
-        return [line if _MARK in line else f"{line}{_MARK}{node.position.line}" for line in lines]
+        return with_marks(self.statement(node), node)
 
     def tuple_text(self, items: tuple[Expression, ...]) -> str:
         return f"({', '.join(map(self.text, items))}{',' * (len(items) == 1)})"

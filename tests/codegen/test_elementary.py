@@ -109,7 +109,7 @@ with fl.options(backend={native!r}): check_accuracy('float32'); check_accuracy('
 
 def test_erf_has_the_types_of_exp(backend):
     kernel = fl.kernel("def f(x): return math.erf(x[0])")
-    for given, dtype in (("int8", "float32"), ("float32", "float32"), ("int64", "float64")):
+    for given, dtype in (("int8", "float16"), ("float32", "float32"), ("int64", "float64")):
         found = kernel(np.ones(1, given))
         assert found.dtype == dtype
         assert found == pytest.approx(math.erf(1), rel=4 * float(np.finfo(dtype).eps))

@@ -9,13 +9,13 @@ import scipy.sparse as sp
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
 from finchlite.tensors import indices
-from tests.helpers import MATMUL, assert_round_trips, assert_same
+from tests.helpers import MATMUL, NATIVE, assert_round_trips, assert_same
 
 matmul = fl.kernel(MATMUL)
 HUGE = 2**40
 
 
-@pytest.fixture(params=["assembly", "numba"])
+@pytest.fixture(params=["assembly", *NATIVE])
 def compiled(request):
     """The backends that keep sparse storage sparse."""
     with fl.options(backend=request.param):

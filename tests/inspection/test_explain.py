@@ -54,6 +54,12 @@ def test_the_stages_are_those_that_ran(backend):
     assert "7.0" in fl.explain(edited, A, x).stages["assembly"]
 
 
+def test_the_source_is_linked(native):
+    page = fl.explain(matvec, A, x)._repr_html_()
+    source = page.split("&lt;section data-stage=&quot;source")[1].split("&lt;/section")[0]
+    assert source.count("data-origin") > 10
+
+
 def test_every_kernel_of_any_function():
     def work(A):
         return fl.sum(fl.lazy(A) * matvec(A, x)[:, None], axis=0), fl.jit(fl.exp)(A)

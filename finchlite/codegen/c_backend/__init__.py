@@ -7,6 +7,11 @@ from finchlite.codegen.frame import NativeExecutable
 
 
 class CBackend:
+    language = "c"
+
+    def source_of(self, function: Function) -> str:
+        return generate(function)[0]
+
     def compile(self, function: Function) -> NativeExecutable:
         compiler = system_compiler()
         source, outlined, failures = generate(function)

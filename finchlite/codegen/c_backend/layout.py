@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from finchlite.symbolic.printer import wrapped
 from finchlite.symbolic.wrap import COLUMNS, INDENT
 
 _DEEPEST = 48
@@ -25,7 +26,7 @@ def comment(text: str) -> list[str]:
 
 
 def joined(lines: Iterable[str]) -> str:
-    return "\n".join(part for line in lines for part in _wrapped(line))
+    return wrapped(lines, _wrapped)
 
 
 def _wrapped(line: str) -> Iterator[str]:

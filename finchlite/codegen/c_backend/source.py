@@ -44,6 +44,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, names_in
+from finchlite.symbolic.printer import with_marks
 
 
 def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
@@ -185,7 +186,7 @@ class _Writer:
         for place, node in enumerate(body):
             new = sorted(defined_after(node, declared) - declared)
             declared = declared.union(new)
-            own = self.statement(node, declared)
+            own = with_marks(self.statement(node, declared), node)
             declarations = [self.module.declaration(self.variables[name]) for name in new]
             if new and isinstance(node, Assign):
                 lines.append(declarations[0] + own[0].removeprefix(new[0]))

@@ -14,7 +14,7 @@ from finchlite.errors import FinchError, InternalError
 
 
 class NumbaBackend:
-    def source(self, function: Function) -> str:
+    def source_of(self, function: Function) -> str:
         return generate(function)[0]
 
     def compile(self, function: Function) -> NativeExecutable:
