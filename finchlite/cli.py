@@ -18,12 +18,15 @@ from finchlite.frontend.array import Array
 from finchlite.frontend.creation import asarray
 from finchlite.frontend.einsum import einsum
 from finchlite.frontend.functions import upcast_floating
+from finchlite.frontend.summary import WHOLE
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
-from finchlite.io.files import load, save
+from finchlite.io.files import KINDS, kind_of, load, save
 
 #: `--bench` makes a sparse operand dense for NumPy only up to this many elements.
 MOST_DENSIFIED = 2**26
+#: Of the entries of a sparse result.
+MOST_PRINTED = 20
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,14 +73,18 @@ def _parser() -> argparse.ArgumentParser:
     own.add_argument(
         "files", metavar="FILE", nargs="+", help="an operand; FILE:NAME takes one of an archive"
     )
-    own.add_argument("-o", "--output", metavar="OUT", help="save the result instead of printing it")
+    own.add_argument(
+        "-o", "--output", metavar="OUT", type=_output, help="save the result instead of printing it"
+    )
     own.add_argument(
         "--explain", metavar="PAGE", help="save the stages of compilation as an HTML page"
     )
     own.add_argument("--bench", action="store_true", help="time it beside np.einsum")
     own = command("convert", _convert)
     own.add_argument("input", metavar="IN")
-    own.add_argument("output", metavar="OUT", help="its extension gives the kind of file")
+    own.add_argument(
+        "output", metavar="OUT", type=_output, help="its extension gives the kind of file"
+    )
     own.add_argument("--dtype", help="such as float32 or bfloat16")
     own.add_argument("--format", help=f"one of {', '.join(NAMES)}, or levels such as dense,list")
     command("info", _info).add_argument("file", metavar="FILE")
@@ -85,14 +92,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _loaded(path: str, dtype: Any = None) -> Any:
-    file, _, name = path.rpartition(":")
-    if os.path.exists(path) or not os.path.exists(file):
-        return load(path, dtype=dtype)
-    archive = load(file, dtype=dtype)
+def _loaded(path: str, **options: Any) -> Any:
+    """The contents of a file, or of FILE:NAME the one array, still under its name."""
+    splits = [(path[:n], path[n + 1 :]) for n, letter in enumerate(path) if letter == ":"]
+    splits = [(file, name) for file, name in splits if os.path.isfile(file)]
+    if os.path.exists(path) or not splits:
+        return load(path, **options)
+    (file, name), dtype = splits[-1], options.pop("dtype", None)
+    archive = load(file, **options)
     if not isinstance(archive, dict) or name not in archive:
         raise FormatError(f"{file} has no array named {name!r}")
-    return archive[name]
+    return {name: archive[name] if dtype is None else asarray(archive[name], dtype=dtype)}
+
+
+def _output(path: str) -> str:
+    if os.path.splitext(path)[1] and not kind_of(path):
+        raise argparse.ArgumentTypeError(f"{path} should end in one of .{', .'.join(KINDS)}")
+    return path
 
 
 def _operand(path: str) -> Any:
@@ -106,25 +122,40 @@ def _operand(path: str) -> Any:
 def _einsum(options: argparse.Namespace) -> None:
     """contract some files"""
     operands, ours = list(map(_operand, options.files)), partial(einsum, options.spec)
+    result = ours(*operands)
     if options.bench:
-        contenders = {"finchlite": partial(ours, *operands)}
+        contenders: dict[str, Any] = {"finchlite": partial(ours, *operands)}
         if all(x.size <= MOST_DENSIFIED or not isinstance(x, Array) for x in operands):
             dense = [upcast_floating(asarray(x).to_numpy()) for x in operands]
-            contenders["numpy"] = partial(np.einsum, options.spec, *dense, optimize=True)
+            contenders["numpy"] = lambda: np.einsum(options.spec, *dense, optimize=True).astype(
+                result.dtype, copy=False
+            )
         print(benchmark(contenders))
-    result = ours(*operands)
     if options.explain:
         explain(ours, *operands).save(options.explain)
     if options.output:
         save(options.output, result)
     elif not options.bench:
-        print(result.to_numpy() if isinstance(result, Array) and result.format.is_dense else result)
+        _print(result)
+
+
+def _print(x: Any) -> None:
+    if not isinstance(x, Array) or x.format.is_dense:
+        return print(asarray(x).to_numpy())
+    print(x)
+    if x.size > WHOLE and "runs" not in x.format.levels:
+        coords, values = x.to_coords()
+        for index, value in zip(coords.T[:MOST_PRINTED].tolist(), values, strict=False):
+            print(tuple(index), value)
+        if len(values) > MOST_PRINTED:
+            print("... save them all with -o")
+    return None
 
 
 def _convert(options: argparse.Namespace) -> None:
     """save a file as another kind, dtype or format"""
     value, format = (
-        _loaded(options.input, options.dtype and element_type(options.dtype)),
+        _loaded(options.input, dtype=options.dtype and element_type(options.dtype)),
         options.format,
     )
     if format and format not in NAMES and set(format.split(",")) <= set(LEVELS):
@@ -134,7 +165,7 @@ def _convert(options: argparse.Namespace) -> None:
         return asarray(x, format=format) if format else x
 
     if isinstance(value, dict) and (
-        len(value) > 1 or (not format and options.output.lower().endswith((".npz", ".safetensors")))
+        len(value) > 1 or (not format and kind_of(options.output) in ("npz", "safetensors"))
     ):
         save(options.output, {name: formatted(x) for name, x in value.items()})
     else:
@@ -146,7 +177,10 @@ def _convert(options: argparse.Namespace) -> None:
 
 def _info(options: argparse.Namespace) -> None:
     """describe the arrays in a file"""
-    value = _loaded(options.file)
+    try:
+        value = _loaded(options.file, mmap=True)  # reads no data
+    except FinchError:
+        value = _loaded(options.file)
     rows: list[Sequence[object]] = [("name", "shape", "dtype", "format", "stored", "size")]
     for name, x in (
         value.items() if isinstance(value, dict) else [(os.path.basename(options.file), value)]

@@ -93,3 +93,16 @@ def test_as_a_module():
         text=True,
     )
     assert (done.returncode, done.stderr) == (1, "finchlite: none: No such file or directory\n")
+
+
+def test_a_member_keeps_its_name(run):
+    fl.save("odd.npz", {"a:b": A, "text": np.array(["x"])})
+    run("convert odd.npz:a:b one.safetensors --dtype float32")
+    assert_same(fl.load("one.safetensors")["a:b"], A.astype(np.float32))
+    assert ".npy, .npz" in run("convert a.npy a.csv", 2)
+
+
+def test_a_large_sparse_result_prints_its_entries(run):
+    fl.save("big.mtx", sp.eye_array(30))
+    output = run("einsum ij->ij big.mtx")
+    assert "(19, 19) 1.0" in output and "-o" in output

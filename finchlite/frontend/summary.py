@@ -20,13 +20,15 @@ from finchlite.tensors.sparse_view import level_groups
 
 #: A sparse array of up to this many elements is shown whole, and a larger one by some entries.
 WHOLE, FIRST = 144, 8
+#: The most elements of a dense array that are printed.
+MOST_SHOWN = 1296
 #: The side of the picture, in cells, and the most elements of runs that are gone through for it.
 GRID, MOST_DRAWN = 64, 10**7
 
 
 def as_text(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        values = np.array2string(value, separator=", ", prefix="Array(")
+        values = _values(value, separator=", ", prefix="Array(")
         return f"Array({values}, dtype={value.dtype.name})"
     whole = "" if isinstance(value, Term) or not _is_small(value) else f"\n{_whole(value)}"
     return f"<Array {_headline(value)}{whole}>"
@@ -49,9 +51,7 @@ def as_html(value: Any) -> str:
         ]
         return display.card(
             title,
-            display.beside(
-                display.code(np.array2string(value, threshold=200)), display.table(strides)
-            ),
+            display.beside(display.code(_values(value, threshold=200)), display.table(strides)),
         )
     parts = [display.code(_whole(value))] if _is_small(value) else []
     if isinstance(value, SparseTensor):
@@ -111,6 +111,15 @@ def _headline(value: Any) -> str:
         return f"{type(value).__name__}, {shape}, {ftype.element_type}, {size}"
     contents = f"{value.stored} stored, fill {ftype.fill_value}"
     return f"{ftype.format}, {shape}, {ftype.element_type}, {contents}, {size}"
+
+
+def _values(array: np.ndarray, **options: Any) -> str:
+    """NumPy shortens only long axes, so many short ones would print whole."""
+    for edge in (np.get_printoptions()["edgeitems"], 1):
+        if math.prod(min(size, 2 * edge) for size in array.shape) <= MOST_SHOWN:
+            return np.array2string(array, edgeitems=edge, **options)
+    first = ", ".join(map(str, array.flat[:FIRST]))
+    return f"{'[' * array.ndim}{first}, ...{']' * array.ndim}"
 
 
 def _is_small(tensor: Any) -> bool:

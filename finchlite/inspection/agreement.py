@@ -9,6 +9,7 @@ from finchlite.algebra.ftypes import kind_of
 from finchlite.frontend.array import Array
 from finchlite.frontend.conversion import is_structured
 from finchlite.frontend.creation import asarray
+from finchlite.inspection.results import is_nest
 from finchlite.tensors.buffer import as_numpy
 
 
@@ -19,22 +20,20 @@ def disagreement(a: Any, b: Any, tolerance: float | None) -> str | None:
     """
     if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
         a, b = tuple(a.values()), tuple(b[key] for key in a)
+    a, b = (tuple(x) if isinstance(x, list) and is_nest(x) else x for x in (a, b))
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        problems = (disagreement(x, y, tolerance) for x, y in zip(a, b, strict=True))
+        return next(filter(None, problems), None)
+    if a is None and b is None:
+        return None
     if isinstance(a, tuple | dict | None) or isinstance(b, tuple | dict | None):
-        if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
-            return (
-                None
-                if a is b
-                else f"one is a {type(a).__name__}, and the other an unlike {type(b).__name__}"
-            )
-        return next(
-            filter(None, (disagreement(x, y, tolerance) for x, y in zip(a, b, strict=True))), None
-        )
+        return f"one is a {type(a).__name__}, and the other an unlike {type(b).__name__}"
     a, b = map(_array, (a, b))
     if a.shape != b.shape:
         return f"the shapes are {a.shape} and {b.shape}"
     x, y = _comparable(a, b)
     floats = [t for t in (x.dtype, y.dtype) if kind_of(t) in "fc"]
-    if tolerance is None and not floats:
+    if not tolerance and not floats:
         return None if (x == y).all() else f"{np.count_nonzero(x != y)} elements differ"
     tolerance = (
         max(float(ml_dtypes.finfo(t).eps) ** 0.5 for t in floats)

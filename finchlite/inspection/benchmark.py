@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import numbers
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +15,7 @@ from finchlite import display
 from finchlite.errors import ArgumentError, DisagreementError, DomainError, UnsupportedError
 from finchlite.frontend.array import Array, held
 from finchlite.inspection.agreement import disagreement
+from finchlite.inspection.results import leaves, snapshot
 
 #: Idle BLAS and OpenMP threads spin for about this long, and would slow the next contender.
 PAUSE = 0.06
@@ -62,12 +64,16 @@ def benchmark(
         )
     if (sizes is None) != (setup is None) or (setup and arguments):
         raise ArgumentError("a sweep takes sizes= and setup=, in place of the arguments")
-    if not isinstance(rounds, int) or rounds < 1:
+    if not isinstance(rounds, numbers.Integral) or rounds < 1:
         raise DomainError(f"rounds must be 1 or more, not {rounds!r}")
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+        raise DomainError(f"tolerance must be 0 or more, not {tolerance!r}")
     if sizes is None or setup is None:
         return Comparison(_race(contenders, arguments, None, rounds, tolerance))
+    if not (isinstance(sizes, Iterable) and (sizes := list(sizes)) and callable(setup)):
+        raise ArgumentError("a sweep takes a list of one or more sizes, and a function as setup")
     timings = []
-    for size in importlib.import_module("tqdm").tqdm(list(sizes), "sizes", leave=False):
+    for size in importlib.import_module("tqdm").tqdm(sizes, "sizes", leave=False):
         made = setup(size)
         timings += _race(
             contenders, made if isinstance(made, tuple) else (made,), size, rounds, tolerance
@@ -84,16 +90,14 @@ def _race(
 ) -> list[Timing]:
     first, expected, cold = next(iter(contenders)), None, {}
     # Each starts from copies, so that one which works in place is checked by what it leaves.
-    own = {
-        name: tuple(x.copy("K") if _is_mutable(x) else x for x in arguments) for name in contenders
-    }
+    own = {name: _copies(arguments) for name in contenders}
     for name, function in contenders.items():
         start = time.perf_counter()
         result = _finished(function(*own[name]))
         cold[name] = time.perf_counter() - start
         result = tuple(x for x in own[name] if _is_mutable(x)) if result is None else result
         if name == first:
-            expected = result
+            expected = snapshot(result)  # the next one may write to the same buffer
         elif problem := disagreement(result, expected, tolerance):
             raise DisagreementError(
                 f"{name} and {first} disagree{'' if size is None else f' at size {size}'}: "
@@ -121,19 +125,28 @@ def _race(
 
 
 def _is_mutable(x: Any) -> bool:
-    """Whether it may be written, and a copy would have the same layout."""
-    return isinstance(x, np.ndarray) and x.flags.writeable and x.flags.forc
+    return isinstance(x, np.ndarray) and x.flags.writeable
+
+
+def _copies(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An array that is passed twice is still one array."""
+    copies = {id(x): _with_same_strides(x) for x in arguments if _is_mutable(x)}
+    return tuple(copies.get(id(x), x) for x in arguments)
+
+
+def _with_same_strides(x: np.ndarray) -> np.ndarray:
+    if x.flags.forc or x.dtype.hasobject:
+        return x.copy("K")
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    memory = np.empty(sum(map(abs, reaches)) + x.itemsize, np.uint8)
+    copy = np.ndarray(x.shape, x.dtype, memory, -sum(min(r, 0) for r in reaches), x.strides)
+    copy[...] = x
+    return copy
 
 
 def _finished(result: Any) -> Any:
     """Once the work that a lazy or asynchronous library has put off is done."""
-    for item in (
-        result
-        if isinstance(result, tuple)
-        else result.values()
-        if isinstance(result, dict)
-        else (result,)
-    ):
+    for item in leaves(result):
         if isinstance(item, Array):
             held(item)
         elif hasattr(item, "block_until_ready"):
@@ -188,18 +201,17 @@ class Comparison:
         """Draw the times with matplotlib, as bars or against the size, and give the axes."""
         if axes is None:
             try:
-                axes = importlib.import_module("matplotlib.pyplot").subplots(layout="constrained")[
-                    1
-                ]
+                pyplot = importlib.import_module("matplotlib.pyplot")
             except ImportError:
                 raise UnsupportedError(
                     "plot needs matplotlib, which is in the extra `plot`"
                 ) from None
+            _, axes = pyplot.subplots(layout="constrained")
         names = list(dict.fromkeys(x.name for x in self.timings))
         if all(x.size is None for x in self.timings):
             slower = [max(x.times) - x.best for x in self.timings]
             axes.barh(
-                list(map(str, names)),
+                list(map(_label, names)),
                 [x.best for x in self.timings],
                 xerr=[[0] * len(slower), slower],
             )
@@ -209,13 +221,19 @@ class Comparison:
         is_numeric = all(
             isinstance(x.size, int | float | np.number) and x.size > 0 for x in self.timings
         )
+        lines = []
         for name in names:
             own = [x for x in self.timings if x.name == name]
-            sizes = [x.size if is_numeric else str(x.size) for x in own]
-            axes.plot(sizes, [x.best for x in own], marker="o", label=str(name))
+            sizes = [x.size if is_numeric else _label(x.size) for x in own]
+            lines += axes.plot(sizes, [x.best for x in own], marker="o", label=_label(name))
             axes.fill_between(sizes, [x.best for x in own], [max(x.times) for x in own], alpha=0.2)
         axes.set(
             xlabel="size", ylabel="seconds", yscale="log", **{"xscale": "log"} if is_numeric else {}
         )
-        axes.legend()
+        axes.legend(lines, list(map(_label, names)))
         return axes
+
+
+def _label(name: Any) -> str:
+    """Matplotlib would read what stands between dollar signs as a formula."""
+    return str(name).replace("$", r"\$")

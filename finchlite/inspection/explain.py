@@ -9,6 +9,7 @@ from finchlite.errors import ArgumentError
 from finchlite.frontend.array import Array, held
 from finchlite.frontend.execution import Plan
 from finchlite.inspection.page import page
+from finchlite.inspection.results import leaves
 from finchlite.inspection.stages import NAMES, KernelStages
 from finchlite.io.atomic import replacing
 from finchlite.runtime.program import Program
@@ -26,22 +27,19 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         )
     with watching() as seen:
         result = function(*arguments, **keywords)
-        for item in result if isinstance(result, tuple | list) else (result,):
+        for item in leaves(result):
             if isinstance(item, Array):
                 held(item)
     kernels: dict[int, KernelStages] = {}
     plans = [event for event in seen if isinstance(event, Plan)]
     for program in seen:
         if isinstance(program, Program) and id(program) not in kernels:
-            plan = next(
-                (
-                    x.text
-                    for x in plans
-                    if any(getattr(step.run, "program", None) is program for step in x.steps)
-                ),
-                None,
+            own = dict.fromkeys(
+                x.text
+                for x in plans
+                if any(getattr(step.run, "program", None) is program for step in x.steps)
             )
-            kernels[id(program)] = KernelStages(program, plan)
+            kernels[id(program)] = KernelStages(program, list(own))
     return Report(
         getattr(function, "__name__", None) or repr(function),
         list(kernels.values()),
@@ -57,13 +55,17 @@ class Report:
         #: The text of each stage, by name. Those of several kernels follow one another.
         self.stages = {name: "\n\n".join(str(x.stages[name]) for x in kernels) for name in NAMES}
         self.stages["plan"] = "\n\n".join(
-            dict.fromkeys([*(str(x.stages["plan"]) for x in kernels), *plans])
+            dict.fromkeys(
+                [*(text for x in kernels for text in x.plans or [str(x.stages["plan"])]), *plans]
+            )
         )
         #: What was decided, and why.
         self.remarks = [line.text for kernel in kernels for line in kernel.remarks]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one page that needs no other file and no network."""
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"a report is saved to a path, not a {type(path).__name__}")
         with replacing(os.fspath(path)) as file:
             file.write(page(self._title, self._kernels).encode(errors="backslashreplace"))
 

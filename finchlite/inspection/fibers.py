@@ -21,9 +21,9 @@ from finchlite.lowering.looplets import (
 from finchlite.lowering.looplets import Sequence as Then
 from finchlite.lowering.places import OUTSIDE, Unstored
 from finchlite.lowering.simplify import untyped
-from finchlite.notation.nodes import Access, Declare, Function, Padded, Update
-from finchlite.notation.queries import statements
-from finchlite.symbolic.expressions import Statement, Variable, constant
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Update
+from finchlite.notation.queries import blocks
+from finchlite.symbolic.expressions import Body, Statement, Variable, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find
 from finchlite.symbolic.simplify import simplify
@@ -33,20 +33,27 @@ MAX_LINES = 120
 
 
 def looplet_trees(function: Function) -> Iterator[tuple[str, Statement]]:
-    """Each line, with the statement of a typed function that first makes its access."""
-    seen = set()
+    """Each line, with the deepest statement of a typed function that makes its access."""
+    found: dict[str, tuple[int, Statement, Access, bool]] = {}
     fills = {x.tensor.name: x.init for x in find(function, Declare)}
-    for statement in statements(function.body):
+    for depth, statement in _with_depths(function.body):
         for access in find([x for x in statement.children if not isinstance(x, Statement)], Access):
             is_written = isinstance(statement, Update) and access is statement.target
-            if (title := f"{'update' if is_written else 'read'} {untyped(access)}") not in seen:
-                seen.add(title)
-                lines = [
-                    f"# {' '.join(title.split())}",
-                    *_Tree(access, is_written, access.base.name in fills).lines,
-                ]
-                for line in [*lines[:MAX_LINES], *["..."] * (len(lines) > MAX_LINES), ""]:
-                    yield line, statement
+            title = f"{'update' if is_written else 'read'} {untyped(access)}"
+            if title not in found or depth > found[title][0]:
+                found[title] = depth, statement, access, is_written
+    for title, (_, statement, access, is_written) in found.items():
+        tree = _Tree(access, is_written, access.base.name in fills)
+        lines = [f"# {' '.join(title.split())}", *tree.lines]
+        for line in [*lines[:MAX_LINES], *["..."] * (len(lines) > MAX_LINES), ""]:
+            yield line, statement
+
+
+def _with_depths(body: Body, depth: int = 0) -> Iterator[tuple[int, Statement]]:
+    for node in body:
+        yield depth, node
+        for inner in blocks(node):
+            yield from _with_depths(inner, depth + isinstance(node, Loop))
 
 
 class _Tree:

@@ -33,17 +33,19 @@ _PURPOSES = {
 Remark = tuple[str, Statement | None]
 
 
-def remarks(program: Program, function: Function) -> list[Remark]:
+def remarks(program: Program, function: Function, is_planned: bool) -> list[Remark]:
     """`function` is the program's notation. A remark comes with the statement that it is about."""
     typing = Typing(function, program.ftypes, declared_ftype)
     return list(
-        {text: (text, node) for text, node in _Remarks(program, typing).of(function)}.values()
+        {
+            text: (text, node) for text, node in _Remarks(program, typing, is_planned).of(function)
+        }.values()
     )
 
 
 class _Remarks:
-    def __init__(self, program: Program, typing: Typing) -> None:
-        self.program, self.typing = program, typing
+    def __init__(self, program: Program, typing: Typing, is_planned: bool) -> None:
+        self.program, self.typing, self.is_planned = program, typing, is_planned
         self.written = program.written or program.notation
         self.own = {x.index.name for x in find(self.written, Loop)}
 
@@ -65,12 +67,13 @@ class _Remarks:
         vectors = {x for x in types if isinstance(x, NumberFType)}
         if widest := max(
             (x for x in vectors if x.lanes > 1 and x.kind != "b"),
-            key=lambda x: (x.lanes, x.dtype.itemsize, str(x)),
+            key=lambda x: (x.kind != "i", x.lanes, x.dtype.itemsize, str(x)),  # data, not indices
             default=None,
         ):
+            registers = -(-widest.lanes * widest.dtype.itemsize // host().vector_bytes)
             yield (
-                f"Vector width: up to {widest}, as this processor has {host().vector_registers} "
-                f"registers of {host().vector_bytes} bytes.",
+                f"Vector width: up to {widest}, which takes {registers} of this processor's "
+                f"{host().vector_registers} registers of {host().vector_bytes} bytes.",
                 None,
             )
         for node in find(function, Declare):
@@ -95,7 +98,7 @@ class _Remarks:
                 if format.is_dense
                 else f" ({format})"
             )
-            if purpose and (node in made or name.endswith("_row")):
+            if purpose and (node in made or (name.endswith("_row") and self.is_planned)):
                 yield (
                     f"{'Copy' if 'transposed' in purpose else 'Workspace'}: {name}{size} "
                     f"{purpose}.",
@@ -109,23 +112,21 @@ class _Remarks:
                 )
 
     def orders(self, function: Function) -> Iterator[Remark]:
-        for top in (x for x in function.body if isinstance(x, Loop)):
-            order = list(
-                dict.fromkeys(x.index.name for x in find(top, Loop) if x.index.name in self.own)
-            )
-            before = list(
-                dict.fromkeys(
-                    x.index.name for x in find(self.written, Loop) if x.index.name in order
-                )
-            )
-            storage = "sparse storage" if sparse_accesses(top, self.typing) else "the strides"
-            if len(order) > 1:
-                change = "as written" if order == before else f"instead of {', '.join(before)}"
-                yield (
-                    f"Loop order: {', '.join(order)}, {change}, the nearest to {storage} that the "
-                    "dependences allow.",
-                    top,
-                )
+        """A remark for each perfect nest that was written, wherever its loops stand now."""
+        for before in _perfect_nests(self.written.body):
+            for path in _paths(function.body):
+                loops = [x for x in path if x.index.name in before]
+                order = list(dict.fromkeys(x.index.name for x in loops))
+                if len(order) == len(before) > 1:
+                    is_sparse = sparse_accesses(loops[0], self.typing)
+                    change = "as written" if order == before else f"instead of {', '.join(before)}"
+                    yield (
+                        f"Loop order: {', '.join(order)}, {change}, the nearest to "
+                        f"{'sparse storage' if is_sparse else 'the strides'} that the "
+                        "dependences allow.",
+                        loops[0],
+                    )
+                    break
 
     def block(
         self, body: Body, context: Context, is_threaded: bool, is_top: bool
@@ -153,7 +154,8 @@ class _Remarks:
             )
         if loop.grain is not None:
             by = ", in shares of equally many entries" * bool(sparse_accesses(loop, self.typing))
-            yield f"Threads: they share {name}{by}, as its iterations are independent.", loop
+            when = " once there is enough work" * self.program.is_automatic
+            yield f"Threads: they share {name}{by}{when}, as its iterations are independent.", loop
         elif (
             is_top
             and is_own
@@ -182,3 +184,25 @@ class _Remarks:
         except ScheduleError as error:
             return error.message.partition(": ")[2]
         return None
+
+
+def _perfect_nests(body: Body) -> Iterator[list[str]]:
+    for node in body:
+        names = []
+        while isinstance(node, Loop):
+            names.append(node.index.name)
+            if len(node.body) != 1 or not isinstance(node.body[0], Loop):
+                break
+            node = node.body[0]
+        yield names
+        for inner in blocks(node):
+            yield from _perfect_nests(inner)
+
+
+def _paths(body: Body) -> Iterator[list[Loop]]:
+    """Each loop, after those that enclose it."""
+    for node in body:
+        own = [node] if isinstance(node, Loop) else []
+        yield own
+        for inner in blocks(node):
+            yield from (own + path for path in _paths(inner))

@@ -45,10 +45,12 @@ class Stage:
 
 
 class KernelStages:
-    def __init__(self, program: Program, plan: str | None) -> None:
+    def __init__(self, program: Program, plans: list[str]) -> None:
+        #: The plans that run this kernel. A kernel that the user wrote has none.
+        self.plans = plans
         self.name, self.doc = program.notation.name, program.notation.doc or ""
         self.signature = f"{self.name}({', '.join(map(repr, program.ftypes))})"
-        #: Of each numbered statement.
+        #: Of each numbered statement. The numbers are negative, unlike the lines of user operators.
         self._origins: dict[int, tuple[int, ...]] = {}
         prologue = len(program.typed.body) - len(program.notation.body)
         scheduled = program.notation.replace(
@@ -59,14 +61,13 @@ class KernelStages:
             steps = [("lowering", lower(typed).function)]
             for step in pipeline(host().vector_bytes):
                 steps.append((getattr(step, "func", step).__name__, step(steps[-1][1])))
-            final = (
-                steps[-1][1] if steps[-1][1] == program.assembly else program.assembly
-            )  # it was edited
+            is_edited = steps[-1][1] != program.assembly
+            final = program.assembly if is_edited else steps[-1][1]
             final = final.replace(
                 body=self._numbered(
                     final.body,
                     assembly.map_blocks,
-                    self._inherited if final is not program.assembly else lambda _: (0, 0),
+                    (lambda _: (0, 0)) if is_edited else self._inherited,
                 )
             )
             executable, generate = program.executable, getattr(program.backend, "source_of", None)
@@ -76,8 +77,8 @@ class KernelStages:
             source = Stage.of(executable.source).lines
         written = program.written or program.notation
         self.stages = {
-            "plan": Stage.of(plan)
-            if plan
+            "plan": Stage.of("\n\n".join(plans))
+            if plans
             else Stage([Line(text, (n,) if n else ()) for text, n in marked(lambda: str(written))]),
             "notation": Stage(self._printed(lambda: str(scheduled))),
             "looplets": Stage(
@@ -102,27 +103,26 @@ class KernelStages:
         ]
         self.remarks = [
             Line(text, self._inherited(node) if node else ())
-            for text, node in remarks(program, scheduled)
+            for text, node in remarks(program, scheduled, bool(plans))
         ]
+        if is_edited:
+            text = "Assembly: it was edited. The remarks and passes are those from before the edit."
+            self.remarks.insert(0, Line(text))
 
     def _numbered(
         self, body: Body, map_blocks: Any, origin: Callable[[Statement], tuple[int, ...]]
     ) -> Body:
         def each(node: Statement) -> Statement:
             number = len(self._origins) + 1
-            self._origins[number] = (*origin(node), number)
+            self._origins[-number] = (*origin(node), number)
             return map_blocks(node, lambda inner: tuple(map(each, inner))).replace(
-                position=Position("", number, "")
+                position=Position("", -number, "")
             )
 
         return tuple(map(each, body))
 
     def _inherited(self, node: Statement) -> tuple[int, ...]:
-        return (
-            self._origins[node.position.line]
-            if node.position and not node.position.filename
-            else (0, 0)
-        )
+        return self._origins.get(node.position.line if node.position else 0, (0, 0))
 
     def _printed(self, text: Callable[[], str]) -> list[Line]:
         return [Line(line, self._origins.get(number, ())) for line, number in marked(text)]

@@ -9,7 +9,8 @@ from finchlite.logic.casts import astype
 
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:
     """Fill a native array from one of the same shape, in any layout, byte order and dtype."""
-    if native(source.dtype) == target.dtype and not is_complex(target.dtype):
+    is_one_word = not is_complex(target.dtype) or (source.dtype.isnative and target.itemsize <= 8)
+    if native(source.dtype) == target.dtype and is_one_word:
         # As unsigned words, many types share a kernel.
         word = np.dtype(f"u{target.itemsize}")
         target, source = (

@@ -15,7 +15,7 @@ from finchlite.io.atomic import replacing
 from finchlite.io.source import Source
 from finchlite.io.values import naming, number_type
 
-_KINDS = {"npy": npy, "npz": npz, "safetensors": safetensors, "mtx": matrix_market, "tns": frostt}
+KINDS = {"npy": npy, "npz": npz, "safetensors": safetensors, "mtx": matrix_market, "tns": frostt}
 _GZIP = b"\x1f\x8b\x08"
 #: Enough to tell the formats apart, yet less than any .npy, after which a stream may go on.
 _START = 16
@@ -48,9 +48,9 @@ def load(file: Any, *, dtype: Any = None, mmap: bool = False, kind: str | None =
                 start = source.peek(_START)
             if not start:
                 raise FormatError("it is empty")
-            if not (kind := kind or _recognized(start) or _kind_of(name)):
+            if not (kind := kind or _recognized(start) or kind_of(name)):
                 raise FormatError(f"no format starts with {start!r}; name one with kind=")
-            return _KINDS[kind].read(source, dtype, mmap)
+            return KINDS[kind].read(source, dtype, mmap)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise FormatError(f"the compressed data is damaged or cut short: {error}") from None
 
@@ -65,7 +65,7 @@ def save(file: Any, x: Any, *, kind: str | None = None) -> None:
     _check_kind(kind)
     path = _path(file, "write")
     name = path or _name(file)
-    kind = kind or _kind_of(name) or "npy"
+    kind = kind or kind_of(name) or "npy"
     if path and kind == "npy" and not _extension(path) and os.path.basename(path):
         name = path = path + ".npy"
     with naming(name), ExitStack() as stack:
@@ -78,12 +78,12 @@ def save(file: Any, x: Any, *, kind: str | None = None) -> None:
         if _extension(name) == "gz" and not isinstance(file, gzip.GzipFile):
             # With no name and no time in it, equal arrays give equal files.
             file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        _KINDS[kind].write(file, x)
+        KINDS[kind].write(file, x)
 
 
 def _check_kind(kind: object) -> None:
-    if kind not in (None, *_KINDS):
-        raise DomainError(f"kind is one of {', '.join(_KINDS)}, not {kind!r}")
+    if kind not in (None, *KINDS):
+        raise DomainError(f"kind is one of {', '.join(KINDS)}, not {kind!r}")
 
 
 def _path(file: Any, method: str) -> str | None:
@@ -94,6 +94,8 @@ def _path(file: Any, method: str) -> str | None:
         return path
     if isinstance(file, io.TextIOBase):
         raise ArgumentError(f"{_name(file)} is open as text; open it in binary mode")
+    if getattr(file, "closed", False):
+        raise ArgumentError(f"{_name(file)} is closed")
     if not hasattr(file, method):
         raise ArgumentError(f"expected a path or a binary file, not a {type(file).__name__}")
     return None
@@ -110,9 +112,9 @@ def _extension(name: str) -> str:
     return os.path.splitext(name)[1][1:].lower()
 
 
-def _kind_of(name: str) -> str | None:
+def kind_of(name: str) -> str | None:
     extension = _extension(name.lower().removesuffix(".gz"))
-    return extension if extension in _KINDS else None
+    return extension if extension in KINDS else None
 
 
 def _recognized(start: bytes) -> str | None:

@@ -25,6 +25,11 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> Array:
     lines.put_back()
     types = text.EXACT if dtype is not None and dtype.kind in "iu" else (text.FLOAT64,)
     coords, values = lines.entries([MAX_AXIS] * rank, 1, types)
+    if len(types) > 1 and values.dtype.kind == "f" and (abs(values) >= 2**53).any():
+        raise FormatError(
+            "its values are not all integers of one 64-bit type, and float64 would round the "
+            "largest"
+        )
     array = from_coords(coords, values[:, 0], (coords.max(axis=1) + 1).tolist())
     return asarray(array, dtype=dtype)
 

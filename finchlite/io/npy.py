@@ -3,12 +3,13 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as numpy_format
 
-from finchlite.errors import FormatError
+from finchlite.errors import DTypeError, FormatError
 from finchlite.io import elements
 from finchlite.io.source import Source
 from finchlite.io.values import ML_DTYPES, declared_shape, dense, is_number, native, shown
@@ -101,9 +102,19 @@ def _labelled(dtype: np.dtype) -> list[tuple[str, str]]:
     return [(dtype.name, f"|V{dtype.itemsize}")]
 
 
+def _narrow_fields(dtype: np.dtype) -> Iterator[str]:
+    """NumPy would save these as plain bytes."""
+    if dtype.base.name in ML_DTYPES:
+        yield dtype.base.name
+    for field in (dtype.base.fields or {}).values():
+        yield from _narrow_fields(field[0])
+
+
 def write(stream: Any, x: Any) -> None:
     array = dense(x)
     if not is_number(array.dtype):
+        if narrow := next(_narrow_fields(array.dtype), None):
+            raise DTypeError(f"a record in an npy file cannot have a field of {narrow}")
         numpy_format.write_array(stream, array, allow_pickle=False)
         return
     dtype = native(array.dtype)

@@ -99,6 +99,10 @@ def unpack_proto(tensor: Any, chunks: Iterable[Any] = ()) -> np.ndarray:
     """
     with naming("Tensor"):
         tensor = _message(tensor, "Tensor")
+        if not isinstance(chunks, Iterable):
+            raise ArgumentError(
+                f"the chunks come in a list or iterator, not a {type(chunks).__name__}"
+            )
         if not 0 < tensor.data_type < len(DATA_TYPES):
             raise FormatError(f"{tensor.data_type} is not the number of a data type")
         dtype, shape = NUMBERS[DATA_TYPES[tensor.data_type]], declared_shape(list(tensor.shape))

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from matplotlib.figure import Figure
 
 import finchlite as fl
+from finchlite.errors import DisagreementError
 
 x = np.arange(5.0)
 
@@ -87,3 +88,44 @@ def test_work_in_place_is_checked(taking):
     with pytest.raises(fl.FinchError, match="disagree"):
         fl.benchmark({"a": taking(lambda y: y.fill(1)), "b": taking(lambda y: y.fill(2))}, x)
     assert x[4] == 4
+
+
+def test_contenders_that_share_a_buffer_are_still_compared(taking):
+    out = np.empty(5)
+    both = {"a": lambda v: np.add(v, 1, out=out), "b": lambda v: np.add(v, 2, out=out)}
+    with pytest.raises(DisagreementError):
+        fl.benchmark({name: taking(f) for name, f in both.items()}, x)
+
+
+def test_a_strided_argument_is_copied_with_its_strides(taking):
+    view, seen = np.arange(12.0).reshape(3, 4)[::-1, 1::2], []
+
+    def bump(a, b):
+        seen.append((a.strides, a is b))
+        a += 1
+
+    before = view.copy()
+    fl.benchmark({"a": taking(bump), "b": taking(bump)}, view, view, rounds=np.int64(1))
+    assert set(seen) == {(view.strides, True)} and (view == before).all()
+
+
+def test_large_integers_in_lists_are_compared_exactly(taking):
+    results = [[np.array([2**60 + n]), x] for n in (0, 1)]
+    contenders = {n: taking(lambda n=n: results[n]) for n in (0, 1)}
+    with pytest.raises(DisagreementError, match="1 elements"):
+        fl.benchmark(contenders, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"tolerance": -1}, {"sizes": 3, "setup": abs}, {"sizes": [], "setup": abs}]
+)
+def test_bad_options(options):
+    with pytest.raises(fl.FinchError, match="or more"):
+        fl.benchmark({"a": abs}, **options)
+
+
+def test_a_name_in_a_plot_is_plain_text(taking):
+    result = fl.benchmark({r"_a $\oops$": taking(abs)}, sizes=[1, 2], setup=int, rounds=1)
+    axes = result.plot(Figure().subplots())
+    axes.figure.draw_without_rendering()
+    assert len(axes.get_legend().get_texts()) == 1

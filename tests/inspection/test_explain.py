@@ -223,3 +223,24 @@ def test_the_page_in_a_browser(tmp_path):
         page.goto(notebook.as_uri())
         assert page.frames[1].evaluate(background) == dark
         assert (requests, errors) == ([saved.as_uri(), notebook.as_uri()], [])
+
+
+def test_sibling_loops_are_not_called_an_order():
+    kernel = fl.kernel(
+        "def f(A, x):\n for i in fl.loops():\n  for j in fl.loops(): x[j] += A[i, j]\n"
+        "  for k in fl.loops(): x[k] *= A[i, k]"
+    )
+    with fl.options(backend="assembly"):
+        assert not any("Loop order" in text for text in fl.explain(kernel, A, x.copy()).remarks)
+
+
+def test_results_in_a_nest_are_computed_and_each_plan_is_shown():
+    with fl.options(backend="assembly"):
+        report = fl.explain(lambda: {"a": [fl.exp(fl.lazy(A))], "b": (fl.sin(fl.lazy(A)),)})
+    assert "exp(" in report.stages["plan"] and "sin(" in report.stages["plan"]
+
+
+@pytest.mark.parametrize("shape", [(4,) * 9, (2,) * 20, (7,) * 5])
+def test_many_short_axes_print_briefly(shape):
+    array = fl.asarray(np.zeros(shape, np.int8))
+    assert len(repr(array)) < 20_000 and len(array._repr_html_()) < 80_000

@@ -133,3 +133,17 @@ def test_mistakes_in_a_call(tmp_path):
 def test_optional_libraries_are_not_imported():
     script = "import sys, finchlite; print({'google.protobuf', 'zstandard'} & set(sys.modules))"
     assert run_python(script) == "set()"
+
+
+def test_what_would_lose_its_type_or_digits_is_refused():
+    with pytest.raises(fl.DTypeError, match="bfloat16"):
+        saved(np.zeros(2, [("a", [("b", ml_dtypes.bfloat16, 2)])]), "npy")
+    with pytest.raises(fl.FormatError, match="would round"):
+        fl.load(io.BytesIO(b"1 9007199254740993\n2 1.0\n"), kind="tns", dtype=np.int64)
+
+
+def test_a_closed_file_is_named():
+    with io.BytesIO() as file:
+        pass
+    with pytest.raises(fl.FinchError, match="closed"):
+        fl.load(file)

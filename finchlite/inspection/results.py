@@ -1,0 +1,31 @@
+"""What a user's function returns: arrays, in any nest of tuples, lists and dicts."""
+
+import copy
+from typing import Any
+
+from finchlite.frontend.array import Array
+
+
+def is_nest(x: Any) -> bool:
+    """A list of plain numbers counts as an array."""
+    return isinstance(x, tuple | dict) or (
+        isinstance(x, list) and not (x and isinstance(x[0], int | float | complex))
+    )
+
+
+def leaves(result: Any) -> list[Any]:
+    if not is_nest(result):
+        return [result]
+    items = result.values() if isinstance(result, dict) else result
+    return [leaf for item in items for leaf in leaves(item)]
+
+
+def snapshot(result: Any) -> Any:
+    """A copy that no later write can change. Only dense arrays are updated in place."""
+    if isinstance(result, dict):
+        return {key: snapshot(x) for key, x in result.items()}
+    if is_nest(result):
+        return tuple(map(snapshot, result))
+    if isinstance(result, Array):
+        return result.to_numpy().copy() if result.format.is_dense else result
+    return result.detach().clone() if hasattr(result, "detach") else copy.deepcopy(result)
