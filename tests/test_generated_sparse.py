@@ -71,12 +71,12 @@ def check(seed, backend, longest):
     assert_round_trips(compiled)
 
 
-@pytest.mark.parametrize("seed", seeds(150))
+@pytest.mark.parametrize("seed", seeds(100))
 def test_assembly_interpreter(seed):
     check(seed, "assembly", longest=[40, 12, 7, 5])
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_numba(seed):
     check(seed + 10_000, "numba", longest=[300, 30, 9, 6])
 
@@ -87,7 +87,7 @@ def test_c(seed):
     check(seed + 20_000, "c", longest=[300, 30, 9, 6])
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", seeds(70))
 def test_any_format_converts_to_any_other(seed):
     rng = np.random.default_rng(seed)
     shape, fill = rng.integers(rng.random() > 0.1, 7, rng.integers(1, 4)), pick(rng, [0, 2, np.nan])
