@@ -21,8 +21,8 @@ from finchlite.frontend.elementwise import (
 )  # fmt: skip
 from finchlite.config import options
 from finchlite.errors import (
-    BoundsError, DTypeError, FinchError, FormatError, NotationError, ScheduleError, ShapeError,
-    UnsupportedError,
+    BoundsError, DisagreementError, DTypeError, FinchError, FormatError, NotationError,
+    ScheduleError, ShapeError, UnsupportedError,
 )  # fmt: skip
 from finchlite.frontend.arguments import ftype
 from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
@@ -65,8 +65,8 @@ __all__ = [
     # The IRs and backends
     "assembly", "codegen", "looplets", "notation",
     # Errors
-    "BoundsError", "DTypeError", "FinchError", "FormatError", "NotationError", "ScheduleError",
-    "ShapeError", "UnsupportedError",
+    "BoundsError", "DisagreementError", "DTypeError", "FinchError", "FormatError", "NotationError",
+    "ScheduleError", "ShapeError", "UnsupportedError",
     # Element types and constants
     "bool", "complex64", "complex128", "float32", "float64", "int8", "int16", "int32", "int64",
     "uint8", "uint16", "uint32", "uint64", "e", "inf", "nan", "pi",

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from matplotlib.figure import Figure
 
 import finchlite as fl
-from finchlite.errors import DisagreementError
 
 x = np.arange(5.0)
 
@@ -93,7 +92,7 @@ def test_work_in_place_is_checked(taking):
 def test_contenders_that_share_a_buffer_are_still_compared(taking):
     out = np.empty(5)
     both = {"a": lambda v: np.add(v, 1, out=out), "b": lambda v: np.add(v, 2, out=out)}
-    with pytest.raises(DisagreementError):
+    with pytest.raises(fl.DisagreementError):
         fl.benchmark({name: taking(f) for name, f in both.items()}, x)
 
 
@@ -112,7 +111,7 @@ def test_a_strided_argument_is_copied_with_its_strides(taking):
 def test_large_integers_in_lists_are_compared_exactly(taking):
     results = [[np.array([2**60 + n]), x] for n in (0, 1)]
     contenders = {n: taking(lambda n=n: results[n]) for n in (0, 1)}
-    with pytest.raises(DisagreementError, match="1 elements"):
+    with pytest.raises(fl.DisagreementError, match="1 elements"):
         fl.benchmark(contenders, tolerance=0)
 
 
