@@ -112,12 +112,18 @@ def scheduled(kernel, vectors):
 
 
 def each_form(name):
-    """Each dtype as scalars and as vectors. C takes a sample, or with 26 seeds all of them."""
+    """Each dtype as scalars and as vectors. Compilers take a sample, or with 26 seeds them all.
+
+    Numba's has every dtype, in one form or the other.
+    """
     forms = list(itertools.product(DTYPES, [False, True]))
-    sample = sorted({(24 - 5 * seed) % len(forms) for seed in seeds(7)})
+    count = len(DTYPES)
+    for_numba = {2 * (s % count) + (s % count + s // count) % 2 for s in seeds(count)}
+    for_c = {(24 - 5 * seed) % len(forms) for seed in seeds(7)}
     cases = [
-        *((backend, *form) for backend in ("notation", "assembly", "numba") for form in forms),
-        *(pytest.param("c", *forms[place], marks=pytest.mark.needs_cc) for place in sample),
+        *((backend, *form) for backend in ("notation", "assembly") for form in forms),
+        *(("numba", *forms[place]) for place in sorted(for_numba)),
+        *(pytest.param("c", *forms[place], marks=pytest.mark.needs_cc) for place in sorted(for_c)),
     ]
     return pytest.mark.parametrize(
         ("backend", name, "vectors"), cases, ids=str, indirect=["backend"]

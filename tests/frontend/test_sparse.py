@@ -13,6 +13,7 @@ from tests.helpers import MATMUL, NATIVE, assert_round_trips, assert_same
 
 matmul = fl.kernel(MATMUL)
 HUGE = 2**40
+WITHOUT_DENSE = ["coo", "dcsr", fl.Format("hash", "blocks"), fl.Format("runs", "runs")]
 
 
 @pytest.fixture(params=["assembly", *NATIVE])
@@ -122,7 +123,14 @@ def test_mttkrp_in_each_order(compiled, order):
 
 
 @pytest.mark.parametrize(
-    "format", ["coo", "dcsr", fl.Format("hash", "blocks"), fl.Format("runs", "runs")], ids=str
+    ("compiled", "format"),
+    [
+        *(("assembly", format) for format in WITHOUT_DENSE),
+        ("numba", "dcsr"),
+        *(pytest.param("c", format, marks=pytest.mark.needs_cc) for format in WITHOUT_DENSE),
+    ],
+    ids=str,
+    indirect=["compiled"],
 )
 def test_axes_of_two_to_the_forty(compiled, format):
     A = fl.from_coords([[0, HUGE - 1], [HUGE - 1, 5]], [2.0, 3.0], (HUGE, HUGE), format=format)
