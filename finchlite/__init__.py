@@ -26,16 +26,31 @@ from finchlite.errors import (
 )  # fmt: skip
 from finchlite.frontend.arguments import ftype
 from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
-from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray, from_coords
+from finchlite.frontend import subscripts as _subscripts  # noqa: F401 (and this one subscripts)
+from finchlite.frontend.array import API_VERSIONS as _API_VERSIONS, Array
+from finchlite.frontend.creation import (
+    arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, zeros,
+    zeros_like,
+)  # fmt: skip
+from finchlite.frontend.dtypes import (
+    __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type,
+)  # fmt: skip
 from finchlite.frontend.einsum import einsum
 from finchlite.frontend.functions import (
-    all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, expand_dims, flip,
-    matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod, reshape, squeeze, std,
-    sum, tensordot, upcast_floating, var, vecdot,
+    all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, count_nonzero,
+    expand_dims, flip, matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod,
+    reshape, squeeze, std, sum, tensordot, upcast_floating, var, vecdot,
 )  # fmt: skip
 from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
+from finchlite.frontend.manipulation import (
+    concat, diff, repeat, roll, stack, take, take_along_axis, tile, tril, triu, unstack,
+)  # fmt: skip
+from finchlite.frontend.ordering import (
+    argsort, cumulative_prod, cumulative_sum, nonzero, searchsorted, sort, unique_all,
+    unique_counts, unique_inverse, unique_values,
+)  # fmt: skip
+from finchlite.frontend.wrapping import asarray, from_coords, from_dlpack
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
 from finchlite.io.files import load, save
@@ -44,6 +59,8 @@ from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 
 __version__ = "0.1.0"
+__array_api_version__ = _API_VERSIONS[-1]
+newaxis = None
 
 __all__ = [
     # Kernels
@@ -53,6 +70,15 @@ __all__ = [
     "all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var",
     "matmul", "tensordot", "vecdot", "broadcast_arrays", "broadcast_to", "expand_dims", "flip",
     "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze",
+    "concat", "stack", "unstack", "roll", "tile", "repeat", "take", "take_along_axis", "diff",
+    "sort", "argsort", "searchsorted", "nonzero", "count_nonzero", "cumulative_sum",
+    "cumulative_prod", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    # New arrays
+    "arange", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace",
+    "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+    # Questions about types and the namespace
+    "can_cast", "finfo", "iinfo", "isdtype", "result_type", "__array_namespace_info__",
+    "__array_api_version__",
     # Low precision and layers
     "bfloat16", "float16", "upcast_floating", "nn",
     # Looking and measuring
@@ -69,14 +95,13 @@ __all__ = [
     "ScheduleError", "ShapeError", "UnsupportedError",
     # Element types and constants
     "bool", "complex64", "complex128", "float32", "float64", "int8", "int16", "int32", "int64",
-    "uint8", "uint16", "uint32", "uint64", "e", "inf", "nan", "pi",
+    "uint8", "uint16", "uint32", "uint64", "e", "inf", "nan", "newaxis", "pi",
     # Elementwise functions
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "ceil", "clip", "conj", "erf",
-     "copysign", "cos", "cosh", "divide", "equal", "exp", "expm1", "floor",
-    "floor_divide", "greater", "greater_equal", "hypot", "imag", "isfinite", "isinf", "isnan",
-    "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1",
+    "floor", "floor_divide", "greater", "greater_equal", "hypot", "imag", "isfinite", "isinf",
+    "isnan", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
     "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply", "negative",
     "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "remainder", "round", "sign",
     "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",

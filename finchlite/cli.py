@@ -15,10 +15,10 @@ from finchlite.algebra.ftypes import element_type
 from finchlite.codegen import cache
 from finchlite.errors import FinchError, FormatError
 from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray
 from finchlite.frontend.einsum import einsum
 from finchlite.frontend.functions import upcast_floating
 from finchlite.frontend.summary import WHOLE
+from finchlite.frontend.wrapping import asarray
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
 from finchlite.io.files import KINDS, kind_of, load, save

@@ -85,6 +85,14 @@ class TraceError(UnsupportedError, TypeError):
     """Python asked for the value of an array that is being traced."""
 
 
+class DeviceError(UnsupportedError, ValueError):
+    """There is no such device."""
+
+
+class ExportError(UnsupportedError, BufferError):
+    """DLPack cannot describe an array."""
+
+
 class ArgumentError(FinchError, TypeError):
     """The arguments of a call do not match the parameters."""
 

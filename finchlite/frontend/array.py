@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,7 +15,10 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import can_cast, is_scalar, number
 from finchlite.errors import (
+    DeviceError,
+    DomainError,
     DTypeError,
+    ExportError,
     FinchError,
     FormatError,
     ShapeError,
@@ -23,21 +27,26 @@ from finchlite.errors import (
 )
 from finchlite.frontend import summary
 from finchlite.frontend.conversion import as_storage, entries, is_structured
+from finchlite.frontend.entries import differs
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
+from finchlite.frontend.routines import perform
 from finchlite.frontend.values import input_term, signature
 from finchlite.frontend.views import view_of
 from finchlite.logic.elementwise import clip, convert, scalar_class
 from finchlite.logic.graph import ordered
-from finchlite.logic.shapes import broadcast_to, subscript
-from finchlite.logic.terms import Align, Input, Keep, Reshape, Slice, Term
+from finchlite.logic.shapes import broadcast_to
+from finchlite.logic.terms import Align, Input, Keep, Reshape, Routine, Slice, Term
 from finchlite.lowering.protocol import StorageFType
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
+from finchlite.tensors.dlpack import to_dlpack
 from finchlite.tensors.interchange import is_scipy
 from finchlite.tensors.sparse import SparseTensor
 
+DEVICE = "cpu"
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
 #: While one is traced: each SciPy matrix that had to be copied, after its copy.
@@ -56,7 +65,7 @@ class Array(Methods):
     __slots__ = ("_held", "_storage")
     #: A NumPy array, other storage, or a term.
     _held: Any
-    #: What answers NumPy's dispatch protocols. `dispatch.py` fills it in.
+    #: What answers subscripts and NumPy's dispatch: `subscripts.py` and `dispatch.py` fill it in.
     _protocols: ClassVar[dict[str, Callable[..., Any]]] = {}
     __array_priority__ = 100  # SciPy's operators give way to a higher one
 
@@ -101,7 +110,7 @@ class Array(Methods):
 
     @property
     def device(self) -> str:
-        return "cpu"
+        return DEVICE
 
     @property
     def format(self) -> Format:
@@ -136,7 +145,7 @@ class Array(Methods):
         if not self.ndim:
             raise ShapeError("an array of rank 0 has no coordinates")
         rows, values = entries(self.storage)
-        kept = values == values if np.isnan(self.fill_value) else values != self.fill_value
+        kept = differs(values, self.fill_value)
         return np.stack(rows)[:, kept], values[kept]
 
     def to_scipy(self) -> Any:
@@ -171,6 +180,34 @@ class Array(Methods):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return self._protocols["function"](function, types, arguments, options)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise DomainError(f"the array API is {', '.join(API_VERSIONS)}, not {api_version!r}")
+        return sys.modules["finchlite"]
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        if not isinstance(value := held(self), np.ndarray):
+            raise ExportError(f"DLPack holds only dense arrays, and this is {self.format}")
+        return to_dlpack(value, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> "Array":
+        """The array itself: the only device is "cpu"."""
+        require_device(device)
+        if stream is not None:
+            raise DeviceError(f"the device {DEVICE!r} has no streams")
+        return self
+
+    def matvec(self, x: Any) -> np.ndarray:
+        """`self @ x`, as a NumPy array. With it SciPy's solvers take a matrix as an operator."""
+        return (self @ x).to_numpy()
+
+    def rmatvec(self, x: Any) -> np.ndarray:
+        """The conjugate transpose times `x`, as a NumPy array."""
+        return self.mT.matvec(np.conj(x)).conj() if self.dtype.kind == "c" else self.mT.matvec(x)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -219,11 +256,24 @@ class Array(Methods):
 
     def __getitem__(self, key: Any) -> "Array":
         items = key if isinstance(key, tuple) else (key,)
-        is_plain = type(self._held) is np.ndarray and not is_tracing.get()
-        if is_plain and all(type(item) in (int, slice) for item in items):
+        if self._is_quick(items):
             with suppress(IndexError, TypeError, ValueError):  # the long way says what is wrong
                 return holding(self._held[*items, ...])
-        return apply(subscript, self, key=list(items))
+        return self._protocols["getitem"](self, items)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Dense storage is written in place. A sparse or traced array gets new contents."""
+        items = key if isinstance(key, tuple) else (key,)
+        if self._is_quick(items) and type(value) in (int, float):
+            refusals = ArithmeticError, IndexError, TypeError, ValueError
+            with suppress(*refusals), np.errstate(all="ignore"):
+                self._held[items] = value
+                return
+        self._protocols["setitem"](self, items, value)
+
+    def _is_quick(self, key: tuple[Any, ...]) -> bool:
+        is_plain = type(self._held) is np.ndarray and not is_tracing.get()
+        return is_plain and all(type(item) in (int, slice) for item in key)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -274,6 +324,20 @@ def held(array: Array) -> Any:
         require_untraced(term)
         array._held = holding(evaluate([term])[0][0])._held
     return array._held
+
+
+def as_array(x: Any) -> Array:
+    return x if isinstance(x, Array) else holding(plain(x)[0])
+
+
+def computed(x: Any) -> Any:
+    """An operand as a NumPy array or as sparse storage."""
+    return held(as_array(x))
+
+
+def require_device(device: Any) -> None:
+    if device not in (None, DEVICE):
+        raise DeviceError(f"the only device is {DEVICE!r}, not {device!r}")
 
 
 def require_untraced(term: Term) -> None:
@@ -369,7 +433,10 @@ def _require_integers(
 
 
 def _viewed(term: Term) -> Any:
-    """The value of a term that is only a view of a NumPy array."""
+    """The value of a term that takes no kernel: views and routines of NumPy arrays."""
+    if isinstance(term, Routine) and not term.has_sparse:
+        values = operand_values(term)
+        return None if any(x is None for x in values) else perform(term.detail, term.shape, values)
     if isinstance(term, Input):
         return term.value if isinstance(term.value, np.ndarray) else None
     if (
@@ -379,6 +446,10 @@ def _viewed(term: Term) -> Any:
         return None
     view = view_of(term, source)
     return None if view is None else view(source)
+
+
+def operand_values(term: Term) -> list[Any]:
+    return [x.value if isinstance(x, Input) else _viewed(x) for x in term.operands]
 
 
 def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict[str, Any]) -> Any:

@@ -1,123 +1,192 @@
-"""The functions that make an `Array`."""
+"""The functions that make a new `Array`. Those that take a `format` can make a sparse one."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of
-from finchlite.errors import DTypeError, FormatError, UnsupportedError
-from finchlite.frontend.array import Array, apply
-from finchlite.frontend.conversion import as_storage, converted
-from finchlite.logic.elementwise import convert, stored
+from finchlite.algebra.ftypes import BOOL, convert, element_type, is_scalar, number
+from finchlite.errors import DomainError, DTypeError, ShapeError
+from finchlite.frontend.array import Array, apply, as_array, holding, is_tracing, require_device
+from finchlite.frontend.entries import Entries
+from finchlite.frontend.routines import routine
+from finchlite.logic import shapes
+from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Term
-from finchlite.lowering.simplify import same_value
-from finchlite.tensors.buffer import as_numpy, integers
-from finchlite.tensors.dense import BufferizedNDArray
-from finchlite.tensors.interchange import checked_shape, coordinate_tensor, is_scipy
-from finchlite.tensors.sparse import SparseTensor, fill_literal
+from finchlite.notation.messages import allocating
+
+Layout = Format | str | None
 
 
-def asarray(
-    x: Any,
+def zeros(shape: Any, *, dtype: Any = None, device: Any = None, format: Layout = None) -> Array:
+    """An array of zeros, of float64 by default."""
+    return full(shape, 0, dtype=_or_float(dtype), device=device, format=format)
+
+
+def ones(shape: Any, *, dtype: Any = None, device: Any = None, format: Layout = None) -> Array:
+    """An array of ones, of float64 by default."""
+    return full(shape, 1, dtype=_or_float(dtype), device=device, format=format)
+
+
+def empty(shape: Any, *, dtype: Any = None, device: Any = None, format: Layout = None) -> Array:
+    """An array whose elements are yet to be set, of float64 by default."""
+    return zeros(shape, dtype=dtype, device=device, format=format)
+
+
+def full(
+    shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, format: Layout = None
+) -> Array:
+    """An array of one value. A sparse one has it as its fill, and stores nothing."""
+    require_device(device)
+    shape = shapes.shape_of(shape)
+    dtype = as_array(fill_value).dtype if dtype is None else element_type(dtype)
+    if format is not None and not (wanted := resolve(format, len(shape))).is_dense:
+        fill = convert(fill_value if is_scalar(fill_value) else as_array(fill_value).item(), dtype)
+        dtype = BOOL.dtype if wanted.pattern else dtype
+        nowhere = [np.zeros(0, np.int64)] * len(shape)
+        return _new(Entries(nowhere, np.zeros(0, dtype), shape, fill).stored(wanted))
+    return as_array(apply(_full_term, fill_value, shape=shape, dtype=dtype))
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """An array of zeros with the shape, dtype and format of another."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """An array of ones with the shape, dtype and format of another."""
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """An array whose elements are yet to be set, with the shape, dtype and format of another."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
+    """An array of one value, with the shape, dtype and format of another."""
+    require_device(device)
+    x = as_array(x)
+    dtype = x.dtype if dtype is None else element_type(dtype)
+    return apply(_like_term, x, fill_value, dtype=dtype)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
     /,
     *,
+    k: int = 0,
     dtype: Any = None,
-    format: Format | str | None = None,
-    fill_value: Any = None,
-    copy: bool | None = None,
     device: Any = None,
+    format: Layout = None,
 ) -> Array:
-    """An `Array` of a NumPy array, a SciPy matrix, a list, a DLPack tensor or another `Array`.
-
-    For dense input `fill_value` is the value to leave out. For sparse input it is what the unstored
-    entries mean. Memory is shared where it can be, unless `copy` is true.
-    """
-    if device not in (None, "cpu"):
-        raise UnsupportedError(f"the only device is 'cpu', not {device!r}")
-    if isinstance(x, Array) and isinstance(x._held, Term) and fill_value is None:
-        return apply(_stored, x, dtype=dtype, format=format, copy=bool(copy))
-    x = x.storage if isinstance(x, Array) else x
-    storage = given = as_storage(
-        np.asarray(x, element_type(dtype)) if dtype and isinstance(x, list | tuple) else x
-    )
-    ftype = storage.ftype
-    wanted = Array(storage).format if format is None else resolve(format, ftype.ndim)
-    dtype = (
-        element_type(dtype)
-        if dtype is not None
-        else BOOL.dtype
-        if wanted.pattern and not ftype.format.pattern
-        else ftype.element_type
-    )
-    fill = _fill(
-        ftype.fill_value if fill_value is None else fill_value, dtype, exact=fill_value is not None
-    )
-    if isinstance(storage, SparseTensor) and fill_value is not None:
-        storage = (
-            converted(storage, ftype.format, dtype, ftype.fill_value, prunes=False)
-            if dtype != ftype.element_type
-            else storage
-        )
-        storage = replace(storage, ftype=replace(storage.ftype, fill=fill_literal(fill, dtype)))
-    is_foreign = not isinstance(storage, SparseTensor | BufferizedNDArray) and format is not None
-    if (
-        is_foreign
-        or (Array(storage).format, storage.ftype.element_type) != (wanted, dtype)
-        or (copy and not isinstance(storage, SparseTensor))
-    ):
-        storage = converted(storage, wanted, dtype, fill)
-    elif copy:
-        storage = storage.copy()
-    if copy is False and not _shares_memory(storage, given, x):
-        raise FormatError("this conversion needs a copy, but copy=False")
-    return Array(storage)
+    """A matrix with ones on its `k`th diagonal, of float64 by default."""
+    require_device(device)
+    shape = rows, columns = shapes.shape_of((n_rows, n_rows if n_cols is None else n_cols))
+    dtype, wanted = _or_float(dtype), resolve(format or "dense", 2)
+    k = min(max(shapes.integers(k, "k")[0], -rows), columns)
+    with allocating("the result", shape):
+        if wanted.is_dense:
+            return _new(np.eye(rows, columns, k, dtype))
+        at = np.arange(max(-k, 0), min(rows, columns - k))
+    values = np.ones(len(at), bool if wanted.pattern else dtype)
+    return _new(Entries([at, at + k], values, shape, 0).stored(wanted))
 
 
-def from_coords(
-    coords: Any,
-    values: Any,
-    shape: Sequence[int],
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+) -> Array:
+    """The numbers from `start` up to `stop`, but without it. One bound alone is the stop."""
+    require_device(device)
+    start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
+    if complex in map(type, (start, stop, step)):
+        raise DTypeError("the bounds and the step of a range must be real")
+    if step == 0 or not math.isfinite(count := (stop - start) / step):
+        raise DomainError(f"there is no range from {start} to {stop} by {step}")
+    dtype = element_type(type(start + stop + step) if dtype is None else dtype)
+    if dtype.kind == "b":
+        raise DTypeError("a range is not of bool")
+    wide = np.dtype(type(start + stop + step)) if number(dtype).is_narrow else dtype
+    for end in (start, start + step)[: max(math.ceil(count), 0)]:
+        convert(end, wide)  # it raises if the integer does not fit
+    with allocating("the result", [max(math.ceil(count), 0)]):
+        values = np.arange(start, stop, step, dtype=wide) if count > 0 else np.zeros(0)
+    return _new(values.astype(dtype, copy=False))
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int,
     *,
-    format: Format | str | None = None,
-    fill_value: Any = 0,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
 ) -> Array:
-    """An `Array` of entries, in coo unless `format` says otherwise. Duplicates are summed.
-
-    `coords` is rank by count.
-    """
-    shape = checked_shape(integers(shape))
-    wanted = resolve("coo" if format is None else format, len(shape))
-    fill = _fill(fill_value, element_type(as_numpy(values).dtype), exact=True)
-    return asarray(coordinate_tensor(coords, values, shape, fill, wanted.order), format=wanted)
+    """So many evenly spaced numbers from `start` to `stop`."""
+    require_device(device)
+    start, stop, shape = _number(start), _number(stop), shapes.shape_of((num,))
+    dtype = None if dtype is None else element_type(dtype)
+    with allocating("the result", shape), np.errstate(all="ignore"):
+        return _new(np.linspace(start, stop, shape[0], endpoint=endpoint, dtype=dtype))
 
 
-def _stored(x: Term, dtype: Any, format: Format | str | None, copy: bool) -> Term:
-    x = x if dtype is None else convert(x, element_type(dtype))
-    return stored(x, format) if copy or format is not None else x
+def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
+    """Each vector repeated over the grid of them all. With "xy" the first two axes are swapped."""
+    if indexing not in ("xy", "ij"):
+        raise DomainError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    vectors, axes = [as_array(x) for x in arrays], list(range(len(arrays)))
+    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    shape = tuple(vectors[axis].size for axis in axes)
+    return [apply(_grid_term, x, axis=a, shape=shape) for x, a in zip(vectors, axes, strict=True)]
 
 
-def _fill(value: Any, dtype: np.dtype, *, exact: bool) -> Any:
-    if not is_scalar(value):
-        raise DTypeError(f"a fill value is a number, not a {type(value).__name__}")
-    fill = fill_literal(value, dtype).value
-    if exact and kind_of(dtype) in "biu" and not same_value(fill, value):
-        raise DTypeError(f"{dtype} cannot hold the fill value {value}")
-    return fill
+def _or_float(dtype: Any) -> np.dtype:
+    return element_type(float if dtype is None else dtype)
 
 
-def _shares_memory(storage: Any, given: Any, x: Any) -> bool:
-    if isinstance(storage, SparseTensor):
-        own = (
-            not is_scipy(x)
-            or not x.nnz
-            or np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
-        )
-        return own and storage.buffers is getattr(given, "buffers", None)
-    return storage is given and (
-        hasattr(x, "ftype")
-        or not Array(storage).nnz
-        or np.may_share_memory(storage.to_numpy(), as_numpy(x))
-    )
+def _number(x: Any) -> Any:
+    if type(x) in (int, float, complex):
+        return x
+    x = as_array(x)
+    return x.__index__() if x.dtype.kind in "iu" else x.item() + 0
+
+
+def _new(value: Any) -> Array:
+    """Each call of a jit function must get memory of its own."""
+    return apply(stored, holding(value)) if is_tracing.get() else holding(value)
+
+
+def _full_term(value: Term, shape: tuple[int, ...], dtype: np.dtype) -> Term:
+    shapes.broadcast_to(value, shape)  # it raises if they do not fit
+    return routine(_full, None, [value], shape, number(dtype), shape=shape, dtype=dtype)
+
+
+def _full(value: Any, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    value = np.asarray(convert(value, dtype))
+    return np.full(shape, value) if any(value.tobytes()) else np.zeros(shape, dtype)
+
+
+def _like_term(x: Term, value: Term, dtype: np.dtype) -> Term:
+    if not x.has_sparse:
+        return _full_term(value, x.shape, dtype)
+    if value.ndim:
+        raise ShapeError(f"a fill is one number, not an array of shape {value.shape}")
+    return routine(_full_like, _sparse_like, [x, value], x.shape, number(dtype), dtype=dtype)
+
+
+def _full_like(x: np.ndarray, value: Any, dtype: np.dtype) -> np.ndarray:
+    return _full(value, x.shape, dtype)
+
+
+def _sparse_like(x: Any, value: Any, dtype: np.dtype) -> Any:
+    nowhere = [np.zeros(0, np.int64)] * len(x.shape)
+    return Entries(nowhere, np.zeros(0, dtype), x.shape, convert(value, dtype)).stored_like(x)
+
+
+def _grid_term(x: Term, axis: int, shape: tuple[int, ...]) -> Term:
+    return stored(shapes.align(shapes.reshape(x, (x.size,)), [axis], shape))

@@ -5,6 +5,7 @@ Any other NumPy function gets dense `Array`s as NumPy arrays. Sparse and traced 
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,81 +13,13 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.spellings import find_operator
 from finchlite.errors import TraceError
-from finchlite.frontend import elementwise, functions
-from finchlite.frontend.array import Array, apply, holding, plain
-from finchlite.frontend.einsum import einsum
+from finchlite.frontend.array import Array, apply
+from finchlite.frontend.numpy_functions import FUNCTIONS
 from finchlite.logic import products, reductions
 from finchlite.logic.elementwise import mapped
 
 _PRODUCTS = {np.matmul: products.matmul, np.vecdot: products.vecdot}
-
-
-def _array(x: Any) -> Array:
-    return x if isinstance(x, Array) else holding(plain(x)[0])
-
-
-def _method(name: str) -> Callable[..., Any]:
-    method = getattr(Array, name)
-
-    def call(a: Any, *arguments: Any, **options: Any) -> Any:
-        return method(_array(a), *arguments, **options)
-
-    call.__wrapped__ = method  # type: ignore[attr-defined]
-    return call
-
-
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(np, name): _method(name)
-        for name in (
-            "sum",
-            "prod",
-            "min",
-            "max",
-            "any",
-            "all",
-            "mean",
-            "var",
-            "std",
-            "argmin",
-            "argmax",
-            "dot",
-            "squeeze",
-            "swapaxes",
-            "ravel",
-            "copy",
-        )
-    },
-    **{
-        getattr(np, name): getattr(functions, name)
-        for name in (
-            "astype",
-            "broadcast_arrays",
-            "expand_dims",
-            "matrix_transpose",
-            "reshape",
-            "tensordot",
-            "broadcast_to",
-        )
-    },
-    np.amin: _method("min"),
-    np.amax: _method("max"),
-    np.einsum: einsum,
-    np.where: elementwise.where,
-    np.real: elementwise.real,
-    np.imag: elementwise.imag,
-    np.round: elementwise.round,
-    np.clip: lambda a, a_min=None, a_max=None, out=None, *, min=None, max=None: _array(a).clip(
-        min if a_min is None else a_min, max if a_max is None else a_max, out
-    ),
-    np.transpose: lambda a, axes=None: a.transpose(axes),
-    np.moveaxis: lambda a, source, destination: functions.moveaxis(a, source, destination),
-    np.flip: lambda m, axis=None: functions.flip(m, axis=axis),
-    np.outer: lambda a, b: _array(a).reshape(-1, 1) * _array(b).reshape(1, -1),
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a: a.size,
-}
+_signature = cache(inspect.signature)
 
 
 def _unwrapped(x: Any) -> Any:
@@ -109,13 +42,16 @@ def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, A
 def _function(function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
     if not all(issubclass(kind, Array | np.ndarray) for kind in types):
         return NotImplemented
-    if own := _FUNCTIONS.get(function):
+    if options.get("out", ...) is None:
+        options = {name: x for name, x in options.items() if name != "out"}
+    if own := FUNCTIONS.get(function):
         try:
-            inspect.signature(own).bind(*arguments, **options)
+            _signature(own).bind(*arguments, **options)
         except TypeError:  # an option that only NumPy has
             pass
         else:
-            return own(*arguments, **options)
+            if (result := own(*arguments, **options)) is not NotImplemented:
+                return result
     return _by_numpy(function, arguments, options)
 
 

@@ -6,6 +6,7 @@ those before it gave. Kernels are cached apart from plans, so a new shape seldom
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +16,11 @@ from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import convert, is_scalar
 from finchlite.frontend.conversion import converted
 from finchlite.frontend.launch import Launch
+from finchlite.frontend.routines import perform
 from finchlite.frontend.views import view_of
 from finchlite.logic.graph import fingerprint, ordered
 from finchlite.logic.printer import show
-from finchlite.logic.terms import Align, Input, Keep, Term
+from finchlite.logic.terms import Align, Input, Keep, Routine, Term
 from finchlite.planning.emit import emit_dense, emit_sparse
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fusion import Stage, stage_of, stages
@@ -126,7 +128,9 @@ class _Planner:
         last_uses = {x: part for part in parts for x in _sources(part)}
         for part in parts:
             term = part.term if isinstance(part, Stage) else part
-            self.places[term] = self.kernel(part) if isinstance(part, Stage) else self.view(term)
+            self.places[term] = (
+                self.kernel(part) if isinstance(part, Stage) else self.uncompiled(term)
+            )
             if term in last_uses and isinstance(value := self.values[-1], SparseTensor):
                 self.steps[-1].expected = value.ftype.key
             for x in _sources(part):
@@ -157,6 +161,12 @@ class _Planner:
 
     def constant(self, value: Any) -> int:
         return self.add(lambda *_: value, [])
+
+    def uncompiled(self, term: Term) -> int:
+        if not isinstance(term, Routine):
+            return self.view(term)
+        run = partial(perform, term.detail, term.shape)  # the plan must not hold the inputs
+        return self.add(lambda values, _: run(values), [self.places[x] for x in term.operands])
 
     def view(self, term: Term) -> int:
         (source,) = term.operands

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.errors import FormatError, UnsupportedError
-from finchlite.frontend.array import apply, holding, plain
+from finchlite.algebra.ftypes import element_type
+from finchlite.errors import FormatError
+from finchlite.frontend.array import Array, apply, holding, plain, require_device
 from finchlite.logic import casts, elementwise, products, reductions, shapes
 from finchlite.logic.terms import Term
 from finchlite.notation import constructs
@@ -25,8 +26,10 @@ def astype(
     With `saturate`, what is out of range, infinities too, becomes the nearest finite value. A NaN
     stays one, or is 0 as an integer. In a kernel it takes only a scalar and a dtype.
     """
-    if device not in (None, "cpu"):
-        raise UnsupportedError(f"the only device is 'cpu', not {device!r}")
+    require_device(device)
+    is_in_memory = isinstance(x, Array) and not isinstance(x._held, Term)
+    if is_in_memory and not (copy or saturate) and x.dtype == element_type(dtype):
+        return x
     return apply(casts.astype, x, dtype=dtype, saturate=saturate, copy=copy)
 
 
@@ -78,6 +81,11 @@ def any(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
 def all(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
     """Whether no element is zero."""
     return apply(reductions.truth, x, op=ops.logical_and, axis=axis, keepdims=keepdims)
+
+
+def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
+    """How many elements are not zero."""
+    return apply(reductions.count_nonzero, x, axis=axis, keepdims=keepdims)
 
 
 def mean(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:

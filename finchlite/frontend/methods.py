@@ -12,7 +12,7 @@ from finchlite.logic.terms import Term
 from finchlite.tensors.interchange import is_scipy
 
 
-def _is_operand(x: Any) -> bool:
+def is_operand(x: Any) -> bool:
     if getattr(x, "__array_ufunc__", True) is None:  # NumPy's way to ask for the reflected call
         return False
     return (
@@ -27,13 +27,13 @@ def _binary(build: Callable[..., Term], **options: Any) -> tuple[Any, Any, Any]:
     """An operator, its reflection, and its form in place."""
 
     def forward(self: "Methods", other: Any) -> Any:
-        return self._apply(build, self, other, **options) if _is_operand(other) else NotImplemented
+        return self._apply(build, self, other, **options) if is_operand(other) else NotImplemented
 
     def reflected(self: "Methods", other: Any) -> Any:
-        return self._apply(build, other, self, **options) if _is_operand(other) else NotImplemented
+        return self._apply(build, other, self, **options) if is_operand(other) else NotImplemented
 
     def in_place(self: "Methods", other: Any) -> Any:
-        return self._update(build, other, **options) if _is_operand(other) else NotImplemented
+        return self._update(build, other, **options) if is_operand(other) else NotImplemented
 
     return forward, reflected, in_place
 

@@ -1,6 +1,5 @@
 """Transposes, slices and reshapes of values that are in memory."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -12,7 +11,7 @@ import numpy as np
 from finchlite import config
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import WEAK_INT
-from finchlite.frontend.conversion import converted, entries
+from finchlite.frontend.entries import Entries, places_in
 from finchlite.frontend.pipeline import build
 from finchlite.frontend.reference import run
 from finchlite.logic.shapes import as_slice
@@ -34,7 +33,7 @@ from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Variable
 from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.dense import BufferizedNDArray
-from finchlite.tensors.interchange import checked_shape, coordinate_tensor
+from finchlite.tensors.interchange import checked_shape
 from finchlite.tensors.sparse import SparseFType, SparseTensor
 
 View = Callable[[Any], Any]
@@ -105,17 +104,11 @@ def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
             ftype, tuple(ruler.ftype for ruler in rulers), backend := config.current().backend
         )
         return run(program, arguments, backend)[0]
-    rows, values = entries(tensor)
-    steps = [np.divmod(row - r.start, r.step) for row, r in zip(rows, ranges, strict=True)]
-    kept = np.logical_and.reduce(
-        [
-            (rest == 0) & (at >= 0) & (at < len(r))
-            for (at, rest), r in zip(steps, ranges, strict=True)
-        ]
-    )
-    return _assembled(
-        [at[kept] for at, _ in steps], values[kept], tuple(map(len, ranges)), ftype, ftype.format
-    )
+    own = Entries.of(tensor)
+    for axis, indices in enumerate(ranges):
+        at, is_inside = places_in(indices, own.coords[axis])
+        own = own.moved(axis, at, len(indices))[is_inside]
+    return own.stored_like(tensor)
 
 
 @lru_cache(maxsize=128)
@@ -146,31 +139,4 @@ def _window(ftype: SparseFType, rulers: tuple[Any, ...], backend: Any) -> Progra
 
 
 def _reshaped(shape: tuple[int, ...], tensor: SparseTensor) -> SparseTensor:
-    rows, values = entries(tensor)
-    places = np.zeros(len(values), np.int64 if math.prod(shape) < 2**63 else object)
-    for row, size in zip(rows, tensor.shape, strict=True):
-        places = places * size + row.astype(places.dtype)
-    coords: list[np.ndarray] = []
-    for size in reversed(shape):
-        coords.insert(0, (places % max(size, 1)).astype(np.int64))
-        places = places // max(size, 1)
-    source = tensor.ftype.format
-    levels = ["coo" if set(source.levels) == {"coo"} else "list"] * len(shape)
-    if len(shape) == 2 and source.has_dense_level and shape[0] <= 4 * max(tensor.shape):
-        levels[0] = "dense"
-    return _assembled(coords, values, shape, tensor.ftype, Format(*levels))
-
-
-def _assembled(
-    coords: Sequence[np.ndarray],
-    values: np.ndarray,
-    shape: tuple[int, ...],
-    like: SparseFType,
-    format: Format,
-) -> SparseTensor:
-    tensor = coordinate_tensor(coords, values, shape, like.fill_value, format.order)
-    return (
-        tensor
-        if tensor.ftype.format == format
-        else converted(tensor, format, like.element_type, like.fill_value)
-    )
+    return Entries.of(tensor).reshaped(shape).stored_near(tensor)

@@ -8,7 +8,7 @@ import numpy as np
 from finchlite.algebra.ftypes import kind_of
 from finchlite.frontend.array import Array
 from finchlite.frontend.conversion import is_structured
-from finchlite.frontend.creation import asarray
+from finchlite.frontend.wrapping import asarray
 from finchlite.inspection.results import is_nest
 from finchlite.tensors.buffer import as_numpy
 

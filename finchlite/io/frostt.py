@@ -6,7 +6,7 @@ import numpy as np
 
 from finchlite.errors import DTypeError, FormatError, ShapeError
 from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray, from_coords
+from finchlite.frontend.wrapping import asarray, from_coords
 from finchlite.io import text
 from finchlite.io.source import Source
 from finchlite.io.values import MAX_RANK, is_complex, shown

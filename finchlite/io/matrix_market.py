@@ -11,7 +11,7 @@ import numpy as np
 
 from finchlite.errors import FormatError, ShapeError
 from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray, from_coords
+from finchlite.frontend.wrapping import asarray, from_coords
 from finchlite.io import text
 from finchlite.io.convert import contiguous
 from finchlite.io.source import Source

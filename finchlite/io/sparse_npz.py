@@ -6,7 +6,7 @@ import numpy as np
 
 from finchlite.errors import DTypeError, FormatError
 from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray, from_coords
+from finchlite.frontend.wrapping import asarray, from_coords
 from finchlite.io.extras import require
 from finchlite.io.values import ML_DTYPES, is_number, loaded_type, shown
 from finchlite.tensors.interchange import MAX_AXIS

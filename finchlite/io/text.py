@@ -10,7 +10,7 @@ import numpy as np
 
 from finchlite.errors import DTypeError, FormatError, UnsupportedError
 from finchlite.frontend.array import Array
-from finchlite.frontend.creation import asarray
+from finchlite.frontend.wrapping import asarray
 from finchlite.io.convert import contiguous
 from finchlite.io.source import Source
 from finchlite.io.values import is_complex, is_number, shown, tensor

@@ -12,7 +12,7 @@ from finchlite.algebra.ftypes import ELEMENT_TYPES
 from finchlite.errors import DTypeError, FinchError, FormatError
 from finchlite.frontend.array import Array
 from finchlite.frontend.conversion import is_structured
-from finchlite.frontend.creation import asarray
+from finchlite.frontend.wrapping import asarray
 from finchlite.tensors.buffer import as_numpy
 
 #: Every type of ml_dtypes. Files carry their bits even where kernels cannot compute with them.

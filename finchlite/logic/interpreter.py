@@ -8,7 +8,18 @@ import numpy as np
 from finchlite.algebra.ftypes import convert
 from finchlite.logic.graph import ordered
 from finchlite.logic.shapes import as_slice
-from finchlite.logic.terms import Align, Constant, Count, Input, Map, Reduce, Reshape, Slice, Term
+from finchlite.logic.terms import (
+    Align,
+    Constant,
+    Count,
+    Input,
+    Map,
+    Reduce,
+    Reshape,
+    Routine,
+    Slice,
+    Term,
+)
 
 
 def interpret(outputs: Sequence[Term], dense: Callable[[Any], np.ndarray]) -> list[Any]:
@@ -47,6 +58,8 @@ def _value(term: Term, operands: list[Any]) -> Any:
             )
         case Slice(_, ranges):
             return operands[0][tuple(map(as_slice, ranges))]
+        case Routine(_, procedure):
+            return procedure.dense(*operands, **dict(procedure.options))
         case Reshape():
             return np.reshape(operands[0], term.shape)
     return operands[0]

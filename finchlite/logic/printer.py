@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from finchlite.logic.graph import ordered
-from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Slice, Term
+from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Routine, Slice, Term
 
 
 def show(outputs: Sequence[Term], kernels: Mapping[Term, int] | None = None) -> str:
@@ -26,7 +26,7 @@ def _operation(term: Term, operands: list[str]) -> str:
     match term:
         case Input():
             operands = [str(term.value.ftype.format)] if term.has_sparse else []
-        case Map(_, op):
+        case Map(_, op) | Routine(_, op):
             name = op.name
         case Reduce(_, (op, axes, _)):
             operands = [op.name, *operands, f"axes={axes}"]

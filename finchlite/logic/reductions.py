@@ -44,6 +44,10 @@ def truth(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Te
     return reduce(op, convert(x, BOOL), axis, keepdims)
 
 
+def count_nonzero(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
+    return total(convert(x, BOOL), ops.add, axis, None, keepdims)
+
+
 def mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Term:
     ftype = FLOAT64 if x.type.kind in "biu" else x.type
     summed = total(x, ops.add, axis, ftype.dtype if dtype is None else dtype, keepdims)
@@ -54,20 +58,46 @@ def var(
     x: Term, axis: Any = None, correction: float = 0, keepdims: bool = False, dtype: Any = None
 ) -> Term:
     x = x if dtype is None else convert(x, element_type(dtype))
-    deviation = elementwise(ops.subtract, x, mean(x, axis, keepdims=True))
-    if deviation.type.kind == "c":
-        squares = (
-            elementwise(ops.square, elementwise(part, deviation)) for part in (ops.real, ops.imag)
-        )
-        square = elementwise(ops.add, *squares)
-    else:
-        square = elementwise(ops.square, deviation)
+    square = _squared(elementwise(ops.subtract, x, mean(x, axis, keepdims=True)))
     freedom = scalar(float(max(_length(x, axis) - correction, 0)))
     return elementwise(ops.divide, reduce(ops.add, square, axis, keepdims), freedom)
 
 
+def _squared(x: Term) -> Term:
+    if x.type.kind != "c":
+        return elementwise(ops.square, x)
+    squares = (elementwise(ops.square, elementwise(part, x)) for part in (ops.real, ops.imag))
+    return elementwise(ops.add, *squares)
+
+
 def std(x: Term, **options: Any) -> Term:
     return elementwise(ops.sqrt, var(x, **options))
+
+
+def nan_mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Term:
+    """The mean of the elements that are not NaN."""
+    x = x if dtype is None else convert(x, element_type(dtype))
+    return _over_numbers(x, x, axis, 0, keepdims)
+
+
+def nan_var(x: Term, axis: Any, correction: float, keepdims: bool, dtype: Any) -> Term:
+    x = x if dtype is None else convert(x, element_type(dtype))
+    square = _squared(elementwise(ops.subtract, x, nan_mean(x, axis, keepdims=True)))
+    return _over_numbers(square, x, axis, correction, keepdims)
+
+
+def nan_std(x: Term, **options: Any) -> Term:
+    return elementwise(ops.sqrt, nan_var(x, **options))
+
+
+def _over_numbers(terms: Term, x: Term, axis: Any, correction: float, keepdims: bool) -> Term:
+    """The sum of the terms where `x` is not NaN, over their number less the correction."""
+    is_number = elementwise(ops.equal, x, x)
+    summed = reduce(ops.add, elementwise(ops.where, is_number, terms, constant(0)), axis, keepdims)
+    count = elementwise(ops.subtract, count_nonzero(is_number, axis, keepdims), scalar(correction))
+    is_enough = elementwise(ops.greater, count, constant(0))
+    count = elementwise(ops.where, is_enough, count, constant(math.nan))
+    return convert(elementwise(ops.divide, summed, count), summed.type)
 
 
 def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
@@ -75,8 +105,7 @@ def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) ->
     if axis is None:
         found = position(shapes.reshape(x, (x.size,)), op, 0)
         return shapes.reshape(found, (1,) * x.ndim) if keepdims else found
-    if len(axes := shapes.axes_of(axis, x.ndim)) != 1:
-        raise DTypeError(f"a position is along one axis, not {axis}")
+    axes = (shapes.axis_of(axis, x.ndim),)
     is_best = elementwise(ops.equal, x, extreme(x, op, axis, keepdims=True))
     if x.type.kind in "fc":
         is_best = elementwise(ops.logical_or, is_best, elementwise(ops.isnan, x))

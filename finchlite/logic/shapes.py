@@ -5,17 +5,15 @@ from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
 
-import numpy as np
-
 from finchlite.errors import (
     AxisError,
     BoundsError,
     DTypeError,
     FinchError,
     ShapeError,
-    UnsupportedError,
 )
 from finchlite.logic.terms import Align, Reshape, Shape, Slice, Term
+from finchlite.symbolic.limits import require_rank
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
@@ -44,6 +42,23 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     if len({a % rank for a in axes}) < len(axes):
         raise ShapeError(f"the axes {axes} name one axis twice")
     return tuple(a % rank for a in axes)
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    if axis is None or len(axes := axes_of(axis, rank)) != 1:
+        raise DTypeError(f"expected one axis, not {axis}")
+    return axes[0]
+
+
+def shape_of(sizes: Any) -> Shape:
+    if min(shape := integers(sizes, "a shape"), default=0) < 0:
+        raise ShapeError(f"no array has the shape {shape}")
+    require_rank(len(shape))
+    return shape
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def align(x: Term, axes: Iterable[int | None], shape: Shape) -> Term:
@@ -89,8 +104,17 @@ def matrix_transpose(x: Term) -> Term:
     return moveaxis(x, -1, -2)
 
 
+def diagonal(x: Term, offset: int, axes: Any) -> Term:
+    """The diagonal of two axes, as the last axis."""
+    x = moveaxis(x, axes, (-2, -1))
+    starts = max(-offset, 0), max(offset, 0)
+    length = max(min(size - start for size, start in zip(x.shape[-2:], starts, strict=True)), 0)
+    square = subscript(x, [..., *(slice(start, start + length) for start in starts)])
+    return align(square, (*range(x.ndim - 1), x.ndim - 2), (*x.shape[:-2], length))
+
+
 def expand_dims(x: Term, axis: Any = 0) -> Term:
-    rank = x.ndim + len(integers(axis, "an axis"))
+    require_rank(rank := x.ndim + len(integers(axis, "an axis")))
     new = axes_of(axis, rank)
     old = [a for a in range(rank) if a not in new]
     return align(x, old, tuple(1 if a in new else x.shape[old.index(a)] for a in range(rank)))
@@ -109,19 +133,16 @@ def squeeze(x: Term, axis: Any = None) -> Term:
 
 
 def broadcast_to(x: Term, shape: Any) -> Term:
-    shape = integers(shape, "a shape")
+    shape = shape_of(shape)
     extra = len(shape) - x.ndim
-    if (
-        extra < 0
-        or min(shape, default=0) < 0
-        or any(size not in (1, shape[extra + a]) for a, size in enumerate(x.shape))
-    ):
+    if extra < 0 or any(size not in (1, shape[extra + a]) for a, size in enumerate(x.shape)):
         raise ShapeError(f"cannot broadcast the shape {x.shape} to {shape}")
     return align(x, range(extra, len(shape)), shape)
 
 
 def reshape(x: Term, shape: Any) -> Term:
     given = shape = integers(shape, "a shape")
+    require_rank(len(shape))
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
@@ -156,30 +177,38 @@ def flip(x: Term, axis: Any = None) -> Term:
     return sliced(x, (range(size)[:: -1 if a in axes else 1] for a, size in enumerate(x.shape)))
 
 
-def subscript(x: Term, key: list[Any]) -> Term:
-    """Basic indexing: integers, slices, None and an ellipsis, as the items of `key`."""
+def is_slicing(item: Any) -> bool:
+    return item is None or item is Ellipsis or isinstance(item, slice)
+
+
+def spelled_out(key: Sequence[Any], shape: Shape) -> list[Any]:
+    """A key with an item for every axis, in place of its ellipsis."""
     items = list(key)
     dots = [place for place, item in enumerate(items) if item is Ellipsis]
-    spare = x.ndim - sum(item is not None for item in items) + len(dots)
+    spare = len(shape) - sum(item is not None for item in items) + len(dots)
     if spare < 0 or len(dots) > 1:
-        raise BoundsError(f"too many indices for an array of shape {x.shape}")
+        raise BoundsError(f"too many indices for an array of shape {shape}")
     place = dots[0] if dots else len(items)
     items[place : place + 1] = [slice(None)] * spare
+    return items
+
+
+def subscript(x: Term, key: list[Any]) -> Term:
+    """Basic indexing: integers, slices, None and an ellipsis, as the items of `key`."""
     ranges: list[range] = []
     axes: list[int | None] = []
     shape: list[int] = []
-    for item in items:
+    for item in spelled_out(key, x.shape):
         if item is not None:
-            ranges.append(_range(item, len(ranges), x.shape[len(ranges)]))
+            ranges.append(span(item, len(ranges), x.shape[len(ranges)]))
             axes.append(len(shape) if isinstance(item, slice) else None)
         if item is None or isinstance(item, slice):
             shape.append(1 if item is None else len(ranges[-1]))
-    return align(sliced(x, ranges), axes, tuple(shape))
+    return align(sliced(x, ranges), axes, shape_of(shape))
 
 
-def _range(item: Any, axis: int, size: int) -> range:
-    if isinstance(item, bool | np.bool_ | list | tuple) or bool(getattr(item, "shape", None)):
-        raise UnsupportedError("an index is an integer, a slice, None or ...; a kernel can gather")
+def span(item: Any, axis: int, size: int) -> range:
+    """The indices that an integer or a slice selects."""
     try:
         if isinstance(item, slice):
             return range(size)[item]

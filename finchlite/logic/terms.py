@@ -4,7 +4,7 @@ One is made for each operation that a user writes, so they are kept light, and c
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
 from finchlite.algebra.ftypes import NumberFType
@@ -122,6 +122,20 @@ class Keep(Term):
 
     A second operand is a dense input to write into.
     """
+
+    __slots__ = ()
+
+
+class Procedure(NamedTuple):
+    name: str
+    #: For NumPy arrays and scalars alone, and, if there is a way, for operands that are sparse.
+    dense: Callable[..., Any]
+    sparse: Callable[..., Any] | None
+    options: tuple[tuple[str, Hashable], ...]
+
+
+class Routine(Term):
+    """What a `Procedure` makes of operands that are in memory. It is not compiled."""
 
     __slots__ = ()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from finchlite.algebra.ftypes import NumberFType
-from finchlite.errors import AllocationError, ShapeError, filled, too_large
+from finchlite.errors import AllocationError, FinchError, ShapeError, filled, too_large
 from finchlite.notation.nodes import Agree, Size
 
 NEGATIVE_POWER = "an integer cannot be raised to the negative power {}"
@@ -42,5 +42,7 @@ def allocating(tensor: str, shape: Sequence[int]) -> Iterator[None]:
             raise ShapeError(filled(negative_size(tensor, axis), [size]))
     try:
         yield
+    except FinchError:
+        raise
     except (MemoryError, ValueError):
         raise AllocationError(filled(too_large(tensor, len(shape)), shape)) from None

@@ -3,7 +3,7 @@
 from finchlite.algebra import ops
 from finchlite.logic.elementwise import stored
 from finchlite.logic.graph import Rewriter
-from finchlite.logic.terms import POINTWISE, Align, Input, Keep, Map, Reduce, Term
+from finchlite.logic.terms import POINTWISE, Align, Keep, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import UNKNOWN, Estimates
 
 #: A chain is cut after this many operations. Its pieces are often alike, and share a kernel.
@@ -36,7 +36,7 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def rule(term: Term) -> Term:
         if term.has_sparse:
             term = graph.unique(with_known_fills(term))
-        if isinstance(term, Input) or not term.operands or isinstance(term, Keep):
+        if isinstance(term, Keep | Routine) or not term.operands:
             return term
         fused[term] = frozenset([term]).union(*(fused.get(x, ()) for x in term.operands))
         is_large = len(fused[term]) >= MAX_FUSED and not isinstance(term, Align)

@@ -18,6 +18,7 @@ from finchlite.logic.terms import (
     Map,
     Reduce,
     Reshape,
+    Routine,
     Slice,
     Term,
 )
@@ -103,6 +104,10 @@ class Estimates:
             return _of_input(term, row_major).stored()
         if isinstance(term, Map):
             return self._of_map(term)
+        if isinstance(term, Routine):
+            parts = (self._known[x] for x in term.operands)
+            like = next((x for x in parts if x.is_sparse), Estimate(row_major))
+            return replace(like, strides=row_major).stored()
         if not term.operands:
             return Estimate(row_major, has_dense_level=False)
         source = self._known[term.operands[0]]

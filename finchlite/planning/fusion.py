@@ -26,6 +26,7 @@ from finchlite.logic.terms import (
     Map,
     Reduce,
     Reshape,
+    Routine,
     Slice,
     Term,
 )
@@ -36,6 +37,8 @@ from finchlite.planning.estimates import Estimates
 MAX_EPILOGUE_DEPTH = 16384
 #: A costly function is kept, rather than computed again along a broadcast, from this many steps.
 LEAST_REPEATED = 4096
+#: These take their operands from memory.
+_UNFUSED = Slice | Reshape | Routine
 
 
 @dataclass(eq=False)
@@ -82,17 +85,15 @@ class Stage:
     sides: tuple[list[Index], list[Index]] | None = None
 
 
-def is_view(term: Term, kept: set[Term]) -> bool:
-    return isinstance(term, Slice | Reshape) or (
-        isinstance(term, Align) and term.operands[0] in kept
-    )
+def needs_no_kernel(term: Term, kept: set[Term]) -> bool:
+    return isinstance(term, _UNFUSED) or (isinstance(term, Align) and term.operands[0] in kept)
 
 
 def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
-    """The kernels, and the views of kept terms, in an order in which they can run."""
+    """The kernels, and the views and routines of kept terms, in an order in which they can run."""
     terms = ordered(outputs)
-    kept = {*outputs, *(x for x in terms if isinstance(x, Input | Keep | Slice | Reshape))}
-    kept |= {x.operands[0] for x in terms if isinstance(x, Slice | Reshape)}
+    kept = {*outputs, *(x for x in terms if isinstance(x, Input | Keep | _UNFUSED))}
+    kept |= {x for term in terms if isinstance(term, _UNFUSED) for x in term.operands}
     kept |= {
         x.operands[0]
         for x in outputs
@@ -101,7 +102,7 @@ def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
     while True:
         before, homes = set(kept), dict[Term, object]()
         made = [
-            term if is_view(term, kept) else _Fuser(term, kept, homes, estimates).stage
+            term if needs_no_kernel(term, kept) else _Fuser(term, kept, homes, estimates).stage
             for term in reversed(terms)
             if term in kept and not isinstance(term, Input)
         ]

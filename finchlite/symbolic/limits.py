@@ -9,6 +9,13 @@ from finchlite.errors import UnsupportedError
 EXPRESSION_DEPTH = 24
 #: Python compiles at most 20 nested loops, and a schedule adds some of its own.
 LOOP_DEPTH = 20
+#: As in NumPy.
+MAX_RANK = 64
+
+
+def require_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise UnsupportedError(f"an array has at most {MAX_RANK} axes, not {rank}")
 
 
 @contextmanager

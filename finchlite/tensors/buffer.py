@@ -90,7 +90,8 @@ def as_numpy(value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise DTypeError("a masked array would lose its mask; pass its .filled(...)")
     try:
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        is_own = isinstance(value, np.ndarray) or hasattr(type(value), "ftype")
+        if hasattr(value, "__dlpack__") and not is_own:
             return from_dlpack(value)
         array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""DLPack tensors as NumPy arrays, those of the narrow floats too, which NumPy itself refuses."""
+"""DLPack to and from NumPy arrays, those of the narrow floats too, which NumPy itself refuses."""
 
 import ctypes
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.errors import ExportError
 
 _UNSIGNED = 1
 #: By DLPack's type code.
@@ -26,6 +27,23 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def _type_code(capsule: Any) -> ctypes.c_uint8:
+    name = _name_of(capsule)
+    return ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _CODE_OFFSETS[name])
+
+
+def to_dlpack(array: np.ndarray, **options: Any) -> Any:
+    code = next((code for code, name in _NARROW.items() if name == array.dtype.name), None)
+    try:
+        if code is None:
+            return array.__dlpack__(**options)
+        capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
+    except BufferError as error:
+        raise ExportError(f"cannot export this array of {array.dtype}: {error}") from None
+    _type_code(capsule).value = code
+    return capsule
+
+
 @dataclass
 class _Relabelled:
     """Exports a tensor of narrow floats as one of unsigned integers."""
@@ -35,10 +53,8 @@ class _Relabelled:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.tensor.__dlpack__(**options)
-        if (name := _name_of(capsule)) in _CODE_OFFSETS:
-            code = ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _CODE_OFFSETS[name])
-            if code.value in _NARROW:
-                self.dtype, code.value = ELEMENT_TYPES[_NARROW[code.value]], _UNSIGNED
+        if _name_of(capsule) in _CODE_OFFSETS and (code := _type_code(capsule)).value in _NARROW:
+            self.dtype, code.value = ELEMENT_TYPES[_NARROW[code.value]], _UNSIGNED
         return capsule
 
     def __dlpack_device__(self) -> Any:

@@ -1,0 +1,102 @@
+"""`a[key]` and `a[key] = value`: from what users write to the terms of `indexing.py`."""
+
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.errors import TraceError
+from finchlite.frontend import indexing
+from finchlite.frontend.array import (
+    Array,
+    apply,
+    as_array,
+    computed,
+    held,
+    is_tracing,
+    operand_values,
+    term_of,
+)
+from finchlite.frontend.conversion import as_storage, converted
+from finchlite.frontend.methods import is_operand
+from finchlite.logic.shapes import is_slicing
+from finchlite.logic.terms import Align, Input, Reshape, Slice, Term
+from finchlite.tensors.dense import require_output
+
+Key = tuple[Any, ...]
+
+
+def _read(array: Array, key: Key) -> Array:
+    items, indices = _with_slots(key)
+    return apply(indexing.selected, array, *indices, key=items)
+
+
+def _write(array: Array, key: Key, value: Any) -> None:
+    if not (isinstance(array._held, Term) and is_tracing.get()):
+        token = is_tracing.set(False)
+        try:
+            write = _write_dense if isinstance(held(array), np.ndarray) else _write_sparse
+            write(array, key, value if is_scalar(value) else computed(value))
+        finally:
+            is_tracing.reset(token)
+    elif isinstance(array._held, Input | Align | Slice | Reshape):
+        raise TraceError(
+            "a jit function cannot assign to its argument or to a view, since the change would "
+            "not reach the array behind it. Assign to a copy: x = x.copy()"
+        )
+    else:
+        array._held = _assigned(array, key, value)._held
+
+
+def _write_dense(array: Array, key: Key, value: Any) -> None:
+    require_output(target := held(array), target)
+    items, indices = _with_slots(key)
+
+    def checked(value: Any) -> Term:
+        operands = target, value, *(as_array(x).to_numpy() for x in indices)
+        return indexing.assignment(*map(term_of, operands), key=items)
+
+    if (term := checked(value)).has_sparse:  # it is now known to be no larger than the target
+        term = checked(as_array(value).to_numpy())
+    indexing.scatter_into(*operand_values(term), **dict(term.detail.options))
+
+
+def _write_sparse(array: Array, key: Key, value: Any) -> None:
+    new = _assigned(array, key, value)
+    if new.format != array.format and not array.format.pattern:
+        fill = array.fill_value if new.format.is_dense else new.fill_value
+        new = Array(converted(as_storage(held(new)), array.format, array.dtype, fill))
+    array._held, array._storage = held(new), None
+
+
+def _assigned(array: Array, key: Key, value: Any) -> Array:
+    if len(key) == 1 and is_operand(key[0]) and as_array(value).size == 1:
+        mask = as_array(key[0])
+        if mask.dtype == bool and not isinstance(mask._held, np.ndarray):
+            return apply(indexing.masked, array, value, mask)
+    items, indices = _with_slots(key)
+    return apply(indexing.assigned, array, value, *indices, key=items)
+
+
+def _with_slots(key: Key) -> tuple[list[Any], list[Any]]:
+    """A key with slots in place of its arrays and masks, and the indices for those slots."""
+    items: list[Any] = []
+    indices: list[Any] = []
+    for item in key:
+        if type(item) is int or is_slicing(item) or not is_operand(item):
+            items.append(item)
+        elif (array := as_array(item)).dtype == bool:
+            mask = held(array)
+            items += map(indexing.Slot, array.shape or (None,))
+            indices += indexing.nonzero_coords(mask if array.ndim else mask[None])
+        elif not array.ndim and not isinstance(array._held, Term):
+            items.append(array.item())
+        elif isinstance(array._held, Input) and array._held.type.weak:
+            items.append(array.__index__())
+        else:
+            items.append(indexing.Slot())
+            indices.append(array)
+    return items, indices
+
+
+Array._protocols.update(getitem=_read, setitem=_write)
