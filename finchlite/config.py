@@ -63,6 +63,14 @@ def cache_folder() -> Path | None:
     return home / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "finchlite"
 
 
+def cache_bytes() -> int:
+    """The most that the cache folder may hold."""
+    text = os.environ.get("FINCHLITE_CACHE_BYTES", "").strip()
+    if text and not text.isdecimal():
+        raise DomainError(f"FINCHLITE_CACHE_BYTES must be a number of bytes, not {text!r}")
+    return int(text) if text else 512 * 2**20
+
+
 def c_compiler() -> str:
     """The command of the C backend's compiler, as the user wrote it."""
     return os.environ.get("CC", "").strip() or "cc"

@@ -20,9 +20,12 @@ gc.set_threshold(100_000, 20, 100)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_cc: skipped where there is no C compiler")
+    config.addinivalue_line("markers", "large: runs only if FINCHLITE_TEST_LARGE is set")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("large") and not os.environ.get("FINCHLITE_TEST_LARGE"):
+        pytest.skip("it takes minutes or 5 GB; set FINCHLITE_TEST_LARGE=1")
     if item.get_closest_marker("needs_cc") and not shutil.which(shlex.split(c_compiler())[0]):
         pytest.skip(f"there is no C compiler (CC={c_compiler()})")
 

@@ -44,7 +44,7 @@ from finchlite.symbolic.expressions import (
     Variable,
     constant,
 )
-from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.symbolic.limits import ASSEMBLY_TEXT, refusing_deep_programs
 from finchlite.symbolic.source import Source
 from finchlite.symbolic.syntax import BUILTIN_NAMES, BY_SYNTAX
 
@@ -57,7 +57,7 @@ _FUNCTIONS = ops.TABLE | {name: op for op, name in BUILTIN_NAMES.items()}
 @refusing_deep_programs()
 def parse(text: str) -> Function:
     """Parse and type-check an assembly function. The text is never run as Python."""
-    source = Source(text, "<assembly>", AssemblyError)
+    source = Source(text, "<assembly>", AssemblyError, limit=ASSEMBLY_TEXT)
     match source.statements():
         case [ast.FunctionDef(decorator_list=[]) as definition]:
             function = _Parser(source).function(definition)
@@ -68,7 +68,7 @@ def parse(text: str) -> Function:
 
 def parse_fragment(text: str, given: tuple[tuple[str, FType], ...]) -> Body:
     """Statements in which some variables already have values. They are checked where they go."""
-    parser = _Parser(Source(text, "<assembly>", AssemblyError))
+    parser = _Parser(Source(text, "<assembly>", AssemblyError, limit=ASSEMBLY_TEXT))
     for name, ftype in given:
         parser.define(name, ftype)
     return parser.block(parser.source.statements())

@@ -27,7 +27,7 @@ from finchlite.notation.nodes import Function, Loop, Range, Update
 from finchlite.notation.queries import nested, perfect_nest
 from finchlite.symbolic.expressions import Body, If, call, substitute
 from finchlite.symbolic.linear import difference, tidy
-from finchlite.symbolic.node import contains, find, splice, walk
+from finchlite.symbolic.node import Node, contains, fold, splice, walk
 
 #: The side of a tile of a transposition, and the length of the strip of a row that a thread takes.
 TRANSPOSE_TILE, STRIP = 32, 512
@@ -55,7 +55,10 @@ def _count(loop: Loop) -> int:
 
 
 def _copies(loop: Loop) -> int:
-    return _count(loop) * max((_copies(inner) for inner in find(loop.body, Loop)), default=1)
+    def combine(node: Node, inner: list[int]) -> int:
+        return (_count(node) if isinstance(node, Loop) else 1) * max(inner, default=1)
+
+    return fold(loop, combine)
 
 
 class _Planner:

@@ -2,10 +2,12 @@
 
 A file is a digest of the rest, the length of the object code, the object code and the compressed
 LLVM IR, if any. It is written under another name and then renamed, and a damaged one is ignored.
+So is one that another user could have written, since loading it would run that user's code.
 """
 
 import hashlib
 import os
+import stat
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -36,33 +38,73 @@ def cached(source: str, build: Callable[[], Artifact]) -> Artifact:
     folder = config.cache_folder()
     if folder is None:
         return build()
+    config.cache_bytes()  # a bad setting is reported whether or not anything is written
     key = hashlib.sha256(f"{_package_digest()} {llvmlite.__version__} {host()}\n{source}".encode())
     path = folder / f"{key.hexdigest()[:40]}.kernel"
     if (artifact := _read(path)) is None:
         artifact = build()
         with suppress(OSError):  # a full or read-only cache only costs the next process time
-            _write(path, artifact)
+            _budget.spend(_write(path, artifact))
     return artifact
 
 
 def entries() -> dict[Path, int]:
-    """The files that the cache has made in its folder, with their sizes."""
+    """The files that the cache has made, with their sizes. The one longest unused is first."""
     folder, found = config.cache_folder(), {}
     for path in (*folder.glob("*.kernel"), *folder.glob("tmp*.partial")) if folder else ():
         with suppress(OSError):  # another process has just removed it
-            found[path] = path.stat().st_size
-    return found
+            found[path] = path.lstat()
+    return {path: found[path].st_size for path in sorted(found, key=lambda x: found[x].st_mtime_ns)}
+
+
+class _Budget:
+    """Keeps the cache within its bound, without listing the folder after every write."""
+
+    def __init__(self) -> None:
+        #: For a folder and a bound: what this process may write before it has to look again.
+        self._room: dict[tuple[Path | None, int], int] = {}
+
+    def spend(self, size: int) -> None:
+        key = config.cache_folder(), (bound := config.cache_bytes())
+        self._room[key] = self._room.get(key, 0) - size
+        if self._room[key] >= 0:
+            return
+        # Other processes write too, so each takes only a part of what is free.
+        slack, files = bound // 16, entries()
+        total = sum(files.values())
+        for path in files if total > bound else ():
+            if total <= bound - slack:
+                break
+            with suppress(OSError):
+                path.unlink(missing_ok=True)
+                total -= files[path]
+        self._room[key] = min(bound - total, slack)
+
+
+_budget = _Budget()
 
 
 def _seal(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
+def _is_trusted(file: os.stat_result) -> bool:
+    is_private = file.st_uid in (os.geteuid(), 0) and not file.st_mode & (
+        stat.S_IWGRP | stat.S_IWOTH
+    )
+    return is_private and stat.S_ISREG(file.st_mode)
+
+
 def _read(path: Path) -> Artifact | None:
     try:
-        data = path.read_bytes()
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
+            data = file.read()
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(path)
     payload = data[_DIGEST:]
     if data[:_DIGEST] != _seal(path, payload):
         return None
@@ -70,7 +112,7 @@ def _read(path: Path) -> Artifact | None:
     return Artifact(payload[_LENGTH:end], payload[end:])
 
 
-def _write(path: Path, artifact: Artifact) -> None:
+def _write(path: Path, artifact: Artifact) -> int:
     payload = len(artifact.object_code).to_bytes(_LENGTH, "little") + b"".join(artifact)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")
@@ -81,6 +123,7 @@ def _write(path: Path, artifact: Artifact) -> None:
     except BaseException:
         os.unlink(temporary)
         raise
+    return _DIGEST + len(payload)
 
 
 @cache

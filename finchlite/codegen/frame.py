@@ -1,8 +1,9 @@
 """How native kernels are called. A kernel takes one pointer, to a frame of 8-byte slots:
 
-    status, threads, the values for an error's message, the arguments, the results
+    status, threads, a signal's exception, values for an error's message, the arguments, the results
 
-A complex128 takes two slots. The status is 0, or the number of the statement that failed.
+A complex128 takes two slots. The status is 0, the number of the statement that failed, or -1 if a
+signal handler raised.
 """
 
 import ctypes
@@ -18,10 +19,10 @@ from finchlite.algebra.ftypes import BufferFType, FType, NumberFType, convert
 from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize
 from finchlite.codegen.outline import Outlined
 from finchlite.codegen.support import adopt
-from finchlite.errors import RUNTIME_ERRORS, AllocationError, FinchError, filled, too_large
+from finchlite.errors import RUNTIME_ERRORS, AllocationError, filled, too_large
 
 ENTRY = "finchlite_entry"
-STATUS, THREADS, DETAILS = 0, 1, 2
+STATUS, THREADS, RAISED, DETAILS = 0, 1, 2, 3
 ARGUMENTS = DETAILS + MAX_DETAILS
 
 Frame = Any  # a ctypes array of int64
@@ -136,7 +137,11 @@ class NativeExecutable:
                 results.append(np.frombuffer(frame, ftype.dtype, 1, offset)[0])
         return tuple(results)
 
-    def _error(self, frame: Frame) -> FinchError:
+    def _error(self, frame: Frame) -> BaseException:
+        if frame[RAISED]:
+            raised: Any = ctypes.py_object.from_buffer(frame, 8 * RAISED).value
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(raised))  # the frame's own reference
+            return raised
         failure = self._failures[frame[STATUS] - 1]
         reported = zip(details(failure), frame[DETAILS:ARGUMENTS], strict=False)
         values = [convert(np.int64(value), detail.type.dtype) for detail, value in reported]

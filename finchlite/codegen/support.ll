@@ -1,10 +1,12 @@
-; The run-time support of native kernels: buffers and a thread pool.
+; The run-time support of native kernels: buffers, signals and a thread pool.
 ; support.py fills in the two words that start with a dollar sign.
 
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+declare i64 @pthread_self()
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -12,6 +14,12 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare void @Py_DecRef(ptr)
 
 ; ---- Buffers ----
 ; Data is aligned to 64 bytes. The two words before it hold its capacity and its malloc block.
@@ -157,6 +165,60 @@ fail:
   ret ptr null
 }
 
+; ---- Signals ----
+; Between shares of a parallel loop, the main thread lets Python run its signal handlers. If one
+; raises, as that for Ctrl-C does, the kernel leaves as after a failed check.
+
+@main_thread = global i64 0
+@last_tick = global i64 0
+
+define i64 @nanoseconds() {
+  %time = alloca {i64, i64}
+  call i32 @clock_gettime(i32 0, ptr %time)
+  %parts = load {i64, i64}, ptr %time
+  %seconds = extractvalue {i64, i64} %parts, 0
+  %rest = extractvalue {i64, i64} %parts, 1
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %rest
+  ret i64 %sum
+}
+
+define void @heed_signals(ptr %frame, i64 %now) {
+entry:
+  %kind = alloca ptr
+  %traceback = alloca ptr
+  %self = call i64 @pthread_self()
+  %main = load i64, ptr @main_thread
+  %is_main = icmp eq i64 %self, %main
+  br i1 %is_main, label %time, label %done
+time:
+  %tick = lshr i64 %now, 26                       ; 67 ms
+  %last = load i64, ptr @last_tick
+  %due = icmp ne i64 %tick, %last
+  br i1 %due, label %ask, label %done
+ask:
+  store i64 %tick, ptr @last_tick
+  %lock = call i32 @PyGILState_Ensure()
+  %outcome = call i32 @PyErr_CheckSignals()
+  %raised = icmp ne i32 %outcome, 0
+  br i1 %raised, label %stop, label %unlock
+stop:
+  %exception = getelementptr i64, ptr %frame, i64 2
+  call void @PyErr_Fetch(ptr %kind, ptr %exception, ptr %traceback)
+  call void @PyErr_NormalizeException(ptr %kind, ptr %exception, ptr %traceback)
+  %kind.owned = load ptr, ptr %kind
+  call void @Py_DecRef(ptr %kind.owned)
+  %traceback.owned = load ptr, ptr %traceback
+  call void @Py_DecRef(ptr %traceback.owned)
+  store atomic i64 -1, ptr %frame monotonic, align 8
+  br label %unlock
+unlock:
+  call void @PyGILState_Release(i32 %lock)
+  br label %done
+done:
+  ret void
+}
+
 ; ---- Threads ----
 ; The caller always works through a loop itself, and offers seats to whichever workers turn up. So a
 ; loop finishes with no workers at all, as after a fork, and a caller that finds the pool busy just
@@ -175,7 +237,8 @@ fail:
 @condition = global [128 x i8] zeroinitializer, align 64
 
 ; Called once on loading, and again in the child of each fork.
-define void @finchlite_reset() {
+define void @finchlite_reset(i64 %main) {
+  store i64 %main, ptr @main_thread
   store i64 0, ptr @seats
   store i64 0, ptr @busy
   store i64 0, ptr @workers
@@ -199,6 +262,8 @@ done:
 }
 
 ; Take shares of what is left, each smaller than the last, until all is taken or a check has failed.
+; A thread begins with a small one, and takes larger ones only while they are quick, so that it is
+; never long in noticing a signal.
 define void @work(ptr %job) {
 entry:
   %fields = load {ptr, ptr, ptr, i64, i64, i64}, ptr %job
@@ -209,8 +274,11 @@ entry:
   %grain = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 4
   %shares = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 5
   %next = getelementptr %Job, ptr %job, i32 0, i32 6
+  %outset = call i64 @nanoseconds()
   br label %look
 look:
+  %most = phi i64 [%grain, %entry], [%most, %claim], [%next.most, %run]
+  %then = phi i64 [%outset, %entry], [%then, %claim], [%now, %run]
   %first = load atomic i64, ptr %next monotonic, align 8
   %status = load atomic i64, ptr %frame monotonic, align 8
   %left = sub i64 %count, %first
@@ -220,7 +288,8 @@ look:
   br i1 %more, label %claim, label %done
 claim:
   %share = udiv i64 %left, %shares
-  %wanted = call i64 @llvm.smax.i64(i64 %share, i64 %grain)
+  %bounded = call i64 @llvm.smin.i64(i64 %share, i64 %most)
+  %wanted = call i64 @llvm.smax.i64(i64 %bounded, i64 %grain)
   %size = call i64 @llvm.smin.i64(i64 %wanted, i64 %left)
   %last = add i64 %first, %size
   %race = cmpxchg ptr %next, i64 %first, i64 %last monotonic monotonic
@@ -228,6 +297,12 @@ claim:
   br i1 %won, label %run, label %look
 run:
   call void %task(ptr %frame, ptr %closure, i64 %first, i64 %last)
+  %now = call i64 @nanoseconds()
+  call void @heed_signals(ptr %frame, i64 %now)
+  %taken = sub i64 %now, %then
+  %quick = icmp slt i64 %taken, 8000000
+  %bolder = call i64 @llvm.sshl.sat.i64(i64 %size, i64 3)
+  %next.most = select i1 %quick, i64 %bolder, i64 %size
   br label %look
 done:
   ret void
@@ -273,7 +348,7 @@ wake:
 }
 
 ; Run task(frame, closure, first, last) over the iterations from 0 to `count`.
-; A frame begins with the status of the call and the number of threads that it may use.
+; frame.py describes the frame.
 define void @finchlite_parallel(ptr %frame, ptr %task, ptr %closure, i64 %count, i64 %asked) {
 entry:
   %job = alloca %Job, align 64
@@ -284,6 +359,11 @@ entry:
   %useful = sdiv i64 %count, %grain
   %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %useful)
   %helpers = sub i64 %threads, 1
+  %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
+  %job.1 = insertvalue %Job %job.0, ptr %frame, 1
+  %job.2 = insertvalue %Job %job.1, ptr %closure, 2
+  %job.3 = insertvalue %Job %job.2, i64 %count, 3
+  %job.4 = insertvalue %Job %job.3, i64 %grain, 4
   %worthwhile = icmp sgt i64 %helpers, 0
   br i1 %worthwhile, label %enter, label %alone
 enter:
@@ -291,6 +371,14 @@ enter:
   %ours = extractvalue {i64, i1} %race, 1
   br i1 %ours, label %staff, label %alone
 alone:
+  %long = icmp sgt i64 %useful, 1
+  br i1 %long, label %in_shares, label %at_once
+in_shares:
+  %own = insertvalue %Job %job.4, i64 1, 5
+  store %Job %own, ptr %job
+  call void @work(ptr %job)
+  ret void
+at_once:
   call void %task(ptr %frame, ptr %closure, i64 0, i64 %count)
   ret void
 staff:
@@ -307,11 +395,6 @@ hired:
   br label %staff
 offer:
   %shares = shl i64 %threads, 3
-  %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
-  %job.1 = insertvalue %Job %job.0, ptr %frame, 1
-  %job.2 = insertvalue %Job %job.1, ptr %closure, 2
-  %job.3 = insertvalue %Job %job.2, i64 %count, 3
-  %job.4 = insertvalue %Job %job.3, i64 %grain, 4
   %job.5 = insertvalue %Job %job.4, i64 %shares, 5
   store %Job %job.5, ptr %job
   store ptr %job, ptr @job

@@ -1,8 +1,9 @@
-"""Loads `support.ll`, the buffers and thread pool of native kernels, once per process."""
+"""Loads `support.ll`, the buffers, signals and thread pool of native kernels, once per process."""
 
 import ctypes
 import os
 import sys
+import threading
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -34,9 +35,9 @@ class Support:
         self.release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
             self.library.address("finchlite_release")
         )
-        reset = ctypes.CFUNCTYPE(None)(self.library.address("finchlite_reset"))
-        reset()
-        os.register_at_fork(after_in_child=reset)
+        reset = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self.library.address("finchlite_reset"))
+        reset(threading.main_thread().ident)
+        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
 
 
 @cache

@@ -12,7 +12,7 @@ from finchlite.algebra.ftypes import element_type, kind_of, number, promote, sca
 from finchlite.errors import DomainError, DTypeError
 from finchlite.frontend.array import DEVICE, Array, require_device
 from finchlite.logic.terms import Term
-from finchlite.symbolic.limits import MAX_RANK
+from finchlite.symbolic.limits import RANK
 
 _KINDS = {
     "bool": "b",
@@ -102,7 +102,11 @@ class __array_namespace_info__:
     """What the array API standard lets a program ask of a namespace."""
 
     def capabilities(self) -> dict[str, Any]:
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": RANK.most,
+        }
 
     def default_device(self) -> str:
         return DEVICE

@@ -20,6 +20,7 @@ from finchlite.autoschedule.sparse_order import order_loops, transpose_operands
 from finchlite.autoschedule.transforms import Transform
 from finchlite.autoschedule.workspaces import insert_workspaces
 from finchlite.codegen.target import host
+from finchlite.notation.checker import require_within_limits
 from finchlite.notation.constants import fold_constants
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
@@ -53,6 +54,7 @@ def build(
     def typed(function: Function) -> Typing:
         return Typing(function, ftypes, storage)
 
+    require_within_limits(function)
     written, function = function, elaborate(function, ftypes)
     function = widen(function, typed(function))
     if is_sparse := bool(sparse_accesses(function, typed(function))):

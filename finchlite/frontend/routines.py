@@ -9,7 +9,7 @@ from finchlite.algebra.ftypes import NumberFType, is_scalar
 from finchlite.errors import UnsupportedError
 from finchlite.logic.terms import Procedure, Routine, Shape, Term
 from finchlite.notation.messages import allocating
-from finchlite.symbolic.limits import require_rank
+from finchlite.symbolic.limits import RANK
 
 
 def routine(
@@ -22,7 +22,7 @@ def routine(
     **options: Any,
 ) -> Term:
     """Both functions give new memory. With no `sparse`, an operand that is sparse is refused."""
-    require_rank(len(shape))
+    RANK.require(len(shape))
     procedure = Procedure(dense.__name__.strip("_"), dense, sparse, tuple(options.items()))
     return Routine(tuple(operands), procedure, shape, ftype.strong)
 

@@ -6,13 +6,18 @@ from functools import reduce
 from operator import index
 from typing import Any, NamedTuple
 
+import opt_einsum
+
 from finchlite.algebra.ftypes import NumberFType, can_cast, element_type, number, promote
 from finchlite.errors import DomainError, DTypeError, SubscriptError
 from finchlite.logic.elementwise import convert
 from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
 from finchlite.logic.terms import Term
+from finchlite.symbolic.limits import OPERANDS, RANK
 
 SEARCHES = ("auto", "auto-hq", "greedy", "optimal", "dp", "branch-all", "branch-2", "random-greedy")
+#: The planner would cut a product of many more operands into kernels before it could reorder them.
+MAX_REORDERED = 24
 CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 
 
@@ -73,6 +78,7 @@ def einsum(
     also: Any = None,
 ) -> Term:
     """`optimize` is the name of a search, or a path. The dtype `also` takes part in promotion."""
+    OPERANDS.require(len(operands))
     if len(subscripts.inputs) != len(operands):
         raise SubscriptError(
             f"the einsum has labels for {len(subscripts.inputs)} operands, but {len(operands)} are "
@@ -83,9 +89,12 @@ def einsum(
         for place, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
     ]
     sizes, output = _sizes(inputs, operands), _output(subscripts.output, inputs)
+    RANK.require(len(output))
     factors: list[Factor] = list(
         zip(_converted(operands, ring, dtype, casting, also), inputs, strict=True)
     )
+    if isinstance(optimize, str) and len(factors) > MAX_REORDERED:
+        optimize = _greedy_path(inputs, output, sizes)
     if isinstance(optimize, str) or ring != Semiring() or 0 in sizes.values():
         return contract(
             factors, output, sizes, ring, optimize if isinstance(optimize, str) else "auto"
@@ -96,6 +105,12 @@ def einsum(
             raise DomainError(f"the step {step} of the path does not choose among {count} operands")
         count -= len(step) - 1
     return along_path(factors, output, sizes, ring, optimize)
+
+
+def _greedy_path(inputs: Sequence[Labels], output: Labels, sizes: dict[Any, int]) -> Any:
+    letters = {label: opt_einsum.get_symbol(place) for place, label in enumerate(sizes)}
+    *words, last = (frozenset(map(letters.get, labels)) for labels in (*inputs, output))
+    return opt_einsum.paths.greedy(words, last, {letters[x]: size for x, size in sizes.items()})
 
 
 def _spelled(labels: Labels) -> str:

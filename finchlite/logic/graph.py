@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeVar
 
 from finchlite.logic.terms import Align, Input, Map, Term
+from finchlite.symbolic.limits import TERMS
 
 T = TypeVar("T")
 
@@ -28,7 +29,8 @@ def fingerprint(outputs: Sequence[Term]) -> tuple[Hashable, list[Input]]:
     numbers: dict[Term, int] = {}
     inputs: dict[Hashable, Input] = {}
     rows: list[Any] = []
-    for term in ordered(outputs):
+    TERMS.require(len(terms := ordered(outputs)))
+    for term in terms:
         if type(term) is Input and (first := inputs.setdefault(term.token, term)) is not term:
             numbers[term] = numbers[first]
             continue

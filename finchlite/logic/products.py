@@ -48,9 +48,8 @@ def contract(
         ]
         own = tuple(size if a in axes else 1 for a, size in enumerate(shape))
         aligned.append(shapes.align(term, axes, own) if labels else term)
-    product = shapes.broadcast_to(
-        fold(lambda a, b: elementwise(ring.product, a, b), aligned), shape
-    )
+    product = fold(lambda a, b: elementwise(ring.product, a, b), aligned)
+    product = shapes.align(product, range(len(shape) - product.ndim, len(shape)), shape)
     return (
         reduce(ring.sum, product, range(len(output), len(every)), search=search)
         if summed

@@ -13,7 +13,7 @@ from finchlite.errors import (
     ShapeError,
 )
 from finchlite.logic.terms import Align, Reshape, Shape, Slice, Term
-from finchlite.symbolic.limits import require_rank
+from finchlite.symbolic.limits import RANK
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
@@ -53,7 +53,7 @@ def axis_of(axis: Any, rank: int) -> int:
 def shape_of(sizes: Any) -> Shape:
     if min(shape := integers(sizes, "a shape"), default=0) < 0:
         raise ShapeError(f"no array has the shape {shape}")
-    require_rank(len(shape))
+    RANK.require(len(shape))
     return shape
 
 
@@ -114,7 +114,7 @@ def diagonal(x: Term, offset: int, axes: Any) -> Term:
 
 
 def expand_dims(x: Term, axis: Any = 0) -> Term:
-    require_rank(rank := x.ndim + len(integers(axis, "an axis")))
+    RANK.require(rank := x.ndim + len(integers(axis, "an axis")))
     new = axes_of(axis, rank)
     old = [a for a in range(rank) if a not in new]
     return align(x, old, tuple(1 if a in new else x.shape[old.index(a)] for a in range(rank)))
@@ -142,7 +142,7 @@ def broadcast_to(x: Term, shape: Any) -> Term:
 
 def reshape(x: Term, shape: Any) -> Term:
     given = shape = integers(shape, "a shape")
-    require_rank(len(shape))
+    RANK.require(len(shape))
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:

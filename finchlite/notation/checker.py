@@ -22,10 +22,11 @@ from finchlite.notation.nodes import (
 )
 from finchlite.notation.queries import assigned_scalars, defined_after, ranks, statements
 from finchlite.notation.user_operator import UserOperator
+from finchlite.symbolic import limits
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
 from finchlite.symbolic.linear import MAX_COEFFICIENT
 from finchlite.symbolic.names import is_identifier
-from finchlite.symbolic.node import Node, contains, find, names_in, walk
+from finchlite.symbolic.node import Node, contains, find, fold, names_in, walk
 
 MAX_UNROLL = 256
 _EXPRESSIONS = (
@@ -50,6 +51,7 @@ def check(function: Function) -> None:
         raise NotationError(
             f"expected a notation function, such as a kernel's .notation, not {function!r}"
         )
+    require_within_limits(function)
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
     for statement in statements(function.body):
         if isinstance(statement, Return) and statement is not function.body[-1]:
@@ -60,6 +62,7 @@ def check(function: Function) -> None:
 
 def check_operator(function: Function) -> None:
     """Raise a `NotationError` unless the function gives a scalar, from scalars, on every path."""
+    require_within_limits(function)
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
     last = list(_last_statements(function.body))
     for statement in statements(function.body):
@@ -71,6 +74,16 @@ def check_operator(function: Function) -> None:
             raise NotationError("an operator cannot return from inside a loop", statement.position)
     if not all(isinstance(s, Return) and not isinstance(s.value, tuple) for s in last):
         raise NotationError("an operator must return one scalar on every path", function.position)
+
+
+def require_within_limits(function: Function) -> None:
+    at = function.position
+    limits.PARAMETERS.require(len(function.parameters), at)
+    # A tree that was built by code may share its parts, and so be far too large to walk.
+    limits.NODES.require(fold(function, lambda _, sizes: 1 + sum(sizes)), at)
+    limits.STATEMENTS.require(len(find(function, Statement)), at)
+    depth = fold(function, lambda node, depths: isinstance(node, Loop) + max(depths, default=0))
+    limits.LOOP_DEPTH.require(depth, at)
 
 
 def _last_statements(body: Body) -> list[Statement | None]:

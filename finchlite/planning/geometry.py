@@ -7,6 +7,7 @@ rank. A contraction gets one loop each for its batch, rows, columns and depth.
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from finchlite.autoschedule.blocking import SizeClass
 from finchlite.logic.terms import Count
@@ -20,6 +21,8 @@ Strides = dict[Index, int]
 SHORT, MANY_STEPS = 8, 2**16
 #: Rows or columns that run evenly for this long are packed as they lie, with loops around them.
 LONG_RUN = 96
+#: In a deeper nest, as in the transpose of a tensor of high rank, loops are joined by tables.
+MAX_LOOPS = 6
 
 
 @dataclass(eq=False)
@@ -45,7 +48,7 @@ class Geometry:
     def __init__(
         self, stage: Stage, operands: Sequence[Strides], result: Strides | None, tables: bool
     ) -> None:
-        self.stage, top = stage, stage.nest
+        self.stage, self.tables, top = stage, tables, stage.nest
         self.operands = [*operands, result] if result else list(operands)
         self.counted = {
             indices[0]
@@ -69,7 +72,7 @@ class Geometry:
         )
         self.operands = [*operands, self.result]
         if groups:
-            self.arrange_contraction(groups, tables)
+            self.arrange_contraction(groups)
         else:
             self.arrange(top, order, 1)
 
@@ -77,6 +80,9 @@ class Geometry:
         """In memory order, but for the indices that inner nests must have outside them."""
         order = memory_order(nest.own, self.operands)
         return sorted(order, key=lambda index: -sum(index in inner.outer for inner in nest.inner))
+
+    def can_join(self, a: Index, b: Index, scopes: Collection[frozenset[Index]]) -> bool:
+        return self.counted.isdisjoint((a, b)) and all((a in x) == (b in x) for x in scopes)
 
     def merged(
         self, order: Sequence[Index], scopes: Collection[frozenset[Index]] = ()
@@ -86,8 +92,7 @@ class Geometry:
             last = loops[-1].indices[-1] if loops else None
             if (
                 last
-                and self.counted.isdisjoint((last, index))
-                and all((last in scope) == (index in scope) for scope in scopes)
+                and self.can_join(last, index, scopes)
                 and all(
                     x.get(last, 0) == x.get(index, 0) * index.size and (last in x) == (index in x)
                     for x in self.operands
@@ -99,7 +104,19 @@ class Geometry:
         return loops
 
     def arrange(self, nest: Nest, order: Sequence[Index], runs: int) -> None:
-        self.loops[nest] = self.merged(order, [inner.outer for inner in nest.inner])
+        scopes = [inner.outer for inner in nest.inner]
+        self.loops[nest] = loops = self.merged(order, scopes)
+        while self.tables and len(loops) > MAX_LOOPS:
+            pairs = [
+                (a, b)
+                for a, b in pairwise(loops)
+                if self.can_join(a.indices[-1], b.indices[0], scopes)
+            ]
+            if not pairs:
+                break
+            first, second = min(pairs, key=lambda pair: pair[0].size * pair[1].size)
+            first.indices += second.indices
+            loops.remove(second)
         for loop in self.loops[nest]:
             loop.is_fixed = 1 < loop.size <= SHORT and runs * SHORT >= MANY_STEPS
             runs *= loop.size
@@ -135,9 +152,9 @@ class Geometry:
 
         return list(map(ordered, (batch, rows, depth, columns)))
 
-    def arrange_contraction(self, groups: list[list[Index]], tables: bool) -> None:
+    def arrange_contraction(self, groups: list[list[Index]]) -> None:
         batch, rows, depth, columns = (self.merged(group) for group in groups)
-        if tables:
+        if self.tables:
             for side in (rows, columns):
                 if side[-1].size >= LONG_RUN:
                     batch, side[:] = batch + side[:-1], side[-1:]

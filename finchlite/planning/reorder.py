@@ -29,6 +29,8 @@ _DISTRIBUTES = {
 }
 #: Sums inside a product are opened up only until it has this many factors.
 MAX_FACTORS = 10
+#: The time of these searches is exponential, so for more factors they give way to a quicker one.
+MAX_SEARCHED = {"optimal": 8, "branch-all": 8, "branch-2": 12}
 #: A new order has to save at least this many steps, and this share of them.
 LEAST_GAIN, LEAST_SHARE = 4096, 0.5
 
@@ -153,6 +155,8 @@ class _Product:
             for labels in (*(own for _, own in factors), self.output)
         ]
         search = self.root.detail.search if isinstance(self.root, Reduce) else "auto"
+        if len(factors) > MAX_SEARCHED.get(search, len(factors)):
+            search = "auto-hq"
         path, info = opt_einsum.contract_path(
             f"{','.join(words[:-1])}->{words[-1]}",
             *(x.shape for x, _ in factors),

@@ -15,6 +15,7 @@ N = TypeVar("N", bound="Node")
 
 #: How to print the nodes of each module. The printers add themselves, as they import the nodes.
 PRINTERS: dict[str, Callable[[Any], str]] = {}
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -50,22 +51,26 @@ class Node(_Record):
         children: list[Node] = []
         label: list[Any] = [type(self)]
         for name in self._compared:
-            value = state[name]
-            if isinstance(value, list):
-                value = state[name] = tuple(value)
-            if isinstance(value, Node):
+            if isinstance(value := state[name], Node):
                 children.append(value)
                 label.append(Node)
-            elif isinstance(value, tuple) and all(isinstance(item, Node) for item in value):
+                continue
+            if isinstance(value, list):
+                value = state[name] = tuple(value)
+            if isinstance(value, tuple) and all(map(_is_node, value)):
                 children += value
                 label.append(len(value))
             else:
                 label.append(self._key(value))
-        state["children"] = tuple(children)
-        state["names"] = frozenset().union(*[child.names for child in children])
-        state["depth"] = 1 + max([child.depth for child in children], default=0)
-        state["_label"] = tuple(label)
-        state["_hash"] = hash((*label, *[child._hash for child in children]))
+        state["children"], state["_label"] = tuple(children), tuple(label)
+        names, depth = _NO_NAMES, 0
+        for child in children:  # one plain loop, since most of compiling is making nodes
+            if not (own := child.names) <= names:
+                names = names | own if names else own
+            if child.depth > depth:
+                depth = child.depth
+            label.append(child._hash)
+        state["names"], state["depth"], state["_hash"] = names, depth + 1, hash(tuple(label))
 
     @staticmethod
     def _key(value: Any) -> Any:
@@ -82,6 +87,8 @@ class Node(_Record):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Node):
             return NotImplemented
+        if self._hash != other._hash or self is other:
+            return self is other
         pairs = [(self, other)]
         while pairs:
             a, b = pairs.pop()
@@ -107,8 +114,11 @@ class Node(_Record):
         return display.card("", display.code(str(self)))
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
-        return type(self)(**{name: self.__dict__[name] for name in self._fields} | changes)
+        """A copy with some fields changed, or the node itself if none differs."""
+        state = self.__dict__
+        if all(name in state and _is_same(state[name], new) for name, new in changes.items()):
+            return self
+        return type(self)(**{name: state[name] for name in self._fields} | changes)
 
     def with_children(self, children: list[Any]) -> Self:
         """A copy with other children. In a tuple field, a tuple of children is spliced in."""
@@ -123,6 +133,14 @@ class Node(_Record):
             elif isinstance(value, tuple) and value and isinstance(value[0], Node):
                 changes[name] = splice([next(rest) for _ in value])
         return self.replace(**changes)
+
+
+_is_node = partial(type.__instancecheck__, Node)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    are_tuples = type(old) is type(new) is tuple
+    return old is new or (are_tuples and len(old) == len(new) and all(map(is_, old, new)))
 
 
 def splice(items: Iterable[Any]) -> tuple[Any, ...]:

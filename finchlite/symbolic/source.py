@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from finchlite.errors import FinchError, Position, UnsupportedError
+from finchlite.symbolic.limits import NOTATION_TEXT, Limit
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Source:
     filename: str
     error: type[FinchError]
     first_line: int = 1
+    limit: Limit = NOTATION_TEXT
 
     @cached_property
     def _lines(self) -> list[str]:
@@ -22,6 +24,7 @@ class Source:
     def statements(self) -> list[ast.stmt]:
         if not isinstance(self.text, str):
             raise self.error(f"expected a program's text, not a {type(self.text).__name__}")
+        self.limit.require(len(self.text))
         code = [line for line in self._lines if line.strip() and not line.strip().startswith("#")]
         # An indented definition goes under an `if`: dedenting would trip on its strings.
         nested = bool(code) and code[0][0] in " \t"

@@ -14,6 +14,7 @@ from finchlite.errors import FormatError, UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
 from finchlite.symbolic.expressions import Expression, Literal, Variable
+from finchlite.symbolic.limits import SPARSE_RANK
 from finchlite.tensors.sparse_view import SparseView, level_groups
 
 
@@ -37,6 +38,7 @@ class SparseFType(StorageFType):
     index_type: np.dtype = INT64.dtype
 
     def __post_init__(self) -> None:
+        SPARSE_RANK.require(self.ndim)
         if self.levels.pattern and self.fill_value != 0:
             raise FormatError(f"the fill of a pattern is 0, not {self.fill}")
 

@@ -1,12 +1,17 @@
-"""The disk cache and the thread pool, in real processes."""
+"""The disk cache, the thread pool, signals and memory, in real processes."""
 
+import errno
+import os
+import platform
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import finchlite as fl
-from tests.helpers import MATMUL, finish, run_python
+from finchlite.codegen import cache
+from tests.helpers import MATMUL, NATIVE, finish, run_python
 
 SCRIPT = """
 import os, sys, numpy as np, finchlite as fl
@@ -87,3 +92,176 @@ def test_an_error_on_a_worker_reaches_the_caller():
         p[place] = place
     gather(y, p)
     assert (y == p).all()
+
+
+def test_a_full_disk_under_the_cache(tmp_path):
+    """A limit on the size of files makes each write fail part of the way, as a full disk does."""
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
+    assert run_python(limit + REPORT, FINCHLITE_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def is_built(tmp_path, monkeypatch):
+    """Asks a new cache for about 1000 bytes, and tells whether they had to be made."""
+    monkeypatch.setenv("FINCHLITE_CACHE_DIR", str(tmp_path / "cache"))
+
+    def ask(source):
+        calls = []
+        cache.cached(source, lambda: calls.append(source) or cache.Artifact(bytes(1000)))
+        return bool(calls)
+
+    return ask
+
+
+def test_the_cache_drops_what_was_longest_unused(is_built, tmp_path, monkeypatch):
+    monkeypatch.setenv("FINCHLITE_CACHE_BYTES", "5000")
+    assert is_built("often")
+    (notes := tmp_path / "cache" / "notes.txt").write_bytes(bytes(9000))
+    for number in range(12):
+        for path in cache.entries():  # clocks are coarse, so the files are aged
+            os.utime(path, ns=(0, path.stat().st_mtime_ns - 10**9))
+        assert not is_built("often") and is_built(str(number))
+        assert sum(cache.entries().values()) <= 5000
+    assert not is_built("11") and is_built("0") and notes.exists()
+    monkeypatch.setenv("FINCHLITE_CACHE_BYTES", "lots")
+    with pytest.raises(ValueError, match="FINCHLITE_CACHE_BYTES"):
+        is_built("often")
+
+
+def test_the_cache_is_private(is_built, monkeypatch):
+    assert is_built("f")
+    (path,) = cache.entries()
+    assert (path.parent.stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
+    path.chmod(0o666)
+    assert is_built("f") and not is_built("f")
+    if os.geteuid() == 0:
+        os.chown(path, 12345, 12345)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: 12345)
+    assert is_built("f")
+
+
+def test_a_read_only_cache_is_used(is_built, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, "read-only file system")
+
+    assert is_built("f")
+    for name in ("utime", "mkdir", "replace"):  # permissions would not stop the superuser
+        monkeypatch.setattr(os, name, refuse)
+    assert not is_built("f") and is_built("g") and is_built("g")
+
+
+@pytest.mark.parametrize("backend", NATIVE)
+def test_signals_during_a_long_kernel(backend):
+    """The kernel would run for hours. A handler that does not raise lets it go on."""
+    script = f"""
+import os, signal, threading, time, numpy as np, finchlite as fl
+kernel = fl.kernel("def f(y, x):\\n for i, j in fl.loops(): y[i] += fl.exp(x[j] / (i + 1))")
+heard = threading.Event()
+signal.signal(signal.SIGUSR1, lambda *_: heard.set())
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def press(y):
+    while not y.any():
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGUSR1)
+    heard.wait()
+    os.kill(os.getpid(), signal.SIGINT)
+
+for threads in (3, 1):
+    heard.clear()
+    threading.Thread(target=press, args=[y := np.zeros(2**25)], daemon=True).start()
+    with fl.options(backend={backend!r}, threads=threads):
+        try:
+            kernel(y, np.ones(2**18))
+        except KeyboardInterrupt:
+            kernel(z := np.zeros(999), np.zeros(999))
+            print(y.all(), (z == 999).all())
+"""
+    assert run_python(script).split() == ["False", "True"] * 2
+
+
+def test_no_memory_inside_a_kernel(native):
+    kernel = fl.kernel("""
+def f(y, n):
+    for i in fl.loops():
+        w = fl.declare(1.0, shape=(n[i],))
+        y[i] = w[0]
+""").parallelize("i")
+    y, n = np.zeros(64), np.ones(64, int)
+    n[50] = 2**55
+    with pytest.raises(MemoryError, match=f"no memory for w, of shape \\({2**55}\\)"):
+        kernel(y, n)
+    kernel(y, np.ones(64, int))
+    assert y.all()
+
+
+def test_a_sparse_result_that_outgrows_memory():
+    script = f"""
+import resource, numpy as np, finchlite as fl
+matmul = fl.kernel({MATMUL!r})
+def outer(n):
+    return matmul(*(fl.asarray(np.ones(shape), format="dcsr") for shape in [(n, 1), (1, n)]))
+outer(3)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**27, -1))
+try:
+    outer(30_000)
+except MemoryError:
+    print(outer(300).nnz)
+"""
+    if sys.platform != "linux":
+        pytest.skip("it needs Linux's limit on address space")
+    assert run_python(script) == "90000"
+
+
+LEAKS = f"""
+import ctypes, gc, sys, numpy as np, finchlite as fl
+matmul, double = fl.kernel({MATMUL!r}), fl.jit(lambda x, a: x * a)
+x = np.eye(4)
+A = fl.asarray(x, format="csr")
+
+def fails(_):
+    try:
+        matmul(x, x[:3])
+    except fl.ShapeError:
+        pass
+
+class Heap(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped e f used g h".split()]
+
+measure = ctypes.CDLL(None).mallinfo2
+measure.restype = Heap
+
+def held(call, count):
+    for number in range(count):
+        call(number)
+    gc.collect()
+    return np.array([sys.getallocatedblocks(), measure().used + measure().mapped])
+
+for call in [lambda _: matmul(x, x), lambda _: matmul(A, A), lambda n: double(x, n + 0.5), fails]:
+    before = held(call, 300)
+    print(*(held(call, count) - before))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it asks glibc what is allocated")
+@pytest.mark.parametrize("count", [4000, pytest.param(1_000_000, marks=pytest.mark.large)])
+def test_calls_leave_nothing_behind(count):
+    """A leak would be at least one of Python's blocks, or 16 of malloc's bytes, for each call."""
+    for line in run_python(f"count = {count}" + LEAKS).splitlines():
+        blocks, size = map(int, line.split())
+        assert blocks < 1000 and size < 32_000
+
+
+@pytest.mark.large
+def test_more_elements_than_int32_counts(native):
+    n = 2**31 + 1000
+    x = np.zeros(n, np.int8)
+    x[-2] = 5
+    y = fl.add(x, 1)
+    assert (fl.sum(y), fl.argmax(y), y[-2]) == (n + 5, n - 2, 6)
+    rows = fl.einsum("ij->i", y.reshape(8, -1), dtype=np.int64)
+    assert rows.tolist() == [n // 8] * 7 + [n // 8 + 5]
+    assert fl.asarray(x, format="coo").to_coords()[0].tolist() == [[n - 2]]

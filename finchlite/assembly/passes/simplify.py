@@ -11,9 +11,18 @@ from finchlite.symbolic.expressions import FALSE, TRUE, substitute
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, rewrite
 
+#: Marks a tree in which no rule applies. The pass runs several times, and skips those.
+_DONE = "is_simplified"
+
 
 def simplify(function: Function) -> Function:
-    return rewrite(function, _rule)
+    return rewrite(function, _marking, before=lambda node: node if _DONE in vars(node) else None)
+
+
+def _marking(node: Node) -> Node | tuple[Node, ...] | None:
+    if (result := _rule(node)) is None and all(_DONE in vars(x) for x in node.children):
+        vars(node)[_DONE] = True
+    return result
 
 
 def trip_count(loop: For) -> int | None:

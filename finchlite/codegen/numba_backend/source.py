@@ -29,7 +29,6 @@ from finchlite.assembly.queries import blocks
 from finchlite.codegen import frame
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.outline import Launch, Outlined, outline
-from finchlite.errors import UnsupportedError
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -109,10 +108,7 @@ class _Printer(AssemblyPrinter):
         self.vectors: dict[NumberFType, None] = {}
 
     def function(self, function: Function, decorator: str) -> str:
-        if _loop_depth(function.body) > LOOP_DEPTH:
-            raise UnsupportedError(
-                f"loops are nested more than {LOOP_DEPTH} deep", function.position
-            )
+        LOOP_DEPTH.require(_loop_depth(function.body), function.position)
         self.current = function
         self.on_stack, self.on_heap = stack_buffers(function), heap_buffers(function)
         setup = [f"{b} = stack({_stored(b.type)}, {count})" for b, count in self.on_stack.items()]
