@@ -7,9 +7,10 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
 
 import pytest
+
+from benchmarks.report import TARGETS, Row, draw, table
 
 PEERS = {
     "PyTorch": "torch",
@@ -22,6 +23,7 @@ ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 5))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
 PAUSE = float(os.environ.get("FINCHLITE_BENCH_PAUSE", 0.22))
 TURN = 0.04
+CHART = Path(__file__).parents[1] / "docs" / "performance.png"
 
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
 os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
@@ -36,9 +38,9 @@ def optional(module):
 
 @pytest.fixture
 def report(request, benchmark):
-    def add(suite, workload, best):
+    def add(suite, workload, best, work=None):
         peer = min(best.keys() - {"finchlite"}, key=best.get)
-        _suites[suite].append((workload, best["finchlite"], peer, best[peer]))
+        _suites[suite].append(Row(workload, best["finchlite"], peer, best[peer], work))
         benchmark.group = suite
         benchmark.extra_info.update(best, ratio=best[peer] / best["finchlite"])
 
@@ -52,7 +54,7 @@ def race(benchmark, report):
     Several ways to write one workload, each for a suite of its own, are given as two tuples.
     """
 
-    def run(suite, workload, finchlite, peers, repeat=1):
+    def run(suite, workload, finchlite, peers, work=None, repeat=1):
         ours = (
             dict(zip(suite, finchlite, strict=True))
             if isinstance(suite, tuple)
@@ -80,29 +82,20 @@ def race(benchmark, report):
         # pytest-benchmark records one more warm call of finchlite after each round.
         benchmark.pedantic(next(iter(ours.values())), setup=one_round, rounds=ROUNDS)
         for name in ours:
-            report(name, workload, {peer: best[peer] for peer in peers} | {"finchlite": best[name]})
+            report(name, workload, {peer: best[peer] for peer in peers} | {"finchlite": best[name]}, work)
 
     return run
-
-
-def _duration(seconds):
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms")
-    return f"{seconds * scale:8.1f} {unit}"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     terminalreporter.section("the fastest peer's time over finchlite's: above 1 is ahead")
-    for suite, rows in _suites.items():
-        write(f"\n{suite}")
-        for workload, ours, peer, theirs in rows:
-            write(
-                f"  {workload:44}{_duration(ours)} {peer:16}{_duration(theirs)}{theirs / ours:8.2f}"
-            )
-        ratios = [theirs / ours for _, ours, _, theirs in rows]
-        if suite != "costs":
-            write(f"  geometric mean {geometric_mean(ratios):.2f}, floor {min(ratios):.2f}")
+    for line in table(_suites):
+        write(line)
+    if _suites.keys() >= TARGETS.keys():
+        draw(_suites, CHART)
+        write(f"the chart is in {CHART}")
     absent = [name for name, module in PEERS.items() if not importlib.util.find_spec(module)]
     write(f"\nabsent peers: {', '.join(absent) or 'none'}")
     _cache.cleanup()

@@ -1,10 +1,13 @@
 """Tensor contractions from the TCCG list, and the thin cases, as einsums."""
 
+import math
+
 import numpy as np
 import pytest
 
 import finchlite as fl
 from benchmarks.conftest import optional
+from benchmarks.peaks import Work
 
 torch, jax, tblis = map(optional, ("torch", "jax", "pytblis"))
 if jax:
@@ -46,7 +49,7 @@ def test_einsum(race, spec, dtype):
         for word in spec.split("->")[0].split(",")
     ]
     np.testing.assert_allclose(
-        fl.einsum(spec, *operands),
+        result := fl.einsum(spec, *operands),
         np.einsum(spec, *operands, optimize=True),
         rtol=1e-3 if dtype == "float32" else 1e-10,
     )
@@ -62,9 +65,11 @@ def test_einsum(race, spec, dtype):
         peers["JAX"] = lambda: compiled(*arrays).block_until_ready()
     if tblis and spec in TCCG:
         peers["TBLIS"] = lambda: tblis.einsum(spec, *operands)
+    terms = math.prod(sizes.get(x, size) for x in set(filter(str.isalpha, spec)))
     race(
         "contractions" if spec in TCCG else "thin contractions",
         f"{spec} {dtype}",
         lambda: fl.einsum(spec, *operands),
         peers,
+        Work.of(*operands, result, flops=2 * terms, itemsize=result.itemsize),
     )

@@ -8,6 +8,7 @@ import pytest
 
 import finchlite as fl
 from benchmarks.conftest import optional
+from benchmarks.peaks import Work
 
 jax = optional("jax")
 
@@ -61,4 +62,6 @@ def test_fused(race, function):
     if jax:
         array, compiled = jax.device_put(x), jax.jit(partial(function, jax.numpy))
         peers["JAX"] = lambda: compiled(array).block_until_ready()
-    race("fused", f"{function.__name__} (temporaries {extra // 1024} KiB)", lambda: ours(x), peers)
+    flops = {pairwise_distances: 3, min_plus: 2}.get(function, 0) * len(x) * x.size
+    name = f"{function.__name__} (temporaries {extra // 1024} KiB)"
+    race("fused", name, lambda: ours(x), peers, Work.of(x, result, flops=flops, itemsize=4))

@@ -5,6 +5,7 @@ import pytest
 
 import finchlite as fl
 from benchmarks.conftest import optional
+from benchmarks.peaks import Work
 
 torch, jax = optional("torch"), optional("jax")
 rng = np.random.default_rng(0)
@@ -31,7 +32,8 @@ def test_cast(race, narrow, widens):
     if torch:
         t, dtype = tensor(x), getattr(torch, target)
         peers["PyTorch"] = lambda: t.to(dtype)
-    race("low precision", f"{source} to {target}", lambda: fl.astype(x, target), peers)
+    work = Work.of(x, x.astype(target))
+    race("low precision", f"{source} to {target}", lambda: fl.astype(x, target), peers, work)
 
 
 @pytest.mark.parametrize("shape", [(32768, 128), (4096, 1024)], ids=str)
@@ -52,7 +54,7 @@ def test_layer_norm(race, shape):
     if torch:
         t, scale, offset = map(tensor, (x, *params.values()))
         peers["PyTorch"] = lambda: torch.nn.functional.layer_norm(t, shape[1:], scale, offset)
-    race("low precision", f"LayerNorm {shape}", lambda: layer(params, x), peers)
+    race("low precision", f"LayerNorm {shape}", lambda: layer(params, x), peers, Work.of(x, x))
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(8192, 128, 128), (512, 768, 768)])
@@ -75,4 +77,5 @@ def test_linear(race, rows, inputs, outputs):
     if torch:
         t, weights, bias = map(tensor, (x, params["weights"].T.copy(), params["bias"]))
         peers["PyTorch"] = lambda: torch.nn.functional.linear(t, weights, bias)
-    race("low precision", f"Linear {rows}x{inputs}x{outputs}", lambda: layer(params, x), peers)
+    work = Work.of(x, *params.values(), widened(), flops=2 * rows * inputs * outputs, itemsize=4)
+    race("low precision", f"Linear {rows}x{inputs}x{outputs}", lambda: layer(params, x), peers, work)

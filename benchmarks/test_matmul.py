@@ -3,6 +3,7 @@ import pytest
 
 import finchlite as fl
 from benchmarks.conftest import optional
+from benchmarks.peaks import Work
 
 SHAPES = [
     *((n, n, n, "") for n in (256, 512, 1024, 2048)),
@@ -40,7 +41,8 @@ def test_matmul(race, dtype, m, k, n, layout):
     if torch := optional("torch"):
         a, b = torch.from_numpy(A), torch.from_numpy(B)
         peers["PyTorch"] = lambda: a @ b
-    race("matmul", f"{dtype} {m}x{k}x{n} {layout}", lambda: matmul(A, B), peers)
+    work = Work.of(A, B, A @ B, flops=2 * m * k * n, itemsize=A.itemsize)
+    race("matmul", f"{dtype} {m}x{k}x{n} {layout}", lambda: matmul(A, B), peers, work)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

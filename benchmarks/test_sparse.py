@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 import finchlite as fl
 from benchmarks.conftest import optional
+from benchmarks.peaks import Work
 from benchmarks.test_matmul import matmul
 
 DATA = os.environ.get("FINCHLITE_TEST_DATA")
@@ -44,6 +45,11 @@ def kernel(indices, statement, parameters):
     )
 
 
+def products(A):
+    """The multiplications in `A @ A`."""
+    return int(np.diff(A.indptr)[A.indices].sum())
+
+
 def finished(expression):
     return expression.new().wait()
 
@@ -73,14 +79,15 @@ EINSUMS = {
 def both_ways(race):
     """Check and time a kernel, and the einsum that means the same."""
 
-    def run(workload, function, arguments, expected, peers):
+    def run(workload, function, arguments, expected, peers, terms):
         ours = {
             "sparse": partial(function, *arguments),
             "sparse einsums": partial(EINSUMS[function], *arguments),
         }
         for call in ours.values():
             assert_close(call(), expected)
-        race(tuple(ours), workload, tuple(ours.values()), peers)
+        work = Work.of(*{id(x): x for x in arguments}.values(), call(), flops=2 * terms)
+        race(tuple(ours), workload, tuple(ours.values()), peers, work)
 
     return run
 
@@ -97,7 +104,7 @@ def test_times_dense(both_ways, name, columns):
     if gb:
         G, g = gb.io.from_scipy_sparse(A), (gb.Matrix if columns else gb.Vector).from_dense(x)
         peers["GraphBLAS"] = lambda: finished(G @ g)
-    both_ways(f"{'SpMM' if columns else 'SpMV'} {name}", product, (ours, x), A @ x, peers)
+    both_ways(f"{'SpMM' if columns else 'SpMV'} {name}", product, (ours, x), A @ x, peers, A.nnz * (columns or 1))
 
 
 @each_matrix
@@ -109,7 +116,7 @@ def test_spgemm(both_ways, name):
     if gb:
         G = gb.io.from_scipy_sparse(A)
         peers["GraphBLAS"] = lambda: finished(G @ G)
-    both_ways(f"SpGEMM {name}", matmul, (ours, ours), A @ A, peers)
+    both_ways(f"SpGEMM {name}", matmul, (ours, ours), A @ A, peers, products(A))
 
 
 @each_matrix
@@ -121,7 +128,7 @@ def test_add(both_ways, name):
     if gb:
         G, H = map(gb.io.from_scipy_sparse, (A, B))
         peers["GraphBLAS"] = lambda: finished(G.ewise_add(H))
-    both_ways(f"add {name}", add, (a, b), A + B, peers)
+    both_ways(f"add {name}", add, (a, b), A + B, peers, 0)
 
 
 @each_matrix
@@ -139,7 +146,7 @@ def test_sddmm(both_ways, name):
     if gb:
         G, u, v = gb.io.from_scipy_sparse(S), *map(gb.Matrix.from_dense, (U, V))
         peers["GraphBLAS"] = lambda: finished((u @ v.T).new(mask=G.S).ewise_mult(G))
-    both_ways(f"SDDMM {name}", sddmm, (ours, U, V), by_numpy(), peers)
+    both_ways(f"SDDMM {name}", sddmm, (ours, U, V), by_numpy(), peers, 32 * S.nnz)
 
 
 @each_matrix
@@ -153,7 +160,7 @@ def test_triangles(both_ways, name):
         peers["GraphBLAS"] = lambda: (
             G.mxm(G, gb.semiring.plus_pair).new(mask=G.S).reduce_scalar().new()
         )
-    both_ways(f"triangles {name}", triangles, (ours,), (L @ L * L).sum(), peers)
+    both_ways(f"triangles {name}", triangles, (ours,), (L @ L * L).sum(), peers, 0)
 
 
 @pytest.mark.parametrize("level", ["runs", "band", "blocks"])
