@@ -19,6 +19,7 @@ from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.legality import check_formats, check_vectorizable
 from finchlite.autoschedule.recipe import packed
+from finchlite.autoschedule.strips import in_strips
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
@@ -211,6 +212,9 @@ class _Planner:
             if inner
             else self.block(loop.body, inside, depth=depth + 1, threaded=threaded)
         )
+        match body:
+            case (Loop(vectorized=True, grain=None) as row,) if not loop.is_tagged:
+                return in_strips(loop.replace(body=body), row, context, self.target) or (loop.replace(body=body),)
         return (loop.replace(body=body),)
 
     def reduces_entries(self, loop: Loop, context: Context) -> bool:

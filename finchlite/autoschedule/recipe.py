@@ -335,10 +335,15 @@ class _Recipe:
         if self.sums is not None:
             target = Access(self.sums, tuple(x.panel * x.width + x.lane for x in (m, n)))
 
-        def in_result(statement: Update) -> Loop:
+        def in_result(statement: Update) -> Statement:
             if self.sums is not None:
                 return in_registers(statement)
-            return _count(m.lane, m.filled, self.in_lanes(_count(n.lane, n.filled, statement)))
+            row = self.in_lanes(_count(n.lane, n.filled, statement))
+            ragged = _count(m.lane, m.filled, row)
+            if not row.vectorized:
+                return ragged
+            fits = (call(ops.less_equal, x.corner + x.width, x.stop) for x in (m, n))
+            return If(call(ops.lazy_and, *fits), (in_registers(statement),), (ragged,))
 
         merge: Statement = in_result(Update(target, update.op.merge, cell))
         if self.init is not None:

@@ -174,7 +174,7 @@ class _Fiber(Fiber):
 
 class _Bytemap(_Workspace):
     _SETUP = """
-for index in range(len(values)):
+for index in range(len(flags)):
     values[index] = fill
     flags[index] = False
 for word in range(len(bits)):
