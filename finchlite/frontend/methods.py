@@ -130,44 +130,56 @@ class Methods:
     def mean(
         self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
+        """As `fl.mean`."""
         return self._apply(
             reductions.mean, self, axis=axis, dtype=dtype, keepdims=keepdims, out=out
         )
 
     def astype(self, dtype: Any, *, saturate: bool = False, copy: bool = True) -> Any:
+        """As `fl.astype`."""
         return self._apply(casts.astype, self, dtype=dtype, saturate=saturate, copy=copy)
 
     def copy(self) -> Any:
+        """The same elements, in memory of their own."""
         return self._apply(elementwise.stored, self)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """As `fl.clip`."""
         bounds = [bound for bound in (min, max) if bound is not None]
         return self._apply(elementwise.clip, self, *bounds, has_low=min is not None, out=out)
 
     def dot(self, other: Any, out: Any = None) -> Any:
+        """As `np.dot`."""
         return self._apply(products.dot, self, other, out=out)
 
     @property
     def T(self) -> Any:
+        """The array with its axes reversed."""
         return self._apply(shapes.permute_dims, self)
 
     @property
     def mT(self) -> Any:
+        """The array with its last two axes exchanged."""
         return self._apply(shapes.matrix_transpose, self)
 
     def transpose(self, *axes: Any) -> Any:
+        """The array with its axes in this order, or reversed."""
         return self._apply(
             shapes.permute_dims, self, axes=axes[0] if len(axes) == 1 else axes or None
         )
 
     def swapaxes(self, axis1: int, axis2: int) -> Any:
+        """The array with two axes exchanged."""
         return self._apply(shapes.swapaxes, self, first=axis1, second=axis2)
 
     def reshape(self, *shape: Any) -> Any:
+        """As `fl.reshape`."""
         return self._apply(shapes.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
 
     def ravel(self) -> Any:
+        """The elements as a vector, in row-major order."""
         return self.reshape(-1)
 
     def squeeze(self, axis: Any = None) -> Any:
+        """As `fl.squeeze`."""
         return self._apply(shapes.squeeze, self, axis=axis)

@@ -26,6 +26,8 @@ from finchlite.symbolic.simplify import simplify
 
 
 class Builder:
+    """The assembly that is being written, with its names and what is known of its values."""
+
     def __init__(self, names: Namespace, mutable: set[str]) -> None:
         self.names = names
         #: The scalars that are assigned more than once, about which no fact lasts.

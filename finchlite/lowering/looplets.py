@@ -15,6 +15,8 @@ from finchlite.symbolic.expressions import Expression, Variable
 
 
 class Fiber(ABC):
+    """A tensor with some leading indices fixed. It unfurls into a looplet for its next axis."""
+
     @abstractmethod
     def unfurl(self, code: Builder) -> "Looplet":
         """Describe the next axis. Only indices inside the axis are ever asked for."""

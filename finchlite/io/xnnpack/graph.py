@@ -16,6 +16,8 @@ MAX_RANK, MAX_EXTERNALS = 6, 4096
 
 
 class XNNDatatype(IntEnum):
+    """The type of a value's elements."""
+
     xnn_datatype_invalid = 0
     xnn_datatype_fp32 = 1
     xnn_datatype_fp16 = 2
@@ -48,6 +50,8 @@ class XNNTensorValue:
 
 @dataclass
 class PerChannelQuant:
+    """A scale for each index along one axis."""
+
     scale: list[F32]
     channel_dim: I32
     scale_buffer_idx: U32 = 0
@@ -56,17 +60,23 @@ class PerChannelQuant:
 
 @dataclass
 class PerTensorQuant:
+    """One scale and one zero point for a whole tensor."""
+
     scale: F32
     zero_point: I32
 
 
 @dataclass
 class PerTokenDynamicQuant:
+    """Scales that the runtime finds, one for each index of the batch axes."""
+
     num_nonbatch_dims: I32
 
 
 @dataclass
 class PerChannelGroupQuant:
+    """A scale for each group of elements of each channel."""
+
     scale: list[F32]
     channel_dim: I32
     group_size: I32 = 1
@@ -77,6 +87,8 @@ class PerChannelGroupQuant:
 
 @dataclass
 class XNNQuantizedTensorValue:
+    """A tensor of integers, with what turns them into real numbers."""
+
     tensor_value: XNNTensorValue
     quant_params: Annotated[
         Any, OneOf((PerChannelQuant, PerTensorQuant, PerTokenDynamicQuant, PerChannelGroupQuant))
@@ -85,17 +97,23 @@ class XNNQuantizedTensorValue:
 
 @dataclass
 class XValue:
+    """A value of a graph, quantized or not."""
+
     xvalue_union: Annotated[Any, OneOf((XNNTensorValue, XNNQuantizedTensorValue))]
 
 
 @dataclass
 class OutputMinMax:
+    """The interval that a node's output is clamped to."""
+
     output_min: F32
     output_max: F32
 
 
 @dataclass
 class XNode:
+    """A node of a graph, with any clamp on its output."""
+
     xnode_union: Annotated[Any, OneOf(NODES)]
     debug_handle: U32 = 0
     output_min_max: OutputMinMax | None = None
@@ -112,6 +130,8 @@ class ConstantDataOffset:
 
 @dataclass
 class Buffer:
+    """The bytes of a constant, in a payload without a header."""
+
     storage: bytes
 
 

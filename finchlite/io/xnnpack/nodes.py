@@ -1,6 +1,6 @@
 """The nodes of an XNNPACK graph, under ExecuTorch's names. Fields are in the order of their ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from finchlite.io.xnnpack.layout import F32, U32
 
@@ -298,3 +298,6 @@ NODES = (
     XNNBatchMatrixMultiply, XNNConcatenate5, XNNConvTranspose2d, XNNReciprocalSquareRoot, XNNLog,
     XNNGelu, XNNTanh, XNNExp, XNNSin, XNNCopy, XNNCos, XNNApproxGelu,
 )  # fmt: skip
+
+for _node in NODES:
+    _node.__doc__ = f"The node `{_node.__name__}({', '.join(x.name for x in fields(_node))})`."
