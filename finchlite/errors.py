@@ -26,6 +26,10 @@ class FinchError(Exception):
         self.message = message
         self.position = position
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """By the constructor. Dask's way for other errors fails on a `MemoryError` of two bases."""
+        return type(self), (self.message,), vars(self)
+
     def __str__(self) -> str:
         return f"{self.message}\n{self.position}" if self.position else self.message
 

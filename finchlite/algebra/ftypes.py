@@ -1,7 +1,7 @@
 """FTypes: all that generated code knows about a value, and so the key of every cache."""
 
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,14 @@ def kind_of(dtype: np.dtype) -> str:
 
 class FType:
     """The static description of a value. FTypes are frozen and hashable."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, so that a pickle does not depend on what was asked before."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     def _repr_html_(self) -> str:
         rows: list[Any] = (

@@ -67,6 +67,9 @@ class Operator:
             f"{__package__}.ops:{'lazy_' * (self.name in ('and', 'or'))}{self.name}",
         )
 
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.operator", self.name
+
     @property
     def merge(self) -> "Operator":
         return self.merged_by or self

@@ -1,13 +1,14 @@
 """A kernel compiled for given FTypes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from inspect import Parameter, Signature
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any
 
 import numpy as np
 
-from finchlite import config, display
+from finchlite import config, display, pickling
 from finchlite.algebra.ftypes import FType, NumberFType, can_store, convert, is_scalar
 from finchlite.assembly import Function as Assembly
 from finchlite.assembly.parser import parse
@@ -70,8 +71,12 @@ def written_places(function: Notation) -> frozenset[int]:
 class CompiledKernel:
     """A kernel for given FTypes, with each stage of its compilation. It runs on any shapes."""
 
-    def __init__(self, program: Program, *, interpreted: bool = False) -> None:
+    def __init__(
+        self, program: Program, remake: Callable[..., Any], *, interpreted: bool = False
+    ) -> None:
         self._program = program
+        #: Compiles it again, with the assembly `edited` if that is given.
+        self._remake = remake
         self._interpreted = interpreted
         self._function = program.notation
         self._written = written_places(program.notation)
@@ -115,9 +120,17 @@ class CompiledKernel:
                 raise ArgumentError(
                     f"expected assembly, or its text, not a {type(edited).__name__}"
                 )
-            return CompiledKernel(
-                self._program.with_assembly(parse(edited) if isinstance(edited, str) else edited)
+            program = self._program.with_assembly(
+                parse(edited) if isinstance(edited, str) else edited
             )
+            return CompiledKernel(program, partial(self._remake, edited=str(edited)))
+
+    def __reduce__(self) -> Any:
+        """Machine code is for one processor, so the other side compiles its own."""
+        return call, (self._remake,)
+
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.compiled", pickling.token(self._remake)
 
     def __repr__(self) -> str:
         types = ", ".join(map(repr, self._program.ftypes))

@@ -3,14 +3,20 @@
 import copy
 import dataclasses
 import functools
+import io
+import os
+import pickle
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
-from finchlite import config
+from finchlite import config, pickling
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.errors import ArgumentError
 from finchlite.frontend.array import (
@@ -87,7 +93,27 @@ class Jitted:
         self._traces: dict[Hashable, _Trace] = {}
         #: For each structure of arguments, the integers among them whose values tracing needed.
         self._static: dict[Hashable, frozenset[int]] = {}
+        #: The copies that have this in common, and equal contents, are one in each process.
+        self._origin = os.urandom(16)
         functools.update_wrapper(self, function, updated=())
+
+    def __reduce__(self) -> Any:
+        """By name if it can be imported. Otherwise by value, whatever the pickler."""
+        if _is_importable(self):
+            return self.__qualname__  # type: ignore[attr-defined]
+        payload = _Pickler.dumps(self)
+        return _unpickled, (self._origin, pickling.digest(payload), payload)
+
+    def __setstate__(self, state: tuple[Callable[..., Any]]) -> None:
+        Jitted.__init__(self, *state)
+
+    def __copy__(self, memo: Any = None) -> "Jitted":
+        return self  # as with any function
+
+    __deepcopy__ = __copy__
+
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.jit", pickling.digest(_Describer.dumps(self))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -161,6 +187,51 @@ class Jitted:
             return self._function(*arguments, **keywords)
         finally:
             is_tracing.reset(token)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Takes a jit function and those that it calls, which may call it in turn, without traces."""
+
+    @classmethod
+    def dumps(cls, function: Jitted) -> bytes:
+        cls(file := io.BytesIO()).dump(function)
+        return file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is Jitted and not _is_importable(value):
+            return object.__new__, (Jitted,), (value._function,)
+        return super().reducer_override(value)
+
+
+class _Describer(_Pickler):
+    """Writes the same bytes for a function and its copy, in which fewer equal values are shared."""
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        if isinstance(value, str | np.dtype):
+            return repr(value).encode()
+        is_known = type(value) is np.ndarray or hasattr(type(value), "__dask_tokenize__")
+        if is_known and type(value) is not Jitted:
+            return repr(pickling.token(value)).encode()
+        return None
+
+
+def _is_importable(function: Any) -> bool:
+    module = function.__module__ or "__main__"
+    by_value = ("__main__", "__mp_main__", *cloudpickle.list_registry_pickle_by_value())
+    if any(f"{module}.".startswith(f"{name}.") for name in by_value):
+        return False
+    try:
+        return attrgetter(function.__qualname__)(sys.modules.get(module)) is function
+    except AttributeError:
+        return False
+
+
+def _unpickled(origin: bytes, digest: str, payload: bytes) -> Jitted:
+    if "function" not in (common := pickling.shared((origin, digest), len(payload))):
+        function = pickle.loads(payload)
+        function._origin = origin
+        common.setdefault("function", function)
+    return common["function"]
 
 
 class _Call:

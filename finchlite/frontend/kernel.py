@@ -1,12 +1,14 @@
 """`fl.kernel` and `fl.operator`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, overload
 
-from finchlite import config, display
+from finchlite import config, display, pickling
 from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
+from finchlite.assembly.parser import parse as parse_assembly
 from finchlite.autoschedule import transforms
 from finchlite.autoschedule.legality import check_tags
 from finchlite.errors import DTypeError, FinchError
@@ -20,9 +22,9 @@ from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function, Loop
 from finchlite.notation.parser import parse, parse_kernel, parse_operator
 from finchlite.notation.queries import assigned_scalars
-from finchlite.runtime.program import compiling
+from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.limits import refusing_deep_programs
-from finchlite.symbolic.node import find
+from finchlite.symbolic.node import find, walk
 from finchlite.tensors.buffer import NumpyBuffer
 
 
@@ -41,6 +43,8 @@ class Kernel:
         self._steps = steps
         self._notation = scheduled
         self._compiled: dict[Any, CompiledKernel] = {}
+        #: These two hold no captured array, so the unpickled copies of a kernel share them.
+        self._programs: dict[Any, Program] = {}
         self._replays: dict[Any, replay.Replay] = {}
         self.__name__ = self.__qualname__ = written.name
         self.__doc__ = written.doc
@@ -58,7 +62,19 @@ class Kernel:
         return display.card(repr(self)[1:-1], display.code(str(self._notation)))
 
     def __reduce__(self) -> Any:
-        return Kernel, (self._written, self._steps, self._notation)
+        return _unpickled, (self._written, self._steps, self._notation, self._identity)
+
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.kernel", self._identity, pickling.token(self._written.defaults)
+
+    @cached_property
+    def _identity(self) -> str:
+        """A digest of all that its machine code and its messages depend on."""
+        steps = self._steps and [
+            (x.func.__name__, x.keywords) if isinstance(x, partial) else x for x in self._steps
+        ]
+        lines = [x.position for x in walk(self._written)]
+        return pickling.digest(repr((str(self._written), steps, lines)).encode())
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         function = self._written
@@ -98,14 +114,29 @@ class Kernel:
                 raise blame(error, self._written, place) from None
         return self._compile(tuple(ftypes), config.current().backend)
 
-    def _compile(self, ftypes: tuple[FType, ...], backend: Any) -> CompiledKernel:
-        key = backend, ftypes
+    def _compile(
+        self, ftypes: tuple[FType, ...], backend: Any, edited: str | None = None
+    ) -> CompiledKernel:
+        key = backend, ftypes, edited
         if key not in self._compiled:
             with compiling():
                 if key not in self._compiled:
-                    program = build(self._written, ftypes, self._steps, backend)
-                    self._compiled[key] = CompiledKernel(program, interpreted=backend == "notation")
+                    self._compiled[key] = CompiledKernel(
+                        self._program(ftypes, backend, edited),
+                        partial(self._compile, ftypes, backend, edited=edited),
+                        interpreted=backend == "notation" and edited is None,
+                    )
         return self._compiled[key]
+
+    def _program(self, ftypes: tuple[FType, ...], backend: Any, edited: str | None) -> Program:
+        if (program := self._programs.get(key := (backend, ftypes, edited))) is None:
+            program = self._programs[key] = (
+                build(self._written.replace(defaults={}), ftypes, self._steps, backend)
+                if edited is None
+                else self._program(ftypes, backend, None).with_assembly(parse_assembly(edited))
+            )
+        notation = program.notation.replace(defaults=self._written.defaults)
+        return replace(program, notation=notation, written=self._written)
 
     @refusing_deep_programs()
     def _then(self, step: transforms.Transform) -> "Kernel":
@@ -134,6 +165,14 @@ class Kernel:
     def parallelize(self, index: str) -> "Kernel":
         """Share the iterations of this loop among threads."""
         return self._then(partial(transforms.parallelize, index=index))
+
+
+def _unpickled(written: Function, steps: Any, scheduled: Function, identity: str) -> Kernel:
+    result, common = Kernel(written, steps, scheduled), pickling.shared(identity)
+    result._identity = identity
+    result._programs = common.setdefault("programs", {})
+    result._replays = common.setdefault("replays", {})
+    return result
 
 
 @refusing_deep_programs()

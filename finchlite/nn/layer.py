@@ -27,7 +27,8 @@ class Layer(ABC):
         return self._compiled(dict(params), x)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+        """With its jit function, whose copies in one process share their traces."""
+        return vars(self) | {"_compiled": self._compiled}
 
     @abstractmethod
     def _shapes(self, shape: Shape) -> dict[str, Shape]:

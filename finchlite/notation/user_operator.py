@@ -9,6 +9,7 @@ from finchlite.algebra.ftypes import convert, is_scalar
 from finchlite.algebra.operator import Element, Operator, Signature, Types
 from finchlite.errors import NotationError, RangeError
 from finchlite.notation.nodes import Function
+from finchlite.pickling import PickledFunction
 from finchlite.symbolic.expressions import Literal
 
 FLAGS = ("associative", "commutative", "idempotent")
@@ -32,7 +33,11 @@ class UserOperator(Operator):
         return isinstance(other, UserOperator) and self._key == other._key
 
     def __reduce__(self) -> Any:
-        return define_operator, (self.definition, {key: x.value for key, x in self.stated}, None)
+        algebra = {key: x.value for key, x in self.stated}
+        return define_operator, (self.definition, algebra, PickledFunction.of(self.function))
+
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.operator", str(self.definition), [(key, str(x)) for key, x in self.stated]
 
     def __hash__(self) -> int:
         return hash(self._key)

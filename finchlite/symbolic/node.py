@@ -79,7 +79,22 @@ class Node(_Record):
 
     def __reduce__(self) -> Any:
         # Built anew, since what is derived holds hashes, and those differ between processes.
-        return partial(type(self), **{name: self.__dict__[name] for name in self._fields}), ()
+        # Children come first in a flat list, since pickling recurses.
+        rows: list[tuple[type, dict[str, Any], dict[str, Any]]] = []
+
+        def add(node: Node, places: list[int]) -> int:
+            own, rest = {name: node.__dict__[name] for name in node._fields}, iter(places)
+            links: dict[str, Any] = {}
+            for name in node._compared:
+                if isinstance(value := own[name], Node):
+                    links[name] = next(rest)
+                elif isinstance(value, tuple) and all(isinstance(item, Node) for item in value):
+                    links[name] = [next(rest) for _ in value]
+            rows.append((type(node), {name: own[name] for name in own if name not in links}, links))
+            return len(rows) - 1
+
+        fold(self, add)
+        return _unpickled, (rows,)
 
     def __hash__(self) -> int:
         return self._hash
@@ -141,6 +156,17 @@ _is_node = partial(type.__instancecheck__, Node)
 def _is_same(old: Any, new: Any) -> bool:
     are_tuples = type(old) is type(new) is tuple
     return old is new or (are_tuples and len(old) == len(new) and all(map(is_, old, new)))
+
+
+def _unpickled(rows: list[tuple[type, dict[str, Any], dict[str, Any]]]) -> Node:
+    nodes: list[Node] = []
+    for kind, own, links in rows:
+        children = {
+            name: nodes[link] if isinstance(link, int) else tuple(nodes[x] for x in link)
+            for name, link in links.items()
+        }
+        nodes.append(kind(**own, **children))
+    return nodes[-1]
 
 
 def splice(items: Iterable[Any]) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ from finchlite.algebra.ftypes import (
     scalar_ftype,
 )
 from finchlite.errors import BoundsError, DTypeError, FormatError, ShapeError
+from finchlite.pickling import aligned
 from finchlite.tensors.dlpack import from_dlpack
 
 
@@ -31,6 +32,9 @@ class NumpyBuffer:
         ):
             raise FormatError("a buffer is contiguous, aligned and in native byte order")
         self.array = array
+
+    def __reduce__(self) -> Any:
+        return _unpickled, (self.array,)
 
     @property
     def element_type(self) -> np.dtype:
@@ -69,6 +73,10 @@ class NumpyBuffer:
 
     def __repr__(self) -> str:
         return f"NumpyBuffer({self.array!r})"
+
+
+def _unpickled(array: np.ndarray) -> NumpyBuffer:
+    return NumpyBuffer(aligned(array))
 
 
 def integer(value: Any) -> int:

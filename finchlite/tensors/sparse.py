@@ -13,6 +13,7 @@ from finchlite.algebra.ftypes import INT64, convert, kind_of
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
+from finchlite.pickling import aligned
 from finchlite.symbolic.expressions import Expression, Literal, Variable
 from finchlite.symbolic.limits import SPARSE_RANK
 from finchlite.tensors.sparse_view import SparseView, level_groups
@@ -106,6 +107,9 @@ class SparseTensor:
     #: Those of each level, outermost first, and then the values, unless it is a pattern.
     buffers: tuple[np.ndarray, ...]
 
+    def __reduce__(self) -> Any:
+        return _unpickled, (self.ftype, self.shape, self.buffers)
+
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """The FType and the shape, in a form that is quick to hash."""
@@ -139,3 +143,7 @@ class SparseTensor:
                 else int(own.get("offsets", own["pointers"])[-1])
             )
         return count
+
+
+def _unpickled(ftype: SparseFType, shape: tuple[int, ...], buffers: Any) -> SparseTensor:
+    return SparseTensor(ftype, shape, tuple(map(aligned, buffers)))
