@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,17 @@ from finchlite.errors import DomainError, UnsupportedError
 
 BACKENDS = ("numba", "c", "assembly", "notation")
 MAX_THREADS = 1024
+# Read now, as OpenMP would: starting a Dask cluster sets it in the client's process too.
+_OPENMP_THREADS = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Options:
     backend: Any  # a name from BACKENDS, or an object that follows `codegen.Backend`
     threads: int
+    #: The options that took their thread count from these, and so follow `set_threads`.
+    followers: list["Options"] = field(default_factory=list, repr=False)
+    leader: "Options | None" = field(default=None, repr=False)
 
 
 _options: ContextVar[Options | None] = ContextVar("finchlite_options", default=None)
@@ -28,6 +34,38 @@ _options: ContextVar[Options | None] = ContextVar("finchlite_options", default=N
 
 def current() -> Options:
     return _options.get() or _defaults()
+
+
+def backend_for(*shapes: tuple[int, ...]) -> Any:
+    """Dask tries each operation on arrays of no elements, which is no cause to compile."""
+    backend = current().backend
+    sizes = {size for shape in shapes for size in shape}
+    is_trial = sizes in ({0}, {0, 1})
+    return "assembly" if is_trial and backend in ("numba", "c") else backend
+
+
+def chosen_backend() -> Any:
+    """The backend of the `options` that are in force, or None outside of any."""
+    return None if (chosen := _options.get()) is None else chosen.backend
+
+
+def set_threads(count: int) -> None:
+    """Change the count that is in force: that of `options(threads=...)`, or else the default."""
+    leader = current().leader or current()
+    for member in (leader, *leader.followers):
+        member.threads = max(1, min(int(count), MAX_THREADS))
+
+
+def limit_pooled_threads(is_pooled: Callable[[], bool]) -> None:
+    """Default to one thread in those that say, when first asked, that they are one of a pool."""
+    global _defaults
+
+    class Thread(threading.local):
+        @cached_property
+        def defaults(self) -> Options:
+            return Options("numba", 1) if not _requested() and is_pooled() else _process_defaults()
+
+    _defaults = partial(getattr, Thread(), "defaults")
 
 
 @contextmanager
@@ -38,16 +76,20 @@ def options(*, backend: Any = None, threads: int | None = None) -> Iterator[None
     follows `finchlite.codegen.Backend`. An option that is left out keeps its value.
     """
     outer = current()
-    token = _options.set(
-        Options(
-            outer.backend if backend is None else _checked_backend(backend),
-            outer.threads if threads is None else _checked_threads(threads, "threads"),
-        )
+    inner = Options(
+        outer.backend if backend is None else _checked_backend(backend),
+        outer.threads if threads is None else _checked_threads(threads, "threads"),
+        leader=(outer.leader or outer) if threads is None else None,
     )
+    if inner.leader:
+        inner.leader.followers.append(inner)
+    token = _options.set(inner)
     try:
         yield
     finally:
         _options.reset(token)
+        if inner.leader:
+            inner.leader.followers.remove(inner)
 
 
 def cache_folder() -> Path | None:
@@ -77,12 +119,24 @@ def c_compiler() -> str:
 
 
 @cache
-def _defaults() -> Options:
+def _process_defaults() -> Options:
+    return Options("numba", _requested() or _cores())
+
+
+_defaults: Callable[[], Options] = _process_defaults
+
+
+@cache
+def _requested() -> int | None:
+    """The thread count that the environment asks for."""
     if text := os.environ.get("FINCHLITE_NUM_THREADS", "").strip():
-        count = int(text) if text.isdecimal() else text
-        return Options("numba", _checked_threads(count, "FINCHLITE_NUM_THREADS"))
+        return _checked_threads(int(text) if text.isdecimal() else text, "FINCHLITE_NUM_THREADS")
+    return min(int(_OPENMP_THREADS), _cores()) if _OPENMP_THREADS.isdecimal() else None
+
+
+def _cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Options("numba", min(cores or 1, MAX_THREADS))
+    return min(cores or 1, MAX_THREADS)
 
 
 def _checked_backend(backend: Any) -> Any:

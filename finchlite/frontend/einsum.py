@@ -5,18 +5,22 @@ from functools import lru_cache, partial
 from operator import index
 from typing import Any
 
+import numpy as np
+
 from finchlite.algebra.formats import Format
 from finchlite.algebra.operator import Operator
 from finchlite.algebra.spellings import find_operator
-from finchlite.errors import ArgumentError, DomainError, ShapeError
-from finchlite.frontend import functions
-from finchlite.frontend.array import apply
+from finchlite.errors import ArgumentError, DomainError, ShapeError, UnsupportedError
+from finchlite.frontend import blockwise, functions
+from finchlite.frontend.array import Array, apply
+from finchlite.frontend.values import is_dask
 from finchlite.logic import einsum as logic
 from finchlite.logic.elementwise import stored
 from finchlite.logic.products import Semiring
 from finchlite.logic.terms import Input, Term
 
 _parsed = lru_cache(maxsize=1024)(logic.parse)
+_NDARRAY = np.ndarray
 _DEFAULTS = "K", "safe", "add", "multiply"
 _NAMES = {
     "sum": "add",
@@ -49,6 +53,7 @@ def einsum(
     `reduce` and `combine` take the place of the sum and the product. Each is a name, a function
     such as `fl.minimum`, or an `fl.operator`. `format` is that of the result. The order of
     contraction is always planned: `optimize` may name one of opt_einsum's searches, or be a path.
+    If an operand is a Dask array then so is the result, and nothing is computed yet.
     """
     if not operands:
         raise ArgumentError("einsum needs subscripts and operands")
@@ -65,6 +70,12 @@ def einsum(
         operands = operands[:pairs:2]
     if not operands:
         raise ArgumentError("einsum needs at least one operand")
+    for x in operands:
+        if type(x) is not _NDARRAY and type(x) is not Array and is_dask(x):
+            _order(order)  # a Dask array has no layout to choose
+            ring = _ring(reduce, combine)
+            options = {"dtype": dtype, "casting": casting, "optimize": _search(optimize)}
+            return _on_dask(operands, subscripts, ring, format, out, options)
     if (
         out is dtype is format is None
         and optimize is True
@@ -97,14 +108,7 @@ def _plain(subscripts: logic.Subscripts) -> Callable[..., Term]:
 def _term(
     *operands: Term, reduce: Any, combine: Any, order: Any, format: Any, target: Any, **options: Any
 ) -> Term:
-    if not isinstance(order := order or "K", str) or (order := order.upper()) not in (
-        "C",
-        "F",
-        "A",
-        "K",
-    ):
-        raise DomainError(f"order is one of C, F, A and K, not {order!r}")
-    ring = Semiring(_operator(reduce, "reduce"), _operator(combine, "combine"))
+    order, ring = _order(order), _ring(reduce, combine)
     term = logic.einsum(*operands, ring=ring, also=target and target[1], **options)
     if target and target[0] != term.shape:
         raise ShapeError(f"the result has the shape {term.shape}, but out has {target[0]}")
@@ -116,6 +120,35 @@ def _term(
     return stored(
         term, Format(*["dense"] * term.ndim, order=range(term.ndim)[:: -1 if order == "F" else 1])
     )
+
+
+def _on_dask(
+    operands: Sequence[Any],
+    subscripts: logic.Subscripts,
+    ring: Semiring,
+    format: Any,
+    out: Any,
+    options: dict[str, Any],
+) -> Any:
+    if out is None:
+        return blockwise.einsum(operands, subscripts, ring, format, **options)
+    if is_dask(out):
+        raise UnsupportedError("out cannot be a Dask array; leave it out, and use the result")
+    also = getattr(out, "dtype", None)
+    result = blockwise.einsum(operands, subscripts, ring, None, also=also, **options)
+    return einsum(
+        "...->...", result.compute(), out=out, dtype=result.dtype, casting=options["casting"]
+    )
+
+
+def _order(order: Any) -> str:
+    if not isinstance(order := order or "K", str) or order.upper() not in ("C", "F", "A", "K"):
+        raise DomainError(f"order is one of C, F, A and K, not {order!r}")
+    return order.upper()
+
+
+def _ring(reduce: Any, combine: Any) -> Semiring:
+    return Semiring(_operator(reduce, "reduce"), _operator(combine, "combine"))
 
 
 def _operator(spelling: Any, role: str) -> Operator:
@@ -138,7 +171,7 @@ def _search(optimize: Any) -> Any:
         and isinstance(optimize[0], str)
     ):
         optimize = optimize[1:] if optimize[0] == "einsum_path" else optimize[0]
-    if optimize is None or optimize is False:
+    if optimize is None or isinstance(optimize, bool):
         return "auto"
     if isinstance(optimize, str) and optimize in logic.SEARCHES:
         return optimize

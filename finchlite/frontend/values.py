@@ -21,6 +21,11 @@ def signature(value: Any) -> Any:
     return (value.ftype, tuple(value.shape)) if hasattr(value, "ftype") else kind
 
 
+def is_dask(value: Any) -> bool:
+    """Whether it is a Dask array."""
+    return hasattr(type(value), "numblocks") and hasattr(value, "__dask_graph__")
+
+
 def input_term(value: Any, token: Hashable = None) -> Term:
     """With a token of its own, it is an argument of a function that is being traced."""
     if is_scalar(value):

@@ -84,11 +84,8 @@ def einsum(
             f"the einsum has labels for {len(subscripts.inputs)} operands, but {len(operands)} are "
             "given"
         )
-    inputs = [
-        _expanded(labels, x, place)
-        for place, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
-    ]
-    sizes, output = _sizes(inputs, operands), _output(subscripts.output, inputs)
+    inputs, output = labelled(subscripts, operands)
+    sizes = _sizes(inputs, operands)
     RANK.require(len(output))
     factors: list[Factor] = list(
         zip(_converted(operands, ring, dtype, casting, also), inputs, strict=True)
@@ -111,6 +108,15 @@ def _greedy_path(inputs: Sequence[Labels], output: Labels, sizes: dict[Any, int]
     letters = {label: opt_einsum.get_symbol(place) for place, label in enumerate(sizes)}
     *words, last = (frozenset(map(letters.get, labels)) for labels in (*inputs, output))
     return opt_einsum.paths.greedy(words, last, {letters[x]: size for x, size in sizes.items()})
+
+
+def labelled(subscripts: Subscripts, operands: Sequence[Term]) -> tuple[list[Labels], Labels]:
+    """A label for each axis of each operand, and of the result."""
+    inputs = [
+        _expanded(labels, x, place)
+        for place, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
+    ]
+    return inputs, _output(subscripts.output, inputs)
 
 
 def _spelled(labels: Labels) -> str:

@@ -14,6 +14,7 @@ from itertools import count
 import opt_einsum
 
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import NumberFType
 from finchlite.logic.elementwise import convert, elementwise
 from finchlite.logic.graph import Rewriter, along
 from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
@@ -33,6 +34,10 @@ MAX_FACTORS = 10
 MAX_SEARCHED = {"optimal": 8, "branch-all": 8, "branch-2": 12}
 #: A new order has to save at least this many steps, and this share of them.
 LEAST_GAIN, LEAST_SHARE = 4096, 0.5
+
+
+def distributes(ring: Semiring, ftype: NumberFType) -> bool:
+    return ftype.kind in _DISTRIBUTES.get(ring.sum, {}).get(ring.product, "")
 
 
 def reorder_contractions(graph: Rewriter, estimates: Estimates) -> list[Term]:
