@@ -1,6 +1,7 @@
 """finchlite: an array compiler. A short loop over tensors becomes a fast, threaded SIMD kernel."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ml_dtypes import bfloat16
 from numpy import (
@@ -20,6 +21,7 @@ from finchlite.frontend.elementwise import (
     square, subtract, tan, tanh, trunc, where,
 )  # fmt: skip
 from finchlite.config import options
+from finchlite.ecosystem.aliases import numpy_alias as _numpy_alias
 from finchlite.errors import (
     BoundsError, DisagreementError, DTypeError, FinchError, FormatError, NotationError,
     ScheduleError, ShapeError, UnsupportedError,
@@ -61,6 +63,8 @@ from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 __version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]
 newaxis = None
+if not _TYPE_CHECKING:  # a type checker would take every name to exist
+    __getattr__ = _numpy_alias
 
 __all__ = [
     # Kernels

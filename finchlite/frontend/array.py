@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from finchlite import config
+from finchlite import config, pickling
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import can_cast, is_scalar, number
@@ -32,7 +32,7 @@ from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
 from finchlite.frontend.routines import perform
-from finchlite.frontend.values import input_term, signature
+from finchlite.frontend.values import input_term, is_dask, signature
 from finchlite.frontend.views import view_of
 from finchlite.logic.elementwise import clip, convert, scalar_class
 from finchlite.logic.graph import ordered
@@ -79,7 +79,21 @@ class Array(Methods):
         self._held = storage.to_numpy() if isinstance(storage, BufferizedNDArray) else storage
 
     def __reduce__(self) -> Any:
-        return holding, (held(self),)
+        return _unpickled, (held(self),)
+
+    def __copy__(self) -> "Array":
+        """Dense storage is copied, as NumPy's is. No other is ever written."""
+        return holding(self._held.copy("K") if type(self._held) is np.ndarray else self._held)
+
+    def __sizeof__(self) -> int:
+        """Dask weighs its chunks by this. A pending array has no memory yet."""
+        return object.__sizeof__(self) + (0 if isinstance(self._held, Term) else self.nbytes)
+
+    def __dask_tokenize__(self) -> Any:
+        value = held(self)
+        fields = [value] if type(value) is np.ndarray else value.ftype.flatten(value)
+        kind = None if type(value) is np.ndarray else value.ftype
+        return "finchlite.Array", [pickling.token(x) for x in (kind, *fields)]
 
     @property
     def storage(self) -> Any:
@@ -286,6 +300,10 @@ class Array(Methods):
     def __repr__(self) -> str:
         return summary.as_text(self._held)
 
+    def _repr_inline_(self, width: int) -> str:
+        """What xarray shows on the line of a variable."""
+        return summary.as_line(self._held)[:width]
+
     def _repr_html_(self) -> str:
         return summary.as_html(self._held)
 
@@ -316,6 +334,10 @@ def holding(value: Any) -> Array:
         else value
     )
     return array
+
+
+def _unpickled(value: Any) -> Array:
+    return holding(pickling.aligned(value) if type(value) is np.ndarray else value)
 
 
 def held(array: Array) -> Any:
@@ -355,6 +377,8 @@ def plain(x: Any) -> tuple[Any, bool]:
         return x, False
     if isinstance(x, Array):
         return x._held, True
+    if is_dask(x):
+        return plain(x.compute())
     if not is_structured(x):
         return as_numpy(x), False
     storage = as_storage(x)

@@ -55,6 +55,13 @@ def _function(function: Any, types: Any, arguments: Any, options: dict[str, Any]
     return _by_numpy(function, arguments, options)
 
 
+def _has_dtype(operands: Any, options: dict[str, Any]) -> bool:
+    """Whether the only option is a dtype, which the operands have already."""
+    return options.keys() == {"dtype"} and all(
+        hasattr(x, "dtype") and x.dtype == options["dtype"] for x in operands
+    )
+
+
 def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any]) -> Any:
     rest, (out, *_) = (
         {name: x for name, x in options.items() if name != "out"},
@@ -66,6 +73,8 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
     ):
         return NotImplemented
     op = find_operator(ufunc) or (ops.erf if ufunc.__name__ == "erf" else None)  # SciPy's
+    if method == "__call__" and op is ops.add and _has_dtype(operands, rest):
+        rest = {}  # Dask adds up the blocks of a product so
     if method == "__call__" and not rest:
         if op is not None:
             return apply(mapped, *operands, op=op, out=out)

@@ -3,10 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import is_scalar
 from finchlite.algebra.operator import Operator
-from finchlite.frontend.array import apply
-from finchlite.logic.elementwise import mapped
+from finchlite.frontend.array import Array, apply, is_tracing
+from finchlite.logic.elementwise import constant, mapped
+from finchlite.logic.terms import Term
+from finchlite.lowering.simplify import same_value
+from finchlite.symbolic.expressions import Literal
+from finchlite.tensors.sparse import SparseTensor
 
 
 def _function(op: Operator) -> Callable[..., Any]:
@@ -16,10 +23,7 @@ def _function(op: Operator) -> Callable[..., Any]:
     def binary(x1: Any, x2: Any, /) -> Any:
         return apply(mapped, x1, x2, op=op)
 
-    def ternary(condition: Any, x1: Any, x2: Any, /) -> Any:
-        return apply(mapped, condition, x1, x2, op=op)
-
-    function: Any = (unary, binary, ternary)[op.arity - 1]
+    function: Any = (unary, binary)[op.arity - 1]
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = f"`{op.name}` of each element, with NumPy's meaning, types and broadcasting."
     function.operator = op
@@ -93,4 +97,28 @@ subtract = _function(ops.subtract)
 tan = _function(ops.tan)
 tanh = _function(ops.tanh)
 trunc = _function(ops.trunc)
-where = _function(ops.where)
+
+
+def where(condition: Any, x1: Any, x2: Any, /) -> Any:
+    """`x1` where the condition holds, and `x2` elsewhere. Sparse beside its fill stays sparse."""
+    if (fill := _as_fill(x2, x1)) is not None:
+        return apply(_with_fill, condition, x1, fill=fill, place=2)
+    if (fill := _as_fill(x1, x2)) is not None:
+        return apply(_with_fill, condition, x2, fill=fill, place=1)
+    return apply(mapped, condition, x1, x2, op=ops.where)
+
+
+where.operator = ops.where  # type: ignore[attr-defined]
+
+
+def _as_fill(x: Any, beside: Any) -> Literal | None:
+    """One number, as a literal, if it is the fill of a sparse array."""
+    if type(beside) is not Array or type(beside._held) is not SparseTensor:
+        return None
+    x = x._held if type(x) is Array else x
+    x = x[()] if type(x) is np.ndarray and not is_tracing.get() else x
+    return Literal(x) if is_scalar(x) and same_value(x, beside.fill_value) else None
+
+
+def _with_fill(*operands: Term, fill: Literal, place: int) -> Term:
+    return mapped(*operands[:place], constant(fill.value), *operands[place:], op=ops.where)

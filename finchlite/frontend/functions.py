@@ -93,14 +93,33 @@ def mean(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
     return apply(reductions.mean, x, axis=axis, keepdims=keepdims)
 
 
-def var(x: Any, /, *, axis: Axis = None, correction: float = 0.0, keepdims: bool = False) -> Any:
-    """The sum of squared deviations from the mean, over their number less `correction`."""
-    return apply(reductions.var, x, axis=axis, correction=correction, keepdims=keepdims)
+def var(
+    x: Any,
+    /,
+    *,
+    axis: Axis = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float = 0,
+) -> Any:
+    """The sum of squared deviations from the mean, over their number less `correction`.
+
+    `ddof` is NumPy's name for that, which xarray uses.
+    """
+    return apply(reductions.var, x, axis=axis, correction=correction + ddof, keepdims=keepdims)
 
 
-def std(x: Any, /, *, axis: Axis = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+def std(
+    x: Any,
+    /,
+    *,
+    axis: Axis = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float = 0,
+) -> Any:
     """The square root of `var`."""
-    return apply(reductions.std, x, axis=axis, correction=correction, keepdims=keepdims)
+    return apply(reductions.std, x, axis=axis, correction=correction + ddof, keepdims=keepdims)
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.algebra.operator import Operator
@@ -23,17 +25,22 @@ def is_operand(x: Any) -> bool:
     )
 
 
+def _is_own(x: Any) -> bool:
+    """Dask's and xarray's arrays wrap this kind, so an operation with one is left to it."""
+    return not hasattr(x, "__dask_graph__") and is_operand(x)
+
+
 def _binary(build: Callable[..., Term], **options: Any) -> tuple[Any, Any, Any]:
     """An operator, its reflection, and its form in place."""
 
     def forward(self: "Methods", other: Any) -> Any:
-        return self._apply(build, self, other, **options) if is_operand(other) else NotImplemented
+        return self._apply(build, self, other, **options) if _is_own(other) else NotImplemented
 
     def reflected(self: "Methods", other: Any) -> Any:
-        return self._apply(build, other, self, **options) if is_operand(other) else NotImplemented
+        return self._apply(build, other, self, **options) if _is_own(other) else NotImplemented
 
     def in_place(self: "Methods", other: Any) -> Any:
-        return self._update(build, other, **options) if is_operand(other) else NotImplemented
+        return self._update(build, other, **options) if _is_own(other) else NotImplemented
 
     return forward, reflected, in_place
 
@@ -143,6 +150,9 @@ class Methods:
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         bounds = [bound for bound in (min, max) if bound is not None]
         return self._apply(elementwise.clip, self, *bounds, has_low=min is not None, out=out)
+
+    def round(self, decimals: int = 0) -> Any:
+        return np.round(self, decimals)  # type: ignore[call-overload]
 
     def dot(self, other: Any, out: Any = None) -> Any:
         return self._apply(products.dot, self, other, out=out)

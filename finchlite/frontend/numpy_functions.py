@@ -17,6 +17,7 @@ from finchlite.frontend.einsum import einsum
 from finchlite.frontend.elementwise import isnan, where
 from finchlite.logic import reductions, shapes
 from finchlite.logic.terms import Term
+from finchlite.lowering.simplify import same_value
 
 Function = Callable[..., Any]
 
@@ -150,6 +151,34 @@ def _running(accumulate: Function) -> Function:
     return call
 
 
+def _nan_running(accumulate: Function, identity: int) -> Function:
+    def call(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        return _running(accumulate)(
+            where(isnan(a), identity, a) if _is_float(a) else a, axis, dtype
+        )
+
+    return call
+
+
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Any:
+    if mode != "constant" or np.asarray(pad_width).dtype.kind != "i" or np.min(pad_width) < 0:
+        return NotImplemented
+    widths, values = (np.broadcast_to(x, (array.ndim, 2)) for x in (pad_width, constant_values))
+    for axis in range(array.ndim):
+        low, high = (
+            _margin(array, shapes.resized(array.shape, axis, int(width)), value)
+            for width, value in zip(widths[axis], values[axis], strict=True)
+        )
+        array = manipulation.concat([low, array, high], axis=axis)
+    return array
+
+
+def _margin(array: Array, shape: tuple[int, ...], value: Any) -> Any:
+    if not isinstance(array._held, Term) and same_value(value, array.fill_value):
+        return _full_like(array, value, shape=shape)
+    return creation.full(shape, value, dtype=array.dtype)
+
+
 def _sorted(sort: Function) -> Function:
     def call(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
         is_stable = bool(stable) or kind in ("stable", "mergesort")
@@ -242,6 +271,8 @@ FUNCTIONS: dict[Any, Function] = {
     np.linalg.norm: _unless_dense(_norm),
     np.cumsum: _running(ordering.cumulative_sum),
     np.cumprod: _running(ordering.cumulative_prod),
+    np.nancumsum: _nan_running(ordering.cumulative_sum, 0),
+    np.nancumprod: _nan_running(ordering.cumulative_prod, 1),
     np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: _diagonal(
         a, offset, axis1, axis2
     ).sum(-1, dtype),
@@ -261,6 +292,7 @@ FUNCTIONS: dict[Any, Function] = {
     np.hstack: lambda tup: manipulation.concat(
         [_at_least(1, x) for x in tup], axis=int(np.ndim(tup[0]) > 1)
     ),
+    np.pad: _pad,
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis=axis),
     np.repeat: lambda a, repeats, axis=None: manipulation.repeat(a, repeats, axis=axis),
     np.take: lambda a, indices, axis=None: manipulation.take(a, indices, axis=axis),

@@ -34,6 +34,10 @@ def as_text(value: Any) -> str:
     return f"<Array {_headline(value)}{whole}>"
 
 
+def as_line(value: Any) -> str:
+    return f"<Array {_headline(value)}>"
+
+
 def as_html(value: Any) -> str:
     title = f"Array {_headline(value)}"
     if isinstance(value, Term):

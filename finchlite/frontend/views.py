@@ -101,7 +101,9 @@ def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
         rulers = [BufferizedNDArray.from_numpy(np.broadcast_to(False, len(r))) for r in ranges]
         arguments = [tensor, *rulers, *(r.start for r in ranges)]
         program = _window(
-            ftype, tuple(ruler.ftype for ruler in rulers), backend := config.current().backend
+            ftype,
+            tuple(ruler.ftype for ruler in rulers),
+            backend := config.backend_for(tuple(map(len, ranges))),
         )
         return run(program, arguments, backend)[0]
     own = Entries.of(tensor)

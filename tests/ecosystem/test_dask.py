@@ -1,0 +1,286 @@
+"""`Array` as a chunk of Dask, `fl.einsum` as a graph, and both on a cluster that loses a worker."""
+
+import os
+import signal
+import sys
+from functools import partial
+from unittest import mock
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from dask.sizeof import sizeof
+from distributed import Client, LocalCluster, WorkerPlugin
+
+import finchlite as fl
+from finchlite import config
+from finchlite.codegen.numba_backend import NumbaBackend
+from finchlite.frontend import conversion
+from tests.helpers import assert_same, run_python, small_values
+
+RNG = np.random.default_rng(0)
+X = small_values(RNG, (6, 6), float) * (RNG.random((6, 6)) < 0.5)
+
+
+@pytest.fixture(autouse=True)
+def interpreted():
+    with fl.options(backend="assembly"), dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def numpy(x):
+    return x.to_numpy() if isinstance(x, fl.Array) else x
+
+
+def chunked(x, chunks=3, **options):
+    return da.from_array(fl.asarray(x, **options), chunks)
+
+
+def assert_as_in_memory(subscripts, *operands, **options):
+    lazy = fl.einsum(subscripts, *operands, **options)
+    expected = fl.einsum(subscripts, *dask.compute(*operands), **options)
+    assert isinstance(lazy, da.Array)
+    assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+    result = lazy.compute()
+    assert type(result) is type(expected)
+    assert_same(numpy(result), numpy(expected))
+    if isinstance(expected, fl.Array):
+        assert (result.format, lazy._meta.format) == (expected.format, expected.format)
+        assert_same(result.fill_value, expected.fill_value)
+
+
+@fl.operator(identity=0, associative=True, commutative=True)
+def hypotenuse(a, b):
+    return fl.sqrt(a * a + b * b)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ik,kj", [(4, 7), (7, 3)]),
+        ("...ij,...j->i...", [(2, 1, 3, 4), (3, 4)]),
+        ("ii,i", [(5, 5), (5,)]),
+        ("ij,ij->j", [(1, 4), (5, 1)]),
+        ("ij->ji", [(3, 4)]),
+        ("i,->i", [(4,), ()]),
+        ("ij,jk,kl,l->i", [(3, 4), (4, 3), (3, 4), (4,)]),
+        ("ik,kj", [(3, 0), (0, 4)]),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_einsum_with_chunks_that_do_not_match(subscripts, shapes):
+    arrays = [small_values(RNG, shape, np.int16) for shape in shapes]
+    operands = [da.from_array(x, 2 + place) for place, x in enumerate(arrays[:2])] + arrays[2:]
+    lazy = fl.einsum(subscripts, *operands)
+    assert_same(lazy.compute(), np.einsum(subscripts, *arrays))
+
+
+def test_einsum_computes_nothing_and_is_named_by_its_arguments():
+    x = da.from_delayed(dask.delayed(pytest.fail)("computed"), (6, 6), float).rechunk(3)
+    names = [
+        fl.einsum(*arguments, **options).name
+        for arguments, options in [
+            (("ik,kj", x, X), {}),
+            ((x, [0, 1], X.copy(), [1, 2]), {}),
+            (("ik,kj", x, X.T), {}),
+            (("ik,kj", x, X), {"reduce": "max"}),
+            (("ik,kj", x, X), {"format": "csr"}),
+        ]
+    ]
+    assert names[0] == names[1]
+    assert len(set(names)) == 4
+
+
+def test_a_chain_is_contracted_pair_by_pair():
+    x = da.ones((8, 8), chunks=2)
+    assert len(fl.einsum("ab,bc,cd,de,ef", x, x, x, x, x).dask) < 4**6 / 8
+
+
+def test_einsum_over_semirings():
+    distances = chunked(np.where(X, abs(X), np.inf), format="csr", fill_value=np.inf)
+    assert_as_in_memory("ik,kj->ij", distances, distances, reduce="min", combine="add")
+    edges = da.from_array(X > 0, 2)
+    assert_as_in_memory("ik,kj->ij", edges, X < 0, reduce="or", combine=fl.logical_and)
+    norms = fl.einsum("ij->i", da.from_array(X, (6, 1)), reduce=hypotenuse)
+    np.testing.assert_allclose(norms.compute(), np.linalg.norm(X, axis=1))
+
+
+def test_einsum_of_mixed_operands():
+    sparse = chunked(X, format="csr")
+    assert_as_in_memory("ik,kj->ij", sparse, sp.csr_array(X))
+    assert_as_in_memory("ik,k", sparse, X[0])
+    assert_as_in_memory("ij,ik,jk->ij", chunked(X, (3, 6), format="csr"), X, X)
+    assert_as_in_memory("ik,kj", da.from_array(X, 3), X, format="coo", dtype="f4", casting="unsafe")
+
+
+def test_einsum_never_makes_a_huge_array_dense():
+    n = 10**9
+    a = da.from_array(fl.from_coords([[1, n - 1], [n - 1, 2]], [2.0, 3.0], (n, n)), n // 2)
+    coords, values = fl.einsum("ik,kj", a, a).compute().to_coords()
+    assert (coords.tolist(), values.tolist()) == ([[1], [2]], [6])
+
+
+def test_narrow_floats_are_rounded_once():
+    x = np.array([256, 1, 1, 1, 1], fl.bfloat16)  # 256 + 1 rounds back to 256
+    assert_same(fl.einsum("i->", da.from_array(x, 1)).compute(), fl.bfloat16(260))
+    x = np.array([256, 1, 1, 0], fl.bfloat16)
+    assert_same(fl.einsum("i->", da.from_array(x, 2)).compute(), fl.bfloat16(258))
+
+
+def test_einsum_writes_to_out_and_refuses_early():
+    x, out = da.from_array(X, 3), np.empty(6)
+    assert fl.einsum("ij->i", x, out=out) is out
+    assert_same(out, X.sum(1))
+    with pytest.raises(fl.ShapeError, match="size 6 in operand 0"):
+        fl.einsum("ij,j", x, np.ones(5))
+    with pytest.raises(fl.ShapeError, match="compute_chunk_sizes"):
+        fl.einsum("i->", x[0][x[0] > 0])
+    with pytest.raises(ValueError, match="associative"):
+        fl.einsum("ij->", x, reduce="subtract")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sin(x).T,
+        lambda x: x[1:5, ::2],
+        lambda x: x[[4, 0, 1]],
+        lambda x: np.concatenate([x, x], axis=1),
+        lambda x: x @ x,
+    ],
+)
+def test_sparse_chunks_stay_sparse(function):
+    lazy = function(chunked(X, format="csr"))
+    result = lazy.compute()
+    assert not (result.format.is_dense or lazy._meta.format.is_dense)
+    np.testing.assert_allclose(result.to_numpy(), function(X))
+
+
+def test_dense_chunks():
+    x = chunked(X).rechunk((2, 6))
+    result = np.tensordot(x + 1, x, axes=(0, 0)).compute()
+    assert_same(result.to_numpy(), (X + 1).T @ X)
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "mean"])
+def test_reductions(name):
+    lazy = da.from_array(X, 3).map_blocks(fl.asarray, format="csr")
+    reduce = getattr(np, name)
+    np.testing.assert_allclose(numpy(reduce(lazy, axis=0).compute()), reduce(X, axis=0))
+
+
+def test_an_array_gives_way_to_dask():
+    a = fl.asarray(X, format="csr")
+    x = da.from_array(a)
+    for lazy in (a * x, x * a, np.multiply(a, x)):
+        assert_same(lazy.compute().to_numpy(), X * X)
+
+
+def test_sizes():
+    for a in (fl.asarray(np.ones((99, 99))), fl.asarray(sp.eye_array(9999, format="csr"))):
+        assert a.nbytes <= sizeof(a) < a.nbytes + 1000
+
+
+def test_building_a_graph_makes_no_machine_code():
+    conversion._program.cache_clear()
+    with fl.options(backend="numba"), mock.patch.object(NumbaBackend, "compile") as compile:
+        x = da.from_array(X.astype("f4"), 3).map_blocks(
+            partial(fl.asarray, format="dcsr"), dtype="f4"
+        )
+        assert fl.einsum("ik,kj", np.tanh(x).T, x[::-1]).sum(0).shape == (6,)
+    compile.assert_not_called()
+
+
+def test_dask_may_come_second_and_its_threads_start_no_more():
+    script = """
+import sys, finchlite as fl
+assert not {"dask", "threadpoolctl", "xarray"} & sys.modules.keys()
+import dask, dask.array as da
+threads = dask.delayed(lambda: fl.config.current().threads)
+print(da.chunk_types.is_valid_chunk_type(fl.Array), threads().compute(scheduler="threads"))
+print(threads().compute(scheduler="synchronous") == fl.config._cores())
+"""
+    assert run_python(script, FINCHLITE_NUM_THREADS="", OMP_NUM_THREADS="") == "True 1\nTrue"
+
+
+class Interpreting(WorkerPlugin):
+    """Spares each worker, and each that takes a dead one's place, most of the compiling."""
+
+    def setup(self, worker):
+        config.current().backend = "assembly"
+
+
+@pytest.fixture(scope="module")
+def client():
+    # Nannies change this process's environment too.
+    with (
+        mock.patch.dict(os.environ, FINCHLITE_NUM_THREADS=""),
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.register_plugin(Interpreting())
+        yield client
+
+
+def test_workers_have_one_thread_each(client):
+    for worker in client.nthreads():
+        task = client.submit(lambda: config.current().threads, workers=worker, pure=False)
+        assert task.result(60) == 1
+
+
+def test_the_callers_backend_reaches_the_workers(client):
+    def is_native():
+        return "numba" in sys.modules
+
+    assert not any(client.run(is_native).values())
+    with fl.options(backend="numba"):
+        lazy = fl.einsum("i,i", da.from_array(X[0]), X[1])
+    assert client.compute(lazy).result(120) == X[0] @ X[1]
+    assert any(client.run(is_native).values())
+
+
+def test_local_definitions_run_on_workers_and_errors_come_back(client):
+    weights = np.arange(3.0)
+    scaled = fl.jit(lambda x: x * weights)
+
+    @fl.kernel
+    def shifted(x):
+        y = fl.declare(0.0, shape=x.shape)
+        for i in fl.loops():
+            y[i] = x[i + 1]
+        return y
+
+    lazy = chunked(X).map_blocks(scaled)
+    assert_same(client.compute(lazy).result(60).to_numpy(), X * np.tile(weights, 2))
+    with pytest.raises(fl.BoundsError, match=r"y\[i\] = x\[i \+ 1\]"):
+        client.submit(shifted.compile(X[0]), X[0]).result(60)
+
+
+def test_a_worker_is_killed_in_the_middle_of_an_einsum(client, tmp_path):
+    def fatal_once(block, block_id):
+        if block_id == (1, 1) and not (mark := tmp_path / "killed").exists():
+            mark.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    def product(a, b):
+        return fl.einsum("ik,kj->ij", a, b, reduce="min", combine="add")
+
+    distances = fl.asarray(np.where(X, abs(X), np.inf), format="csr", fill_value=np.inf)
+    workers = set(client.run(os.getpid).values())
+    # The worker dies holding blocks of the first product, which have to be computed again.
+    x = da.from_array(distances, 3)
+    square = product(x, x)
+    cube = product(square.map_blocks(fatal_once, meta=square._meta), x)
+    result = client.compute(cube).result(120)
+    assert int((tmp_path / "killed").read_text()) in workers
+    assert (result.format, result.fill_value) == ("csr", np.inf)
+    assert_same(result.to_numpy(), product(product(distances, distances), distances).to_numpy())

@@ -1,0 +1,70 @@
+"""threadpoolctl sees and limits the threads, and the environment sets their default."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
+
+import finchlite as fl
+from finchlite import config
+from tests.helpers import run_python
+
+
+def threads():
+    return config.current().threads
+
+
+def test_it_is_listed():
+    (own,) = (pool for pool in threadpool_info() if pool["user_api"] == "finchlite")
+    assert (own["num_threads"], own["version"]) == (3, fl.__version__)
+
+
+def test_a_limit_holds_for_every_thread_and_is_undone():
+    with threadpool_limits(1), ThreadPoolExecutor(1) as pool:
+        assert threads() == pool.submit(threads).result() == 1
+    with threadpool_limits(1, user_api="blas"):
+        assert threads() == 3
+    with ThreadpoolController().limit(limits={"finchlite": 2}):
+        assert threads() == 2
+    assert threads() == 3
+
+
+def test_the_innermost_setting_wins():
+    with fl.options(backend="assembly"):
+        with fl.options(backend="notation"), threadpool_limits(1):
+            assert threads() == 1
+            with fl.options(threads=2):
+                assert threads() == 2
+        assert threads() == 3
+    with fl.options(threads=5):
+        with fl.options(backend="assembly"), threadpool_limits(1):
+            assert threads() == 1
+        assert threads() == 5
+    assert threads() == 3
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads in /proc")
+def test_a_limited_kernel_starts_no_thread():
+    script = """
+import os, numpy as np, finchlite as fl
+import threadpoolctl
+x, count = np.ones(1 << 21), lambda: len(os.listdir("/proc/self/task"))
+with fl.options(threads=1):
+    fl.negative(x)
+before = count()
+with threadpoolctl.threadpool_limits(1, user_api="finchlite"):
+    fl.negative(x)
+limited = count()
+fl.negative(x)
+print(limited - before, count() - before)
+"""
+    assert run_python(script) == "0 2"
+
+
+def test_threadpoolctl_may_come_first_and_openmps_variable_counts():
+    script = """
+import threadpoolctl, finchlite
+print([x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "finchlite"])
+"""
+    assert run_python(script, FINCHLITE_NUM_THREADS="", OMP_NUM_THREADS="1,1") == "[1]"
