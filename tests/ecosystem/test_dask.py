@@ -213,10 +213,11 @@ class Interpreting(WorkerPlugin):
 
 
 @pytest.fixture(scope="module")
-def client():
+def client(tmp_path_factory):
+    cache = str(tmp_path_factory.mktemp("cache"))
     # Nannies change this process's environment too.
     with (
-        mock.patch.dict(os.environ, FINCHLITE_NUM_THREADS=""),
+        mock.patch.dict(os.environ, FINCHLITE_NUM_THREADS="", FINCHLITE_CACHE_DIR=cache),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
