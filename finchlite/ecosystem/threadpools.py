@@ -1,7 +1,6 @@
 """Sharing the cores: threadpoolctl can limit the threads, and those of Dask start no others."""
 
 import sys
-import threading
 import traceback
 from typing import Any
 
@@ -34,5 +33,5 @@ def runs_dask_tasks() -> bool:
     calls = {(x.f_globals.get("__name__"), x.f_code.co_name) for x, _ in traceback.walk_stack(None)}
     if ("dask.local", "get_async") in calls:  # the synchronous scheduler, in the user's thread
         return False
-    is_worker = threading.current_thread().name.startswith("Dask-")
-    return is_worker or ("dask.local", "execute_task") in calls
+    pools = {("dask.local", "execute_task"), ("distributed.threadpoolexecutor", "_worker")}
+    return not pools.isdisjoint(calls)

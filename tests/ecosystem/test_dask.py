@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 import finchlite as fl
 from finchlite import config
 from finchlite.codegen.numba_backend import NumbaBackend
+from finchlite.ecosystem.threadpools import runs_dask_tasks
 from finchlite.frontend import conversion
 from tests.helpers import assert_same, run_python, small_values
 
@@ -235,6 +236,9 @@ def test_workers_have_one_thread_each(client):
     for worker in client.nthreads():
         task = client.submit(lambda: config.current().threads, workers=worker, pure=False)
         assert task.result(60) == 1
+    # So would those of a worker that has no nanny to set its environment.
+    assert client.submit(runs_dask_tasks).result(60)
+    assert not runs_dask_tasks()
 
 
 def test_the_callers_backend_reaches_the_workers(client):
