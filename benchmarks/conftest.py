@@ -82,7 +82,12 @@ def race(benchmark, report):
         # pytest-benchmark records one more warm call of finchlite after each round.
         benchmark.pedantic(next(iter(ours.values())), setup=one_round, rounds=ROUNDS)
         for name in ours:
-            report(name, workload, {peer: best[peer] for peer in peers} | {"finchlite": best[name]}, work)
+            report(
+                name,
+                workload,
+                {peer: best[peer] for peer in peers} | {"finchlite": best[name]},
+                work,
+            )
 
     return run
 

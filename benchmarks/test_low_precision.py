@@ -78,4 +78,6 @@ def test_linear(race, rows, inputs, outputs):
         t, weights, bias = map(tensor, (x, params["weights"].T.copy(), params["bias"]))
         peers["PyTorch"] = lambda: torch.nn.functional.linear(t, weights, bias)
     work = Work.of(x, *params.values(), widened(), flops=2 * rows * inputs * outputs, itemsize=4)
-    race("low precision", f"Linear {rows}x{inputs}x{outputs}", lambda: layer(params, x), peers, work)
+    race(
+        "low precision", f"Linear {rows}x{inputs}x{outputs}", lambda: layer(params, x), peers, work
+    )

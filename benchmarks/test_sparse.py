@@ -104,7 +104,14 @@ def test_times_dense(both_ways, name, columns):
     if gb:
         G, g = gb.io.from_scipy_sparse(A), (gb.Matrix if columns else gb.Vector).from_dense(x)
         peers["GraphBLAS"] = lambda: finished(G @ g)
-    both_ways(f"{'SpMM' if columns else 'SpMV'} {name}", product, (ours, x), A @ x, peers, A.nnz * (columns or 1))
+    both_ways(
+        f"{'SpMM' if columns else 'SpMV'} {name}",
+        product,
+        (ours, x),
+        A @ x,
+        peers,
+        A.nnz * (columns or 1),
+    )
 
 
 @each_matrix

@@ -36,14 +36,6 @@ def current() -> Options:
     return _options.get() or _defaults()
 
 
-def backend_for(*shapes: tuple[int, ...]) -> Any:
-    """Dask tries each operation on arrays of no elements, which is no cause to compile."""
-    backend = current().backend
-    sizes = {size for shape in shapes for size in shape}
-    is_trial = sizes in ({0}, {0, 1})
-    return "assembly" if is_trial and backend in ("numba", "c") else backend
-
-
 def chosen_backend() -> Any:
     """The backend of the `options` that are in force, or None outside of any."""
     return None if (chosen := _options.get()) is None else chosen.backend

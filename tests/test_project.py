@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -22,6 +23,15 @@ def test_examples_in_the_docs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(examples(page)))
     run_python(f"import runpy; runpy.run_path({str(script)!r})")
+
+
+def test_the_reference_is_current():
+    """Writing it fails if a public name has no docstring."""
+    script = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert script["text"]() == script["PAGE"].read_text()
+    for module in script["MODULES"]:
+        listed = [name for _, names in script["topics"](module) for name in names]
+        assert sorted(listed) == sorted(module.__all__)
 
 
 @pytest.mark.parametrize("name", ["graphs", "tensors"])

@@ -214,7 +214,9 @@ class _Planner:
         )
         match body:
             case (Loop(vectorized=True, grain=None) as row,) if not loop.is_tagged:
-                return in_strips(loop.replace(body=body), row, context, self.target) or (loop.replace(body=body),)
+                return in_strips(loop.replace(body=body), row, context, self.target) or (
+                    loop.replace(body=body),
+                )
         return (loop.replace(body=body),)
 
     def reduces_entries(self, loop: Loop, context: Context) -> bool:

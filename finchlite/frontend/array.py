@@ -49,7 +49,7 @@ DEVICE = "cpu"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
-#: While one is traced: each SciPy matrix that had to be copied, after its copy.
+#: While one is traced: each captured matrix whose storage may be replaced, after that storage.
 copied_captures: ContextVar[list[tuple[Any, Any]] | None] = ContextVar(
     "finchlite_copies", default=None
 )
@@ -104,30 +104,37 @@ class Array(Methods):
 
     @property
     def ftype(self) -> StorageFType:
+        """All of the storage that generated code depends on."""
         return self.storage.ftype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return tuple(self._held.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._held.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, stored or not."""
         return math.prod(self._held.shape)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the elements."""
         return self._held.type.dtype if isinstance(self._held, Term) else self.ftype.element_type
 
     @property
     def device(self) -> str:
+        """Always "cpu". It is the only one."""
         return DEVICE
 
     @property
     def format(self) -> Format:
+        """The level of each axis. It equals its name, if it has one."""
         return (
             self.ftype.format
             if isinstance(self.storage, SparseTensor)
@@ -136,6 +143,7 @@ class Array(Methods):
 
     @property
     def fill_value(self) -> Any:
+        """The value of the elements that are not stored."""
         return self.ftype.fill_value
 
     @property
@@ -145,6 +153,7 @@ class Array(Methods):
 
     @property
     def nbytes(self) -> int:
+        """The bytes of the values and the indices."""
         if isinstance(self.storage, BufferizedNDArray):
             return self.to_numpy().nbytes
         return sum(x.nbytes for x in self.ftype.flatten(self.storage) if isinstance(x, np.ndarray))
@@ -228,6 +237,7 @@ class Array(Methods):
         return self._element().item()
 
     def tolist(self) -> Any:
+        """The elements of a dense array, as nested lists."""
         return np.asarray(self).tolist()
 
     def _element(self) -> Any:
@@ -418,6 +428,10 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         return _into(out, build, values, options)
     if is_pending:
         _require_integers(build, values, options)
+        if (captures := copied_captures.get()) is not None:
+            # An assignment gives a sparse array new storage, which the next call has to see.
+            pairs = zip(values, operands, strict=True)
+            captures += [(x, a) for x, a in pairs if type(x) is SparseTensor and type(a) is Array]
         return holding(build(*map(term_of, values), **options))
     settings, tokens = config.current(), list(map(id, values))
     key: Any = (

@@ -89,6 +89,7 @@ class CompiledKernel:
 
     @property
     def assembly(self) -> Assembly:
+        """The optimized assembly, which prints as text that parses back."""
         return self._program.assembly
 
     @property

@@ -53,7 +53,7 @@ def converted(
         and source.axes != format.order
     ):
         tensor = coordinate_tensor(*entries(tensor), tensor.shape, source.fill_value, format.order)
-    backend = config.backend_for(tuple(tensor.shape))
+    backend = config.current().backend
     program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), prunes, backend)
     values, returned = program.run([tensor])
     return [*values, *returned][-1]

@@ -189,8 +189,7 @@ class _Planner:
         return self.change(view_of(term, self.values[place]), place)  # type: ignore[arg-type]
 
     def kernel(self, stage: Stage) -> int:
-        term = stage.term
-        backend = config.backend_for(term.shape, *(x.shape for x, _ in stage.reads))
+        term, backend = stage.term, self.options.backend
         is_dense = not any(hasattr(self.values[self.places[x]], "ftype") for x, _ in stage.reads)
         for x, _ in stage.reads:
             if isinstance(value := self.values[self.places[x]], np.ndarray):

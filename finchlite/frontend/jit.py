@@ -30,7 +30,6 @@ from finchlite.frontend.array import (
     require_untraced,
     term_of,
 )
-from finchlite.frontend.conversion import as_storage
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.values import input_term, signature
 from finchlite.logic.elementwise import stored
@@ -76,12 +75,12 @@ class _Trace:
     recording: Recording
     #: Builds the function's result from an iterator over the arrays in it.
     rebuild: Callable[[Iterator[Any]], Any]
-    #: The captured matrices that are copied anew for each call, with their signatures.
+    #: The captured matrices whose storage is fetched anew for each call, with their signatures.
     captured: list[tuple[Any, Hashable]]
 
     def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
         for matrix, expected in self.captured:
-            if signature(storage := as_storage(matrix)) != expected:
+            if signature(storage := plain(matrix)[0]) != expected:
                 return None
             values = [*values, storage]
         return self.recording(values, threads)

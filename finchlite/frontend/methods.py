@@ -50,7 +50,11 @@ def _infix(op: Operator) -> tuple[Any, Any, Any]:
 
 
 def _unary(op: Operator) -> Any:
-    return lambda self: self._apply(elementwise.mapped, self, op=op)
+    def method(self: "Methods") -> Any:
+        """As the function of this name."""
+        return self._apply(elementwise.mapped, self, op=op)
+
+    return method
 
 
 def _total(op: Operator) -> Any:
@@ -61,6 +65,7 @@ def _total(op: Operator) -> Any:
         out: Any = None,
         keepdims: bool = False,
     ) -> Any:
+        """As the function of this name, but with NumPy's arguments."""
         return self._apply(
             reductions.total, self, op=op, axis=axis, dtype=dtype, keepdims=keepdims, out=out
         )
@@ -70,6 +75,7 @@ def _total(op: Operator) -> Any:
 
 def _reduction(build: Callable[..., Term], op: Operator) -> Any:
     def method(self: "Methods", axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        """As the function of this name, but with NumPy's arguments."""
         return self._apply(build, self, op=op, axis=axis, keepdims=keepdims, out=out)
 
     return method
@@ -86,6 +92,7 @@ def _spread(build: Callable[..., Term]) -> Any:
         *,
         correction: float = 0,
     ) -> Any:
+        """As the function of this name, but with NumPy's arguments."""
         return self._apply(
             build,
             self,
@@ -156,6 +163,7 @@ class Methods:
         return self._apply(elementwise.clip, self, *bounds, has_low=min is not None, out=out)
 
     def round(self, decimals: int = 0) -> Any:
+        """As `np.round`."""
         return np.round(self, decimals)  # type: ignore[call-overload]
 
     def dot(self, other: Any, out: Any = None) -> Any:

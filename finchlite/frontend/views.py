@@ -101,9 +101,7 @@ def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
         rulers = [BufferizedNDArray.from_numpy(np.broadcast_to(False, len(r))) for r in ranges]
         arguments = [tensor, *rulers, *(r.start for r in ranges)]
         program = _window(
-            ftype,
-            tuple(ruler.ftype for ruler in rulers),
-            backend := config.backend_for(tuple(map(len, ranges))),
+            ftype, tuple(ruler.ftype for ruler in rulers), backend := config.current().backend
         )
         return run(program, arguments, backend)[0]
     own = Entries.of(tensor)

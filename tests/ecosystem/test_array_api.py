@@ -229,6 +229,11 @@ def test_assignment():
     A[fl.isnan(A)] = 0
     assert (A.format, A.fill_value, A.nnz) == ("csc", 0, 5) and np.isnan(shared.fill_value)
 
+    scaled = fl.jit(lambda x: A * x)
+    for value in (7, 8):  # a captured array is held by reference
+        A[1, 1] = value
+        assert scaled(2.0)[1, 1] == 2 * value
+
     @fl.jit
     def clamped(x):
         y = fl.zeros_like(x)
