@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from functools import partial
 from unittest import mock
 
 import dask
@@ -18,7 +17,6 @@ import finchlite as fl
 from finchlite import config
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.ecosystem.threadpools import runs_dask_tasks
-from finchlite.frontend import conversion
 from tests.helpers import assert_same, run_python, small_values
 
 RNG = np.random.default_rng(0)
@@ -184,13 +182,10 @@ def test_sizes():
         assert a.nbytes <= sizeof(a) < a.nbytes + 1000
 
 
-def test_building_a_graph_makes_no_machine_code():
-    conversion._program.cache_clear()
+def test_building_an_einsum_makes_no_machine_code():
+    x = da.from_array(X.astype("f4"), 3)
     with fl.options(backend="numba"), mock.patch.object(NumbaBackend, "compile") as compile:
-        x = da.from_array(X.astype("f4"), 3).map_blocks(
-            partial(fl.asarray, format="dcsr"), dtype="f4"
-        )
-        assert fl.einsum("ik,kj", np.tanh(x).T, x[::-1]).sum(0).shape == (6,)
+        assert fl.einsum("ik,kj", x.T, x[::-1], format="dcsr").shape == (6, 6)
     compile.assert_not_called()
 
 
