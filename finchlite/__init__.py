@@ -29,7 +29,8 @@ from finchlite.errors import (
 from finchlite.frontend.arguments import ftype
 from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
 from finchlite.frontend import subscripts as _subscripts  # noqa: F401 (and this one subscripts)
-from finchlite.frontend.array import API_VERSIONS as _API_VERSIONS, Array
+from finchlite.frontend.array import Array
+from finchlite.frontend.exchange import API_VERSIONS as _API_VERSIONS
 from finchlite.frontend.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, zeros,
     zeros_like,

@@ -1,52 +1,43 @@
 """`fl.Array`, and how an operation on arrays is either computed at once or left pending."""
 
-import importlib
 import math
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from finchlite import config, pickling
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import can_cast, is_scalar, number
+from finchlite.algebra.ftypes import element_type, is_scalar
 from finchlite.errors import (
-    DeviceError,
-    DomainError,
     DTypeError,
-    ExportError,
     FinchError,
-    FormatError,
     ShapeError,
     TraceError,
-    UnsupportedError,
 )
 from finchlite.frontend import summary
 from finchlite.frontend.conversion import as_storage, entries, is_structured
 from finchlite.frontend.entries import differs
+from finchlite.frontend.exchange import Exchange
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
 from finchlite.frontend.routines import perform
 from finchlite.frontend.values import input_term, is_dask, signature
 from finchlite.frontend.views import view_of
-from finchlite.logic.elementwise import clip, convert, scalar_class
+from finchlite.logic.elementwise import clip, scalar_class
 from finchlite.logic.graph import ordered
-from finchlite.logic.shapes import broadcast_to
-from finchlite.logic.terms import Align, Input, Keep, Reshape, Routine, Slice, Term
+from finchlite.logic.outputs import like_first, written
+from finchlite.logic.terms import Align, Input, Reshape, Routine, Slice, Term
 from finchlite.lowering.protocol import StorageFType
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
-from finchlite.tensors.dlpack import to_dlpack
 from finchlite.tensors.interchange import is_scipy
 from finchlite.tensors.sparse import SparseTensor
 
-DEVICE = "cpu"
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
 #: While one is traced: each captured matrix whose storage may be replaced, after that storage.
@@ -56,7 +47,7 @@ copied_captures: ContextVar[list[tuple[Any, Any]] | None] = ContextVar(
 _recordings: dict[Any, Recording] = {}
 
 
-class Array(Methods):
+class Array(Methods, Exchange):
     """A tensor in any format, or a pending expression, from `asarray`, `from_coords` or `lazy`.
 
     A pending one is computed when anything but its shape or dtype is asked for.
@@ -65,9 +56,6 @@ class Array(Methods):
     __slots__ = ("_held", "_storage")
     #: A NumPy array, other storage, or a term.
     _held: Any
-    #: What answers subscripts and NumPy's dispatch: `subscripts.py` and `dispatch.py` fill it in.
-    _protocols: ClassVar[dict[str, Callable[..., Any]]] = {}
-    __array_priority__ = 100  # SciPy's operators give way to a higher one
 
     def __init__(self, storage: Any) -> None:
         storage = storage.storage if isinstance(storage, Array) else storage
@@ -84,16 +72,6 @@ class Array(Methods):
     def __copy__(self) -> "Array":
         """Dense storage is copied, as NumPy's is. No other is ever written."""
         return holding(self._held.copy("K") if type(self._held) is np.ndarray else self._held)
-
-    def __sizeof__(self) -> int:
-        """Dask weighs its chunks by this. A pending array has no memory yet."""
-        return object.__sizeof__(self) + (0 if isinstance(self._held, Term) else self.nbytes)
-
-    def __dask_tokenize__(self) -> Any:
-        value = held(self)
-        fields = [value] if type(value) is np.ndarray else value.ftype.flatten(value)
-        kind = None if type(value) is np.ndarray else value.ftype
-        return "finchlite.Array", [pickling.token(x) for x in (kind, *fields)]
 
     @property
     def storage(self) -> Any:
@@ -125,12 +103,9 @@ class Array(Methods):
     @property
     def dtype(self) -> np.dtype:
         """The type of the elements."""
-        return self._held.type.dtype if isinstance(self._held, Term) else self.ftype.element_type
-
-    @property
-    def device(self) -> str:
-        """Always "cpu". It is the only one."""
-        return DEVICE
+        if isinstance(value := self._held, np.ndarray):
+            return element_type(value.dtype)
+        return value.type.dtype if isinstance(value, Term) else value.ftype.element_type
 
     @property
     def format(self) -> Format:
@@ -170,67 +145,6 @@ class Array(Methods):
         rows, values = entries(self.storage)
         kept = differs(values, self.fill_value)
         return np.stack(rows)[:, kept], values[kept]
-
-    def to_scipy(self) -> Any:
-        """A SciPy sparse array. CSR and CSC keep their format and their memory; others give COO."""
-        try:
-            sparse = importlib.import_module("scipy.sparse")
-        except ImportError:
-            raise UnsupportedError("to_scipy needs SciPy, which is in the extra `scipy`") from None
-        if number(self.dtype).is_narrow:
-            raise DTypeError(
-                f"SciPy has no sparse arrays of {self.dtype}; use fl.upcast_floating or fl.astype"
-            )
-        if self.fill_value != 0:
-            raise FormatError(f"SciPy has only the fill 0, not {self.fill_value}")
-        if self.format not in ("csr", "csc"):
-            coords, values = self.to_coords()
-            return sparse.coo_array((values, tuple(coords)), shape=self.shape)
-        pointers, indices, values = self.storage.buffers
-        result = getattr(sparse, f"{self.format}_array")(
-            (values, indices, pointers), self.shape, copy=False
-        )
-        result.has_canonical_format = True
-        return result
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if not isinstance(value := held(self), np.ndarray):
-            raise UnsupportedError(f"this array is {self.format}; call to_numpy() to make it dense")
-        return np.array(value.view(), dtype, copy=copy)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return self._protocols["ufunc"](ufunc, method, operands, options)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return self._protocols["function"](function, types, arguments, options)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        if api_version not in (None, *API_VERSIONS):
-            raise DomainError(f"the array API is {', '.join(API_VERSIONS)}, not {api_version!r}")
-        return sys.modules["finchlite"]
-
-    def __dlpack__(self, /, **options: Any) -> Any:
-        if not isinstance(value := held(self), np.ndarray):
-            raise ExportError(f"DLPack holds only dense arrays, and this is {self.format}")
-        return to_dlpack(value, **options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return np.empty(0).__dlpack_device__()
-
-    def to_device(self, device: Any, /, *, stream: Any = None) -> "Array":
-        """The array itself: the only device is "cpu"."""
-        require_device(device)
-        if stream is not None:
-            raise DeviceError(f"the device {DEVICE!r} has no streams")
-        return self
-
-    def matvec(self, x: Any) -> np.ndarray:
-        """`self @ x`, as a NumPy array. With it SciPy's solvers take a matrix as an operator."""
-        return (self @ x).to_numpy()
-
-    def rmatvec(self, x: Any) -> np.ndarray:
-        """The conjugate transpose times `x`, as a NumPy array."""
-        return self.mT.matvec(np.conj(x)).conj() if self.dtype.kind == "c" else self.mT.matvec(x)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -287,6 +201,7 @@ class Array(Methods):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Dense storage is written in place. A sparse or traced array gets new contents."""
+        self._storage = None
         items = key if isinstance(key, tuple) else (key,)
         if self._is_quick(items) and type(value) in (int, float):
             refusals = ArithmeticError, IndexError, TypeError, ValueError
@@ -310,12 +225,11 @@ class Array(Methods):
     def __repr__(self) -> str:
         return summary.as_text(self._held)
 
-    def _repr_inline_(self, width: int) -> str:
-        """What xarray shows on the line of a variable."""
-        return summary.as_line(self._held)[:width]
-
     def _repr_html_(self) -> str:
         return summary.as_html(self._held)
+
+    def _value(self) -> Any:
+        return held(self)
 
     def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any:
         return apply(build, *operands, **options)
@@ -323,7 +237,7 @@ class Array(Methods):
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
         """Dense storage is updated in place. Any other gives a result like itself."""
         if not isinstance(self._held, np.ndarray) or is_tracing.get():
-            return apply(_like_first, self, other, build=build, **options)
+            return apply(like_first, self, other, build=build, **options)
         return apply(build, self, other, out=self, **options)
 
 
@@ -365,11 +279,6 @@ def as_array(x: Any) -> Array:
 def computed(x: Any) -> Any:
     """An operand as a NumPy array or as sparse storage."""
     return held(as_array(x))
-
-
-def require_device(device: Any) -> None:
-    if device not in (None, DEVICE):
-        raise DeviceError(f"the only device is {DEVICE!r}, not {device!r}")
 
 
 def require_untraced(term: Term) -> None:
@@ -506,32 +415,7 @@ def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict
     sources = [*values, *(x.value for x in ordered(pending) if isinstance(x, Input))]
     overlaps = any(isinstance(x, np.ndarray) and np.may_share_memory(target, x) for x in sources)
     operands = (holding(x) if isinstance(x, Term) else x for x in values)
-    result = apply(_written, target, *operands, build=build, overlaps=overlaps, **options)
+    result = apply(written, target, *operands, build=build, overlaps=overlaps, **options)
     if pending or is_tracing.get():
         held(result)
     return out
-
-
-def _like_first(*operands: Term, build: Callable[..., Term], **options: Any) -> Term:
-    return (
-        _fitted(build(*operands, **options), operands[0], "same_kind")
-        if not operands[0].type.weak
-        else build(*operands, **options)
-    )
-
-
-def _fitted(term: Term, place: Term, casting: str) -> Term:
-    if not can_cast(term.type.dtype, place.type.dtype, casting):
-        raise DTypeError(
-            f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
-        )
-    return convert(broadcast_to(term, place.shape), place.type)
-
-
-def _written(
-    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
-) -> Term:
-    term = _fitted(build(*operands, **options), place, options.get("casting", "same_kind"))
-    if overlaps or term.has_sparse:
-        term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
-    return Keep((term, place), None, term.shape, term.type)

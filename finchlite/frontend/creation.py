@@ -9,8 +9,9 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, convert, element_type, is_scalar, number
 from finchlite.errors import DomainError, DTypeError, ShapeError
-from finchlite.frontend.array import Array, apply, as_array, holding, is_tracing, require_device
+from finchlite.frontend.array import Array, apply, as_array, holding, is_tracing
 from finchlite.frontend.entries import Entries
+from finchlite.frontend.exchange import require_device
 from finchlite.frontend.routines import routine
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import stored

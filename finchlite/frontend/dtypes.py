@@ -10,7 +10,8 @@ import numpy as np
 from finchlite.algebra import ftypes
 from finchlite.algebra.ftypes import element_type, kind_of, number, promote, scalar_ftype
 from finchlite.errors import DomainError, DTypeError
-from finchlite.frontend.array import DEVICE, Array, require_device
+from finchlite.frontend.array import Array
+from finchlite.frontend.exchange import DEVICE, require_device
 from finchlite.logic.terms import Term
 from finchlite.symbolic.limits import RANK
 

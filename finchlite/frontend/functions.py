@@ -10,7 +10,8 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import element_type
 from finchlite.errors import FormatError
-from finchlite.frontend.array import Array, apply, holding, plain, require_device
+from finchlite.frontend.array import Array, apply, holding, plain
+from finchlite.frontend.exchange import require_device
 from finchlite.logic import casts, elementwise, products, reductions, shapes
 from finchlite.logic.terms import Term
 from finchlite.notation import constructs

@@ -1,7 +1,5 @@
 """`fl.lazy`, `fl.compute` and `fl.jit`: several operations, planned and fused as one."""
 
-import copy
-import dataclasses
 import functools
 import io
 import os
@@ -31,10 +29,9 @@ from finchlite.frontend.array import (
     term_of,
 )
 from finchlite.frontend.execution import Recording, evaluate, remember
+from finchlite.frontend.structures import Call, collected, is_array_like, replaced
 from finchlite.frontend.values import input_term, signature
-from finchlite.logic.elementwise import stored
-from finchlite.logic.terms import Input, Term
-from finchlite.tensors.interchange import is_scipy
+from finchlite.logic.terms import Term
 
 
 def lazy(x: Any, /) -> Array:
@@ -46,7 +43,7 @@ def compute(x: Any, /) -> Any:
     """The value of a pending `Array`, or of a tuple of them, which then share their work."""
     values = (
         [plain(item)[0] for item in x]
-        if type(x) in (tuple, list) and any(map(_is_array, x))
+        if type(x) in (tuple, list) and any(map(is_array_like, x))
         else None
     )
     if is_tracing.get():
@@ -123,7 +120,7 @@ class Jitted:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_tracing.get():
             return self._function(*arguments, **keywords)
-        call = _Call()
+        call = Call()
         for argument in arguments:
             call.flatten(argument)
         if keywords:
@@ -149,7 +146,7 @@ class Jitted:
         return trace.rebuild(iter([finished(x, call.has_array) for x in results]))
 
     def _trace(
-        self, call: "_Call", key: Hashable, arguments: Any, keywords: Any
+        self, call: Call, key: Hashable, arguments: Any, keywords: Any
     ) -> tuple[_Trace, list[Any]]:
         tokens = [object() for _ in call.values]
         static = self._static.get(key, frozenset())
@@ -169,7 +166,7 @@ class Jitted:
             finally:
                 copied_captures.reset(token)
         terms: list[Term] = []
-        rebuild = _collected(result, terms)
+        rebuild = collected(result, terms)
         results, recording = evaluate(terms, [*tokens, *(id(own) for own, _ in copies)])
         remember(
             self._traces,
@@ -178,9 +175,9 @@ class Jitted:
         )
         return trace, results
 
-    def _traced(self, call: "_Call", arguments: Any, keywords: Any, leaves: list[Any]) -> Any:
+    def _traced(self, call: Call, arguments: Any, keywords: Any, leaves: list[Any]) -> Any:
         rest = iter(leaves)
-        arguments, keywords = [_replaced(x, rest) for x in arguments], _replaced(keywords, rest)
+        arguments, keywords = [replaced(x, rest) for x in arguments], replaced(keywords, rest)
         token = is_tracing.set(True)
         try:
             return self._function(*arguments, **keywords)
@@ -231,107 +228,3 @@ def _unpickled(origin: bytes, digest: str, payload: bytes) -> Jitted:
         function._origin = origin
         common.setdefault("function", function)
     return common["function"]
-
-
-class _Call:
-    """The traced values among a call's arguments, and a key to all the rest."""
-
-    __slots__ = ("has_array", "is_pending", "key", "values")
-
-    def __init__(self) -> None:
-        self.key: list[Any] = []
-        self.values: list[Any] = []
-        self.has_array = self.is_pending = False
-
-    def flatten(self, x: Any) -> None:
-        if type(x) is np.ndarray or _is_traced(x):
-            x, is_array = plain(x)
-            self.has_array |= is_array
-            self.is_pending |= isinstance(x, Term)
-            self.key.append(signature(x))
-            self.values.append(x)
-        elif isinstance(x, dict):
-            self.key.append((dict, *x))
-            for item in x.values():
-                self.flatten(item)
-        elif _is_container(x):
-            self.key.append((type(x), len(items := _items(x))))
-            for item in items:
-                self.flatten(item)
-        else:
-            # 2 equals 2.0, so the fields' types count too.
-            self.key.append((None, type(x), x, *map(type, _items(x) if _is_record(x) else ())))
-
-
-def _is_array(x: Any) -> bool:
-    if isinstance(x, np.ndarray | Array):
-        return True
-    return not isinstance(x, type | np.generic) and (
-        is_scipy(x) or any(hasattr(x, name) for name in ("__array__", "__dlpack__", "ftype"))
-    )
-
-
-def _is_traced(x: Any) -> bool:
-    if isinstance(x, list):
-        return bool(x) and all(
-            is_scalar(item) or (isinstance(item, list) and _is_traced(item)) for item in x
-        )
-    if isinstance(x, int):
-        return type(x) is int and -(2**63) <= x < 2**63
-    return is_scalar(x) or _is_array(x)
-
-
-def _is_record(x: Any) -> bool:
-    return dataclasses.is_dataclass(x) and not isinstance(x, type)
-
-
-def _items(x: Any) -> list[Any]:
-    if _is_record(x):
-        return [getattr(x, field.name, None) for field in dataclasses.fields(x)]
-    return list(x.values() if isinstance(x, dict) else x)
-
-
-def _has_array(x: Any) -> bool:
-    return _is_array(x) or (
-        (_is_record(x) or isinstance(x, dict | list | tuple)) and any(map(_has_array, _items(x)))
-    )
-
-
-def _is_container(x: Any) -> bool:
-    if _is_record(x):
-        return _has_array(x)
-    return isinstance(x, list) or (
-        isinstance(x, tuple) and not all(type(item) is int for item in x)
-    )
-
-
-def _like(container: Any, items: list[Any]) -> Any:
-    if isinstance(container, dict):
-        return dict(zip(container, items, strict=True))
-    if _is_record(container):
-        record = copy.copy(container)
-        for field, item in zip(dataclasses.fields(record), items, strict=True):
-            object.__setattr__(record, field.name, item)
-        return record
-    return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
-
-
-def _replaced(x: Any, leaves: Iterator[Any]) -> Any:
-    if _is_traced(x):
-        return next(leaves)
-    if isinstance(x, dict) or _is_container(x):
-        return _like(x, [_replaced(item, leaves) for item in _items(x)])
-    return x
-
-
-def _collected(result: Any, terms: list[Term]) -> Callable[[Iterator[Any]], Any]:
-    """Add the terms of a result's arrays to a list, and give what builds it again."""
-    if _is_array(result):
-        term = term_of(plain(result)[0])
-        terms.append(stored(term) if isinstance(term, Input) and not term.is_traced else term)
-        return next
-    if not (isinstance(result, dict | tuple) or _is_container(result)):
-        return lambda _: result
-    parts = [_collected(item, terms) for item in _items(result)]
-    empty = _like(result, [None] * len(parts))
-    return lambda values: _like(empty, [part(values) for part in parts])

@@ -9,8 +9,9 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of
 from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError
-from finchlite.frontend.array import Array, apply, require_device
+from finchlite.frontend.array import Array, apply
 from finchlite.frontend.conversion import as_storage, converted
+from finchlite.frontend.exchange import require_device
 from finchlite.logic.elementwise import convert, stored
 from finchlite.logic.terms import Term
 from finchlite.lowering.simplify import same_value

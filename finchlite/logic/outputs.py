@@ -1,0 +1,33 @@
+"""Terms whose result has to fit an array that exists: `out=`, and the operators in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+from finchlite.algebra.formats import Format
+from finchlite.algebra.ftypes import can_cast
+from finchlite.errors import DTypeError
+from finchlite.logic.elementwise import convert
+from finchlite.logic.shapes import broadcast_to
+from finchlite.logic.terms import Keep, Term
+
+
+def like_first(*operands: Term, build: Callable[..., Term], **options: Any) -> Term:
+    term = build(*operands, **options)
+    return term if operands[0].type.weak else _fitted(term, operands[0], "same_kind")
+
+
+def _fitted(term: Term, place: Term, casting: str) -> Term:
+    if not can_cast(term.type.dtype, place.type.dtype, casting):
+        raise DTypeError(
+            f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
+        )
+    return convert(broadcast_to(term, place.shape), place.type)
+
+
+def written(
+    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
+) -> Term:
+    term = _fitted(build(*operands, **options), place, options.get("casting", "same_kind"))
+    if overlaps or term.has_sparse:
+        term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
+    return Keep((term, place), None, term.shape, term.type)
