@@ -29,7 +29,7 @@ ELEMENTARY_CALL = 8
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
-ENTRY = 4
+ENTRY = 8
 
 #: On real numbers these are polynomials, which vectorize.
 _ELEMENTARY = {ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos}

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from finchlite import config
-from finchlite.algebra.ftypes import BufferFType, FType, NumberFType, convert
+from finchlite.algebra.ftypes import INT64, BufferFType, FType, NumberFType, convert
 from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize
 from finchlite.codegen.outline import Outlined
 from finchlite.codegen.support import adopt
@@ -127,12 +127,14 @@ class NativeExecutable:
             raise self._error(frame)
         if not self._results:
             return ()
-        results = []
+        results: list[Any] = []
         fields = iter(self._results)
         for ftype, offset in fields:
             if isinstance(ftype, BufferFType):
                 length = frame[next(fields)[1] // 8]
                 results.append(adopt(frame[offset // 8], length, ftype.element_type))
+            elif ftype is INT64:
+                results.append(np.int64(frame[offset // 8]))
             else:
                 results.append(np.frombuffer(frame, ftype.dtype, 1, offset)[0])
         return tuple(results)

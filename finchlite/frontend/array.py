@@ -248,15 +248,11 @@ class StaticArgument(BaseException):
 def holding(value: Any) -> Array:
     """An `Array` of a plain value or a term."""
     array = Array.__new__(Array)
-    array._held = (
-        value
-        if type(value) is np.ndarray
-        else np.asarray(value)
-        if is_scalar(value)
-        else value.to_numpy()
-        if type(value) is BufferizedNDArray
-        else value
-    )
+    if type(value) is BufferizedNDArray:
+        value = value.to_numpy()
+    elif type(value) is not np.ndarray and is_scalar(value):
+        value = np.asarray(value)
+    array._held = value
     return array
 
 
@@ -322,17 +318,27 @@ def finished(value: Any, is_array: bool) -> Any:
 
 def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **options: Any) -> Any:
     """The result of an operation, whose term `build` makes from those of its operands."""
-    values, is_array, is_pending, scalars = [], False, is_tracing.get(), []
-    for operand in operands:
-        if type(value := operand) is Array:
-            value, is_array = operand._held, True
+    settings, is_array, is_pending = config.current(), False, is_tracing.get()
+    values: list[Any] = []
+    tokens: list[int] = []
+    parts = [build, settings.backend, *options.items()]
+    for value in operands:  # one pass, with `signature` spelled out: this is most of a small call
+        if type(value) is Array:
+            value, is_array = value._held, True
         elif type(value) is not np.ndarray:
-            value, makes_array = plain(operand)
+            value, makes_array = plain(value)
             is_array |= makes_array
+        if type(value) is np.ndarray:
+            parts += value.dtype, value.shape, value.strides, value.flags.num
+        elif type(value) is SparseTensor:
+            parts += value.signature
+        elif isinstance(value, Term):
+            is_pending = True
+        else:
+            parts += signature(value), scalar_class(value)
         values.append(value)
-        if type(value) is not np.ndarray and type(value) is not SparseTensor:
-            is_pending |= isinstance(value, Term)
-            scalars += [scalar_class(value)] * is_scalar(value)
+        tokens.append(token := id(value))
+        parts.append(tokens.index(token))
     if out is not None:
         return _into(out, build, values, options)
     if is_pending:
@@ -342,15 +348,7 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
             pairs = zip(values, operands, strict=True)
             captures += [(x, a) for x, a in pairs if type(x) is SparseTensor and type(a) is Array]
         return holding(build(*map(term_of, values), **options))
-    settings, tokens = config.current(), list(map(id, values))
-    key: Any = (
-        build,
-        settings.backend,
-        *options.items(),
-        *scalars,
-        *map(signature, values),
-        *map(tokens.index, tokens),
-    )
+    key: Any = tuple(parts)
     try:
         known = _recordings.get(key)
     except TypeError:  # an option is a list or a slice

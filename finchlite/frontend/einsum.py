@@ -21,7 +21,6 @@ from finchlite.logic.terms import Input, Term
 
 _parsed = lru_cache(maxsize=1024)(logic.parse)
 _NDARRAY = np.ndarray
-_DEFAULTS = "K", "safe", "add", "multiply"
 _NAMES = {
     "sum": "add",
     "prod": "multiply",
@@ -57,7 +56,7 @@ def einsum(
     """
     if not operands:
         raise ArgumentError("einsum needs subscripts and operands")
-    if isinstance(first := operands[0], str | bytes):
+    if isinstance(first := operands[0], (str, bytes)):
         subscripts, operands = (
             _parsed(first if isinstance(first, str) else first.decode("latin-1")),
             operands[1:],
@@ -76,12 +75,13 @@ def einsum(
             ring = _ring(reduce, combine)
             options = {"dtype": dtype, "casting": casting, "optimize": _search(optimize)}
             return _on_dask(operands, subscripts, ring, format, out, options)
-    if (
-        out is dtype is format is None
-        and optimize is True
-        and (order, casting, reduce, combine) == _DEFAULTS
-    ):
-        return apply(_plain(subscripts), *operands)
+    if out is None and dtype is None and optimize is True:
+        try:
+            build = _builder(subscripts, order, casting, format, reduce, combine)
+        except TypeError:  # an option cannot be hashed, and the long way says what is wrong
+            pass
+        else:
+            return apply(build, *operands)
     shape = None if out is None else getattr(out, "shape", None)
     return apply(
         _term,
@@ -100,9 +100,14 @@ def einsum(
 
 
 @lru_cache(maxsize=1024)
-def _plain(subscripts: logic.Subscripts) -> Callable[..., Term]:
-    """With no options, a call is looked up by one object."""
-    return partial(logic.einsum, subscripts=subscripts, ring=Semiring())
+def _builder(
+    subscripts: logic.Subscripts, order: Any, casting: Any, format: Any, reduce: Any, combine: Any
+) -> Callable[..., Term]:
+    """With the usual options, a call is looked up by one object."""
+    options = {"order": order, "casting": casting, "format": format, "optimize": "auto"}
+    return partial(
+        _term, subscripts=subscripts, reduce=reduce, combine=combine, target=None, **options
+    )
 
 
 def _term(

@@ -77,7 +77,17 @@ class Recording:
     #: A place among the inputs, and that of the argument which goes there.
     places: list[tuple[int, int]]
 
+    def __post_init__(self) -> None:
+        # Most calls are of one kernel on arguments alone, and need none of a plan's bookkeeping.
+        places, steps, self._direct = dict(self.places), self.plan.steps, None
+        is_single = len(steps) == 1 and self.plan.results == [len(self.inputs)]
+        if is_single and places.keys() >= set(steps[0].sources):
+            self._direct = steps[0].run, [places[place] for place in steps[0].sources]
+
     def __call__(self, arguments: Sequence[Any], threads: int) -> list[Any] | None:
+        if self._direct and not watchers:
+            run, order = self._direct
+            return [run([*map(arguments.__getitem__, order)], threads)]
         values = self.inputs.copy()
         for place, argument in self.places:
             values[place] = arguments[argument]

@@ -24,7 +24,7 @@ DECLINED: Any = object()
 #: How many signatures a kernel remembers.
 MAX_REPLAYS = 256
 
-#: Takes the arguments, the plain values that they hold, and the number of threads.
+#: Takes the arguments, a list of their plain values to use up, and the number of threads.
 Replay = Callable[[Sequence[Any], list[Any], int], Any]
 
 
@@ -51,7 +51,7 @@ def record(
         slot = executable.slots[len(fields)]
         own = ftype.flatten(value) if isinstance(ftype, StorageFType) else (value,)
         if isinstance(value, SparseTensor):
-            sparse.append((place, slot))
+            sparse.append((place, slice(slot, slot + len(value.buffers))))
         elif not isinstance(ftype, NumberFType):
             pointers.append((place, slot, address_of(own[0]) - address_of(arrays[place])))
         elif (
@@ -79,6 +79,7 @@ def record(
         for b in spans
         if a != b
     ]
+    count = len(plain)
     new_frame, run, empty = executable.frame_type.from_buffer_copy, executable.run, np.empty
 
     def replay(arguments: Sequence[Any], held: list[Any], threads: int) -> Any:
@@ -91,24 +92,25 @@ def record(
         if watchers:
             note(program)
         frame = new_frame(template)
-        for place, first in sparse:
-            for slot, buffer in enumerate(held[place].buffers, first):
-                frame[slot] = address_of(buffer)
-                if targets and any(np.may_share_memory(held[a], buffer) for a in targets):
+        for place, slots in sparse:
+            frame[slots] = held[place].addresses
+            for a in targets:
+                if any(np.may_share_memory(held[a], buffer) for buffer in held[place].buffers):
                     return DECLINED
         try:
             for place, write in scalars:
                 write(frame, held[place])
-            new = [empty(shape, dtype) for shape, dtype in outputs]
+            for shape, dtype in outputs:
+                held.append(empty(shape, dtype))
         except (struct.error, MemoryError):
             return DECLINED
-        held += new
         for place, slot, offset in pointers:
             frame[slot] = address_of(held[place]) + offset
         try:
             returned = run(frame, threads)
         except IndexOverflowError:
             return DECLINED
-        return finish([*arguments, *new, *(program.rebuild(returned) if returned else ())])
+        held[:count] = arguments
+        return finish(held + program.rebuild(returned) if returned else held)
 
     return replay

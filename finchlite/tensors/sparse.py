@@ -10,6 +10,7 @@ import numpy as np
 
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import INT64, convert, kind_of
+from finchlite.codegen.frame import address_of
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
@@ -114,6 +115,10 @@ class SparseTensor:
     def signature(self) -> tuple[Any, ...]:
         """The FType and the shape, in a form that is quick to hash."""
         return self.ftype.key, self.shape
+
+    @cached_property
+    def addresses(self) -> tuple[int, ...]:
+        return tuple(map(address_of, self.buffers))
 
     def widened(self) -> "SparseTensor":
         """With int64 indices."""
