@@ -7,7 +7,7 @@ ALPHAGENOME := alphagenome==0.10.0 immutabledict
 # Likewise: its runtime needs only what tests/interop/requirements.txt lists.
 EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 
-.PHONY: demo test bench interop format clean
+.PHONY: demo test bench fuzz interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,10 @@ bench: $(VENV)/dev.ready
 	-$(BIN)/pip install --quiet --editable '.[peers]'
 	-$(BIN)/pip install --quiet --no-deps $(ALPHAGENOME)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks --benchmark-quiet $(ARGS)
+
+# Twenty minutes of generated programs, then twenty of atheris. ARGS=--help lists the options.
+fuzz: $(VENV)/fuzz.ready
+	$(BIN)/python -m fuzz $(ARGS)
 
 # The real tools get an environment of their own.
 interop: $(INTEROP)/ready
@@ -46,6 +50,10 @@ $(VENV)/core.ready: pyproject.toml | $(BIN)/python
 
 $(VENV)/dev.ready: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	touch $@
+
+$(VENV)/fuzz.ready: $(VENV)/dev.ready
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	touch $@
 
 $(INTEROP)/ready: pyproject.toml tests/interop/requirements.txt

@@ -17,8 +17,12 @@ COMMON = [np.dtype(name) for name in ("f4", "f8", "f8", "i8", "i1", "bool")]
 
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch, request):
+    lower_thresholds(monkeypatch, request.node.callspec.params["seed"])
+
+
+def lower_thresholds(monkeypatch, seed):
     """Small arrays take the plans of large ones in two cases out of three."""
-    if request.node.callspec.params["seed"] % 3:
+    if seed % 3:
         monkeypatch.setattr(contractions, "LEAST_WORK", 0)
         monkeypatch.setattr(contractions, "LEAST_TERMS", 0)
         monkeypatch.setattr(contractions, "LEAST_SIDE", 2)

@@ -87,13 +87,12 @@ def test_c(seed):
     check(seed + 20_000, "c", longest=[300, 30, 9, 6])
 
 
-@pytest.mark.parametrize("seed", seeds(70))
-def test_any_format_converts_to_any_other(seed):
+def check_conversion(seed, backend):
     rng = np.random.default_rng(seed)
     shape, fill = rng.integers(rng.random() > 0.1, 7, rng.integers(1, 4)), pick(rng, [0, 2, np.nan])
     array = holey(rng, shape, "f4", fill)
     first, second = (any_format(rng, len(shape)) for _ in range(2))
-    with fl.options(backend="numba" if seed % 10 == 0 else "assembly"):
+    with fl.options(backend=backend):
         result = fl.asarray(fl.asarray(array, format=first, fill_value=fill), format=second)
         assert_same(result.to_numpy(), array)
         assert result.format.levels == second.levels
@@ -104,3 +103,8 @@ def test_any_format_converts_to_any_other(seed):
                 fl.from_coords(coords, values, shape, format=first, fill_value=fill).to_numpy(),
                 array,
             )
+
+
+@pytest.mark.parametrize("seed", seeds(70))
+def test_any_format_converts_to_any_other(seed):
+    check_conversion(seed, "numba" if seed % 10 == 0 else "assembly")

@@ -1,0 +1,1 @@
+"""Fuzzers for finchlite. `python -m fuzz --help` lists the options."""

@@ -1,0 +1,39 @@
+"""The generators of the test suite, each as a function that checks one seed on one backend."""
+
+import pytest
+
+from tests import test_generated_arrays as arrays
+from tests import test_generated_expressions as expressions
+from tests import test_generated_sparse as sparse
+from tests import test_generated_statements as statements
+from tests import test_generated_values as values
+
+
+def _sizes(seed, backend, small, large):
+    """Even seeds are one case on every backend. Odd ones are large where there is machine code."""
+    return large if seed % 2 and backend in ("numba", "c") else small
+
+
+def _planned(check, small, large):
+    def family(seed, backend):
+        with pytest.MonkeyPatch.context() as patch:
+            arrays.lower_thresholds(patch, seed)
+            check(seed, backend, _sizes(seed, backend, small, large))
+
+    return family
+
+
+FAMILIES = {
+    "expressions": lambda seed, backend: expressions.check(
+        seed, [backend], _sizes(seed, backend, [80, 36, 11, 6], [50_000, 300, 60, 20])
+    ),
+    "statements": lambda seed, backend: statements.check(seed, [backend]),
+    "sparse": lambda seed, backend: sparse.check(
+        seed, backend, _sizes(seed, backend, [40, 12, 7, 5], [300, 30, 9, 6])
+    ),
+    "conversions": sparse.check_conversion,
+    "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),
+    "trees": _planned(arrays.check_tree, 10, 60),
+    "operators": _planned(values.check_operator, 8, 40),
+    "products": _planned(values.check_product, 8, 50),
+}
