@@ -44,7 +44,7 @@ def load(file: Any, *, dtype: Any = None, mmap: bool = False, kind: str | None =
             start = source.peek(_START)
             if start.startswith(_GZIP) and not safetensors.is_start(start):
                 unzipped = gzip.GzipFile(fileobj=source, mode="rb")
-                source = Source(stack.enter_context(unzipped), is_whole=True)
+                source = Source(stack.enter_context(unzipped), is_whole=True, compressed=source)
                 start = source.peek(_START)
             if not start:
                 raise FormatError("it is empty")

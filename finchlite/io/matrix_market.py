@@ -14,6 +14,7 @@ from finchlite.frontend.array import Array
 from finchlite.frontend.creation import asarray, from_coords
 from finchlite.io import text
 from finchlite.io.convert import contiguous
+from finchlite.io.expansion import ARRAY_ALLOWANCE, TEXT_ALLOWANCE
 from finchlite.io.source import Source
 from finchlite.io.values import declared_shape, loaded_type, shown
 from finchlite.tensors.interchange import MAX_AXIS
@@ -33,6 +34,8 @@ _BANNER = {
     "field": tuple(_FIELDS),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
+#: The bytes of a line that has a complex number with all its digits, and some to spare.
+_LONG_ENTRY = 64
 _FIELD_OF_KIND = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 
 
@@ -48,6 +51,7 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Arr
     if symmetry != "general" and shape != shape[:1] * 2:
         raise lines.error(f"a {symmetry} matrix is square, not of shape {shape}")
     if layout == "array":
+        source.allowance = min(TEXT_ALLOWANCE + _LONG_ENTRY * math.prod(shape), ARRAY_ALLOWANCE)
         array = _array(lines, declared_shape(shape), field, symmetry)
         return contiguous(array, loaded_type(array.dtype, dtype))
     coords, numbers = lines.entries(shape, *_FIELDS[field], count=sizes[-1])

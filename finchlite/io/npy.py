@@ -16,6 +16,8 @@ from finchlite.io.values import ML_DTYPES, declared_shape, dense, is_number, nat
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 1 << 16
+#: NumPy never writes a unit of time with a divisor, and one such as "M8[s/0]" ends the process.
+_DIVIDED_UNIT = re.compile(r"(?:[mM]8|datetime64|timedelta64)\[[^\]]*/")
 _BFLOAT16 = ML_DTYPES["bfloat16"]
 #: What NumPy writes for these types, but does not read back as them.
 _SPELLINGS = {
@@ -55,7 +57,7 @@ def _header(source: Source) -> dict[str, Any]:
     try:
         text = data.decode("utf-8" if major == 3 else "latin-1")
         header = _literal(text)
-    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+    except (MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError):
         raise FormatError(f"the header is not a Python literal: {shown(data)}") from None
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
         raise FormatError(f"the header must have descr, fortran_order and shape: {shown(text)}")
@@ -86,6 +88,8 @@ def _stored_type(descr: Any, wanted: np.dtype | None) -> np.dtype:
         case [(str(name), _)] if name in ML_DTYPES and descr == _labelled(ML_DTYPES[name]):
             return ML_DTYPES[name]
     try:
+        if _DIVIDED_UNIT.search(repr(descr)):
+            raise ValueError
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             dtype = numpy_format.descr_to_dtype(descr)
     except (LookupError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError):

@@ -15,6 +15,7 @@ import numpy as np
 from finchlite.errors import FinchError, FormatError, UnsupportedError
 from finchlite.frontend.array import Array
 from finchlite.io import npy, sparse_npz
+from finchlite.io.expansion import ARRAY_ALLOWANCE, require_plausible
 from finchlite.io.source import Source
 from finchlite.io.values import members, naming, shown, tensor
 
@@ -27,10 +28,16 @@ _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueErro
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.ndarray] | Array:
     if mmap:
         raise UnsupportedError("mmap=True is for npy and safetensors, not npz")
+    source.allowance = ARRAY_ALLOWANCE
     with _seekable(source) as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
-                return _contents(archive, _directory(archive, stream), dtype)
+                directory = _directory(archive, stream)
+                # zipfile stops at these sizes. With gzip around the zip, the two ratios multiply.
+                expanded = sum(entry.file_size for entry in directory.values())
+                size = source.compressed.taken if source.compressed else _size(stream)
+                require_plausible(expanded, size, ARRAY_ALLOWANCE)
+                return _contents(archive, directory, dtype)
         except FinchError:
             raise
         except _ZIP_ERRORS as error:
@@ -50,11 +57,16 @@ def _seekable(source: Source) -> Iterator[Any]:
         yield copy
 
 
+def _size(stream: Any) -> int:
+    stream.seek(0, os.SEEK_END)
+    return stream.tell()
+
+
 def _directory(archive: zipfile.ZipFile, stream: Any) -> dict[str, zipfile.ZipInfo]:
     entries = archive.infolist()
     stream.seek(-_END_RECORD.size, os.SEEK_END)
     signature, count = _END_RECORD.unpack(stream.read(_END_RECORD.size))
-    size = stream.tell()
+    size = _size(stream)
     # zipfile would silently leave out the members after a damaged entry.
     if signature == _END and count not in (len(entries), 0xFFFF):
         raise FormatError(f"the zip archive declares {count} members, but lists {len(entries)}")

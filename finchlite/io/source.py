@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.errors import FormatError
+from finchlite.io.expansion import require_plausible
 
 _PIECE = 1 << 20
 
@@ -16,12 +17,18 @@ _PIECE = 1 << 20
 class Source:
     """The bytes of a binary stream from its current position on. It need not be seekable."""
 
-    def __init__(self, stream: Any, *, is_whole: bool) -> None:
+    def __init__(self, stream: Any, *, is_whole: bool, compressed: "Source | None" = None) -> None:
         self.stream = stream
         #: Whether the stream is ours alone, so that bytes left over are a fault.
         self.is_whole = is_whole
         #: Only a plain file has one: that of a wrapper such as GzipFile gives other bytes.
         self.descriptor = _plain_descriptor(stream)
+        #: The source that this one is unzipped from, if any.
+        self.compressed = compressed
+        #: Once a reader sets this, unzipping is held to the limit of `require_plausible`.
+        self.allowance: int | None = None
+        #: How many bytes have been taken from the stream.
+        self.taken = 0
         self._peeked = b""
 
     @property
@@ -43,6 +50,9 @@ class Source:
         while count and (piece := self.stream.read(min(count, _PIECE))):
             pieces.append(piece)
             count -= len(piece)
+            self.taken += len(piece)
+            if self.compressed and self.allowance is not None:
+                require_plausible(self.taken, self.compressed.taken, self.allowance)
         return b"".join(filter(None, pieces))
 
     def exactly(self, count: int, what: str) -> bytes:

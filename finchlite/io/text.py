@@ -12,6 +12,7 @@ from finchlite.errors import DTypeError, FormatError, UnsupportedError
 from finchlite.frontend.array import Array
 from finchlite.frontend.creation import asarray
 from finchlite.io.convert import contiguous
+from finchlite.io.expansion import TEXT_ALLOWANCE
 from finchlite.io.source import Source
 from finchlite.io.values import is_complex, is_number, shown, tensor
 
@@ -35,6 +36,7 @@ class Lines:
     def __init__(self, source: Source, comment: str, mmap: bool) -> None:
         if mmap:
             raise UnsupportedError("mmap=True is for npy and safetensors, not for text")
+        source.allowance = TEXT_ALLOWANCE
         self._comment = comment
         self._blocks = _blocks(source)
         self._block: list[str] = []

@@ -38,7 +38,10 @@ def naming(subject: str) -> Iterator[None]:
 
 def shown(value: object) -> str:
     """A piece of a file, short enough for a message."""
-    text = repr(value)
+    try:
+        text = repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "a value with a huge integer"
     return text if len(text) <= 80 else text[:80] + "..."
 
 
