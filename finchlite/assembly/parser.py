@@ -176,11 +176,11 @@ class _Parser:
         match self.expression(node):
             case Variable(_, BufferFType()) as buffer:
                 return buffer
-        raise self.fail(f"{ast.unparse(node)} is not a buffer", node)
+        raise self.fail(f"{_shown(node)} is not a buffer", node)
 
     def number(self, node: ast.expr) -> Expression:
         if not isinstance((result := self.expression(node)).type, NumberFType):
-            raise self.fail(f"{ast.unparse(node)} is a buffer, not a number", node)
+            raise self.fail(f"{_shown(node)} is a buffer, not a number", node)
         return result
 
     def expression(self, node: ast.expr) -> Expression:
@@ -209,7 +209,7 @@ class _Parser:
                 return self.call(name, arguments, node)
             case ast.BoolOp() | ast.IfExp():
                 raise self.fail("expressions do not short-circuit: use &, |, where() or `if`", node)
-        raise self.fail(f"`{ast.unparse(node)}` is not an assembly expression", node)
+        raise self.fail(f"`{_shown(node)}` is not an assembly expression", node)
 
     def subscript(self, owner: ast.expr, index: ast.expr, count: int) -> Expression:
         whole, start = self.expression(owner), self.number(index)
@@ -234,6 +234,13 @@ class _Parser:
             case _, [_, *_] if name in _FUNCTIONS:
                 return Call(_FUNCTIONS[name], tuple(map(self.number, arguments)))
         raise self.fail(f"assembly has no function {name} of {len(arguments)} arguments", node)
+
+
+def _shown(node: ast.expr) -> str:
+    try:
+        return ast.unparse(node)
+    except ValueError:  # Python cannot print a huge integer, nor some f-strings
+        return "..."
 
 
 def _number_type(name: str) -> NumberFType | None:

@@ -13,6 +13,8 @@ from finchlite.symbolic.node import Node, rewrite
 from finchlite.symbolic.syntax import BY_OPERATOR, Infix
 
 _LARGEST_FOLDED_BITS = 4096
+#: What folding can give. Python would refuse to print an integer of twice as many.
+LARGEST_LITERAL_BITS = 2 * _LARGEST_FOLDED_BITS
 
 
 def fold_constants(function: Function) -> Function:
@@ -66,4 +68,4 @@ def _explodes(infix: Infix, values: list[Any]) -> bool:
     bits = values[0].bit_length()
     if infix.op in (ops.pow, ops.bitwise_left_shift):
         bits = bits * values[1] if infix.op is ops.pow else bits + values[1]
-    return bits > _LARGEST_FOLDED_BITS
+    return max(bits, values[-1].bit_length()) > _LARGEST_FOLDED_BITS

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,18 @@ from finchlite.algebra.ftypes import (
     number,
 )
 from finchlite.algebra.spellings import find_operator
-from finchlite.errors import FinchError
+from finchlite.errors import FinchError, UnsupportedError
 from finchlite.notation import constructs
 from finchlite.notation.constants import applied, by_numpy, converted
 from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size, Stored
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
 from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import walk
 from finchlite.symbolic.syntax import BY_SYNTAX, Infix
 
 _PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: WEAK_BOOL}
+_LARGEST_REPEATED = 1000
 
 
 class ExpressionParser:
@@ -76,6 +79,7 @@ class ExpressionParser:
                 return chain(self.infix(op, node).op, [self.expression(x) for x in values])
             case ast.Compare(left, tests, rights):
                 sides = [self.expression(side) for side in (left, *rights)]
+                sides[1:-1] = [self._repeated(side, node) for side in sides[1:-1]]
                 pairs = zip(tests, sides, sides[1:], strict=False)
                 return chain(
                     ops.lazy_and, [applied(self.infix(t, node), a, b) for t, a, b in pairs]
@@ -93,6 +97,16 @@ class ExpressionParser:
             case ast.Call():
                 return self._call(node)
         raise self.fail(f"a kernel cannot hold the expression {_quote(node)}", node)
+
+    def _repeated(self, operand: Expression, node: ast.expr) -> Expression:
+        """An operand that is used twice. Nested, such uses double the program at each level."""
+        if any(True for _ in islice(walk(operand), _LARGEST_REPEATED, None)):
+            raise UnsupportedError(
+                f"an operand that is used twice, as `b` in `a < b < c`, has at most "
+                f"{_LARGEST_REPEATED} parts; name it as a scalar",
+                self.scope.source.position(node),
+            )
+        return operand
 
     def _capture(self, array: Any, node: ast.expr) -> Variable:
         for name, known in self.captured.items():
@@ -118,13 +132,9 @@ class ExpressionParser:
         raise self.fail(f"{what} must be a constant integer, not {_quote(node)}", node)
 
     def dtype(self, node: ast.expr) -> NumberFType | Variable:
-        value = self.scope.value(node)
-        if value is not NOT_STATIC:
-            try:
+        if (value := self.scope.dtype(node)) is not NOT_STATIC:
+            with self.scope.evaluating(node):
                 return number(element_type(value))
-            except FinchError as error:
-                error.position = self.scope.source.position(node)
-                raise
         if isinstance(node, ast.Attribute) and node.attr == "dtype":
             return self.tensor(node.value)
         raise self.fail(f"{_quote(node)} is neither a constant dtype nor a tensor's .dtype", node)
@@ -193,7 +203,8 @@ class ExpressionParser:
             parts = [x.value for x in operands if isinstance(x, Literal)]
             if node.keywords or not len(parts) == len(operands) <= 2:
                 raise self.fail("complex() takes two constants; write a + b * 1j", node)
-            return Literal(complex(*parts))
+            with self.scope.evaluating(node):
+                return Literal(complex(*parts))
         if op is None:  # math.pow, which works in floats
             op, operands[:1] = (
                 ops.pow,
@@ -224,7 +235,8 @@ class ExpressionParser:
             if name == "x" or self.scope.value(x) is not None
         }
         if "max" not in parts:
-            return Call(ops.maximum, (parts["x"], parts.get("min", parts["x"])))
+            low = parts["min"] if "min" in parts else self._repeated(parts["x"], node)
+            return Call(ops.maximum, (parts["x"], low))
         return (
             Call(ops.clip, (parts["x"], parts["min"], parts["max"]))
             if "min" in parts

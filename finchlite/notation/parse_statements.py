@@ -1,11 +1,13 @@
 """Python statements to notation statements."""
 
 import ast
+from itertools import count
 from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
+from finchlite.errors import UnsupportedError
 from finchlite.notation import constructs
 from finchlite.notation.nodes import (
     ZERO,
@@ -31,6 +33,7 @@ from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import splice
 
 _WORDS = constructs.SCHEDULE_WORDS
+_MOST_FORKS = 1000
 
 
 class StatementParser(ExpressionParser):
@@ -221,15 +224,27 @@ def _is_everything(subscript: ast.expr) -> bool:
 
 def returns_last(body: Body) -> Body:
     """Move what follows an early `return` into the branches that do not return."""
-    for count, statement in enumerate(body, 1):
-        if isinstance(statement, Return):
-            return body[:count]
-        if isinstance(statement, If) and _returns(statement):
-            then, otherwise = (
-                returns_last(b + body[count:]) for b in (statement.then, statement.otherwise)
-            )
-            return (*body[: count - 1], statement.replace(then=then, otherwise=otherwise))
-    return body
+    forks = count(1)
+
+    def moved(body: Body) -> Body:
+        for end, statement in enumerate(body, 1):
+            if isinstance(statement, Return):
+                return body[:end]
+            if isinstance(statement, If) and _returns(statement):
+                # Where both branches go on, the rest is copied, so the paths may double each time.
+                if next(forks) > _MOST_FORKS:
+                    raise UnsupportedError(
+                        f"an operator's early returns make more than {_MOST_FORKS} paths; "
+                        "assign to a scalar, and return that once",
+                        statement.position,
+                    )
+                then, otherwise = (
+                    moved(b + body[end:]) for b in (statement.then, statement.otherwise)
+                )
+                return (*body[: end - 1], statement.replace(then=then, otherwise=otherwise))
+        return body
+
+    return moved(body)
 
 
 def _returns(statement: Statement) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from finchlite.errors import NotationError
 from finchlite.notation import constructs
 from finchlite.notation.checker import check, check_operator
+from finchlite.notation.constants import LARGEST_LITERAL_BITS
 from finchlite.notation.nodes import Function, Return
 from finchlite.notation.parse_statements import StatementParser, returns_last
 from finchlite.notation.scope import NOT_STATIC, Scope
@@ -37,6 +38,7 @@ def parse(text: str) -> Function:
     outer = dict(constructs.TEXT_SCOPE)
     scope = Scope(source, outer, set())
     statements = source.statements()
+    _require_printable(source, statements)
     if not statements or not isinstance(statements[-1], ast.FunctionDef):
         raise NotationError("a kernel's text must end with a function definition")
     for statement in statements[:-1]:
@@ -99,6 +101,7 @@ def _read(function: Any) -> Function:
     definition, *_ = source.statements()
     if not isinstance(definition, ast.FunctionDef):
         raise source.fail("expected a plain function definition", definition)
+    _require_printable(source, definition.body)
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
@@ -106,6 +109,16 @@ def _read(function: Any) -> Function:
     parameters = inspect.signature(function).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     return _function(source, definition, ChainMap(cells, function.__globals__), defaults)
+
+
+def _require_printable(source: Source, statements: list[ast.stmt]) -> None:
+    """Refuse what Python might fail to print again, in a message or as notation."""
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.Constant(int(value)) if value.bit_length() > LARGEST_LITERAL_BITS:
+                raise source.fail(f"an integer has at most {LARGEST_LITERAL_BITS} bits", node)
+            case ast.JoinedStr():
+                raise source.fail("a kernel cannot hold an f-string", node)
 
 
 def _function(

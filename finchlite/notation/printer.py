@@ -52,6 +52,11 @@ class NotationPrinter(Printer):
     def function_name(self, op: Operator) -> str:
         return self.operators.get(op) or super().function_name(op)
 
+    def is_infix(self, node: Call) -> bool:
+        # Between constants, the symbol would be read back as Python's operation, and folded.
+        is_constant = all(isinstance(operand, Literal) for operand in node.operands)
+        return super().is_infix(node) and not (is_constant and node.op.name in ops.TABLE)
+
     def dtype_name(self, ftype: NumberFType) -> str:
         return f"{'fl' if ftype.is_narrow else 'np'}.{ftype}"
 

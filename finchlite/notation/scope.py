@@ -2,19 +2,23 @@
 
 import ast
 import builtins
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.formats import Format
+from finchlite.errors import DTypeError, FinchError
 from finchlite.notation.constructs import FL
 from finchlite.symbolic.source import Source
 
 #: What `Scope.value` gives for an expression that is not a value of the enclosing scope.
 NOT_STATIC: Any = object()
 _DESCRIBE_TYPES = (np.dtype, np.iinfo, np.finfo)
+_PLAIN = re.compile(r"[<>=|]?[\w?]+")
 
 
 class Scope:
@@ -50,24 +54,46 @@ class Scope:
                         raise self.source.fail(
                             f"{ast.unparse(node)} does not exist", node
                         ) from None
-            case ast.Call(callee, arguments, keywords) if self.value(callee, called=True) is Format:
-                try:
-                    options = {
-                        str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords
-                    }
-                    return Format(*map(self.value, arguments), **options)
-                except (TypeError, ValueError) as error:
-                    raise self.source.fail(f"cannot make this format: {error}", node) from None
-            case ast.Call(callee, [argument], []):
-                function = self.value(callee, called=True)
-                text = isinstance(argument, ast.Constant) and isinstance(argument.value, str)
-                if any(function is f for f in _DESCRIBE_TYPES) or (function is float and text):
-                    try:
-                        return function(self.value(argument))
-                    except (TypeError, ValueError, SyntaxError):
-                        raise self.source.fail(
-                            f"cannot evaluate {ast.unparse(node)}", node
-                        ) from None
+            case ast.Call():
+                return self._call(node)
+        return NOT_STATIC
+
+    def dtype(self, node: ast.expr) -> Any:
+        """A value that is about to be given to `np.dtype`."""
+        value = self.value(node)
+        # NumPy's own grammar is much wider, and some of it, such as "M8[s/0]", ends the process.
+        if isinstance(value, bytes) or (isinstance(value, str) and not _PLAIN.fullmatch(value)):
+            raise DTypeError(f"{value!r} is not an element type", self.source.position(node))
+        return value
+
+    @contextmanager
+    def evaluating(self, node: ast.expr) -> Iterator[None]:
+        """Around the code of other libraries, which may raise anything, warnings included."""
+        try:
+            yield
+        except FinchError as error:
+            error.position = error.position or self.source.position(node)
+            raise
+        except RecursionError:
+            raise
+        except Exception as error:
+            raise self.source.fail(f"cannot evaluate {ast.unparse(node)}: {error}", node) from None
+
+    def _call(self, node: ast.Call) -> Any:
+        function = self.value(node.func, called=True)
+        if function is Format:
+            try:
+                options = {str(x.arg): ast.literal_eval(x.value) for x in node.keywords}
+                return Format(*map(self.value, node.args), **options)
+            except (OverflowError, TypeError, ValueError) as error:
+                raise self.source.fail(f"cannot make this format: {error}", node) from None
+        match node:
+            case ast.Call(_, [ast.Constant(str(text))], []) if function is float:
+                with self.evaluating(node):
+                    return float(text)
+            case ast.Call(_, [argument], []) if any(function is f for f in _DESCRIBE_TYPES):
+                with self.evaluating(node):
+                    return function(self.dtype(argument))
         return NOT_STATIC
 
     def _attribute(self, owner: ast.expr, name: str, node: ast.expr) -> Any:
@@ -78,8 +104,9 @@ class Scope:
                 return NOT_STATIC
         elif (value := self.value(owner)) is NOT_STATIC:
             return NOT_STATIC
-        if getattr(value, "__name__", None) == "finchlite" and not hasattr(value, name):
-            value = FL
-        if name.startswith("__") or not hasattr(value, name):
-            raise self.source.fail(f"{ast.unparse(node)} is not defined", node)
-        return getattr(value, name)
+        with self.evaluating(node):
+            if getattr(value, "__name__", None) == "finchlite" and not hasattr(value, name):
+                value = FL
+            if name.startswith("__") or not hasattr(value, name):
+                raise self.source.fail(f"{ast.unparse(node)} is not defined", node)
+            return getattr(value, name)
