@@ -53,7 +53,7 @@ def notation():
 
 def assembly():
     yield from (path.read_bytes() for path in sorted(ROOT.glob("tests/lowering/golden/*.txt")))
-    yield b"def f(x: buffer[float32], a: float32, n: int64):\n    x[n] = a + float32(1)\n    return n"
+    yield b"def f(x: buffer[float32], n: int64):\n    x[n] += float32(1)\n    return n"
     yield b"def f(x: buffer[int64]):\n    v = ramp(0, 1, 4)\n    x[v][v < broadcast(2, 4)] = v"
 
 
@@ -66,6 +66,10 @@ def npy():
     yield from map(saved, (_MATRIX.T, np.zeros((0, 2)), np.array("ab"), np.zeros(2, "M8[s]")))
     yield saved(np.zeros(2, [("a", "i2", (2,)), ("b", [("c", "S3")])]))
     yield gzip.compress(saved(_MATRIX), mtime=0)
+
+
+def npy_header():
+    return [data[10:].partition(b"\n")[0].strip() for data in npy() if b"descr" in data]
 
 
 def npz():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fuzz.strays import check_strays
 from tests import test_generated_arrays as arrays
 from tests import test_generated_expressions as expressions
 from tests import test_generated_sparse as sparse
@@ -28,6 +29,7 @@ FAMILIES = {
         seed, [backend], _sizes(seed, backend, [80, 36, 11, 6], [50_000, 300, 60, 20])
     ),
     "statements": lambda seed, backend: statements.check(seed, [backend]),
+    "strays": check_strays,
     "sparse": lambda seed, backend: sparse.check(
         seed, backend, _sizes(seed, backend, [40, 12, 7, 5], [300, 30, 9, 6])
     ),

@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from copy import deepcopy
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _ and _; _ or _; _ if _ else _; fl; np; math; inf; nan; len(_); int(_); float(_)
 complex(_, _); round(_); pow(_, _); min(_); max(_, _); range(_, _, _); where(_, _, _); bfloat16(_)
 float32x8(_); int8x0(_); uint64(_); int4(_); broadcast(_, _); ramp(_, _, _); allocate(_, _)
 np.dtype(_); fl.Format(_); fl.astype(_, _); fl.unrolled(_, _); fl.parallel(_); fl.gallop(_)
+'i4,(2,)f8'; 'M8[2s/3]'; 'm8[D/0]'; 'S0'; 'T'; 'O'; 'a'; 'V1'; '>c16'; 'int4'; 'int8'; [(_, _, _)]
 """
 _STATEMENTS = """
 pass; break; continue; return; return _; return _, _; _; assert _; assert _, _; del x; global x
@@ -28,9 +30,9 @@ import numpy as x; import math.x; from x import y; fl = _; range = _; inf = _; r
 _BLOCKS = ["while _: pass", "for x, y in _: pass", "for () in _: pass", "def x(a=_): return a"]
 
 
-def _parsed(text):
+def _parsed(text, mode="exec"):
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse(text)
+        return ast.parse(text, mode=mode)
 
 
 def _listed(text):
@@ -49,7 +51,8 @@ class Grafter:
         ufuncs = [name for name in dir(np) if isinstance(getattr(np, name), np.ufunc)]
         names = [f"fl.{name}" for name in fl.__all__] + [f"np.{name}" for name in ufuncs]
         calls = [name + rest for name in names for rest in ("", "(_)", "(_, _)")]
-        self.expressions = [known[ast.expr], calls, *[_listed(_EXPRESSIONS)] * 3]
+        odd = [*_listed(_EXPRESSIONS), "1" + "0" * 400]
+        self.expressions = [known[ast.expr], calls, odd, odd, odd]
         self.statements = [known[ast.stmt], _listed(_STATEMENTS) + _BLOCKS]
 
     def mutated(self, rng, data):
@@ -72,9 +75,9 @@ class Grafter:
 
     def _expression(self, rng, own, depth):
         if not depth or rng.random() < 0.4:
-            return _parsed(ast.unparse(rng.choice(own))).body[0].value
-        new = _parsed(rng.choice(rng.choice(self.expressions))).body[0]
-        return self._filled(rng, new, own, depth - 1).value
+            return deepcopy(rng.choice(own))
+        new = _parsed(rng.choice(rng.choice(self.expressions)), "eval")
+        return self._filled(rng, new, own, depth - 1).body
 
     def _filled(self, rng, node, own, depth):
         for place, key in list(_places(node)):

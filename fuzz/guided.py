@@ -11,15 +11,19 @@ from random import Random
 
 import atheris
 
-# Coverage of the compiler behind the parsers would only draw the search away from them.
-_GUIDES = ["io", "notation", "assembly", "symbolic", "algebra", "logic"]
 _PACKAGE = Path(__file__).parents[1] / "finchlite"
-_MODULES = [
-    ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
-    for guide in _GUIDES
-    for path in (_PACKAGE / guide).rglob("*.py")
+#: The packages whose coverage guides the search. More would only slow the start and distract it.
+_GUIDES = {
+    "notation": ["notation", "symbolic", "algebra"],
+    "assembly": ["assembly", "symbolic", "algebra"],
+    "einsum": ["logic"],
+}.get(sys.argv[1], ["io"])
+_OTHERS = [
+    ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in _PACKAGE.rglob("*.py")
+    if path.relative_to(_PACKAGE).parts[0] not in _GUIDES
 ]
-with atheris.instrument_imports(include=_MODULES):
+with atheris.instrument_imports(exclude=_OTHERS, include=["finchlite"]):
     import finchlite  # noqa: F401
 
 from fuzz.grafts import Grafter  # noqa: E402

@@ -1,4 +1,4 @@
-"""Atheris on each parser in turn, in a child process that libFuzzer ends on a hang or a glut."""
+"""Atheris on each parser in turn, in a child process that libFuzzer ends if it hangs or grows."""
 
 import re
 import subprocess
@@ -14,9 +14,9 @@ MEGABYTES = 1024
 
 
 def run(names, seed, seconds, folder):
-    """Give each parser an equal share of the time, and count the kinds of failure."""
+    """Give each parser its share of the time, and count the kinds of failure."""
     print(f"parsers: seed {seed}")
-    found = 0
+    found, unit = 0, seconds / sum(TARGETS[name].weight for name in names)
     for name in names:
         corpus, findings = (folder.resolve() / part / name for part in ("corpus", "findings"))
         for path in (corpus, findings):
@@ -24,7 +24,7 @@ def run(names, seed, seconds, folder):
         for place, data in enumerate(TARGETS[name].examples()):
             (corpus / f"example-{place}").write_bytes(data)
         began, spent, inputs, starts = time.time(), 0, 0, 0
-        while (left := seconds / len(names) - spent) > 0:
+        while (left := unit * TARGETS[name].weight - spent) > 0:
             count, took = _fuzz(name, corpus, findings, seed + starts, left)
             spent, inputs, starts = spent + took, inputs + count, starts + 1
         new = [path for path in sorted(findings.iterdir()) if path.stat().st_mtime >= began]

@@ -24,6 +24,8 @@ class Target(NamedTuple):
     read: Callable[[bytes], object]
     examples: Callable[[], Iterable[bytes]]
     is_python: bool = False
+    #: Its share of the time. Programs have far more paths than files, and take longer to read.
+    weight: int = 1
 
 
 def attempt(name, data):
@@ -47,8 +49,7 @@ def _program(parse, data):
         again = parse(text := str(program))
     except fl.FinchError as error:
         raise AssertionError("the printed program is refused") from error
-    # Each parse makes new operators, so programs that define some are compared as text.
-    assert again == program or ("@fl.operator" in text and str(again) == text), text
+    assert again == program, text
 
 
 def _einsum(data):
@@ -67,9 +68,13 @@ def _file(kind, data):
     dtype = [None, None, np.float32, np.int64][len(data) % 4]
     if len(data) % 7 == 0:
         data = gzip.compress(data, 1)
-    with suppress(fl.FormatError):
-        fl.load(io.BytesIO(data[:64]))
+    with suppress(fl.FinchError):
+        fl.load(io.BytesIO(data[:64]))  # the first bytes choose the reader
     fl.load(io.BytesIO(data), kind=kind, dtype=dtype)
+
+
+def _header(data):
+    fl.load(io.BytesIO(b"\x93NUMPY\3\0" + len(data).to_bytes(4, "little") + data + bytes(72)))
 
 
 def _members(data):
@@ -98,10 +103,13 @@ def _model(data):
 
 
 TARGETS = {
-    "notation": Target(partial(_program, lambda x: fl.kernel(x).notation), examples.notation, True),
-    "assembly": Target(partial(_program, fl.assembly.parse), examples.assembly, True),
+    "notation": Target(
+        partial(_program, lambda x: fl.kernel(x).notation), examples.notation, True, 5
+    ),
+    "assembly": Target(partial(_program, fl.assembly.parse), examples.assembly, True, 3),
     "einsum": Target(_einsum, examples.einsum),
     "npy": Target(partial(_file, "npy"), examples.npy),
+    "npy-header": Target(_header, examples.npy_header, True),
     "npz": Target(partial(_file, "npz"), examples.npz),
     "sparse-npz": Target(_members, examples.sparse_npz),
     "safetensors": Target(partial(_file, "safetensors"), examples.safetensors),

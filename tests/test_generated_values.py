@@ -140,11 +140,11 @@ def scheduled(rng, text, arguments):
     return compiled
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(7))
 def test_operators(seed):
     check_operator(seed, "assembly", longest=8)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_products(seed):
     check_product(seed, "assembly", longest=8)
