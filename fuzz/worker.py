@@ -1,6 +1,7 @@
 """A child process that runs generated cases, so that a crash or a hang costs only one of them."""
 
 import faulthandler
+import gc
 import os
 import select
 import signal
@@ -35,7 +36,8 @@ class Worker:
         """The failure of a family and a seed, or of "unchecked" and two indices, if any."""
         if self.process is None:
             self._start()
-        self.log.truncate(0)
+        self.log.seek(0)  # the child writes at this offset too
+        self.log.truncate()
         print(*case, file=self.process.stdin, flush=True)
         if not select.select([self.process.stdout], [], [], seconds)[0]:
             self.process.send_signal(signal.SIGUSR1)  # it prints where it is, and dies
@@ -52,7 +54,7 @@ class Worker:
 
     def _start(self):
         variables = sanitizer.environment() if self.backend == "c" else {}
-        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (`stop` closes it)
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`stop` closes it)
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-m", "fuzz.worker", self.backend],
             cwd=ROOT,
@@ -65,7 +67,7 @@ class Worker:
 
     def _output(self):
         self.log.seek(0)
-        return self.log.read()
+        return self.log.read().decode(errors="replace")
 
     def _ended(self, summary):
         self.process.wait()
@@ -79,6 +81,7 @@ def serve(backend):
     """Answer each line of input with an empty line, or with what went wrong."""
     answers, sys.stdout = sys.stdout, sys.stderr
     faulthandler.register(signal.SIGUSR1, chain=True)
+    gc.set_threshold(100_000, 20, 100)  # compilers make many objects and few cycles
     warnings.simplefilter("error")
     if backend == "c":
         sanitizer.install()

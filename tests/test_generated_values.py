@@ -31,6 +31,11 @@ SEMIRINGS = {
 }
 
 
+def small(rng, shape, dtype):
+    """In a float that has no sign, a negative number would be NaN."""
+    return small_values(rng, shape, "u1" if dtype.name.endswith("fnu") else dtype).astype(dtype)
+
+
 def extremes(dtype, finite):
     if dtype.kind in "bc":
         return np.array([0, 1, 2, 1j if dtype.kind == "c" else 0]).astype(dtype)
@@ -39,7 +44,8 @@ def extremes(dtype, finite):
         return np.array([0, 1, limits.min, limits.max, limits.max - 1], dtype)
     limits = ml_dtypes.finfo(dtype)
     ends = [limits.max, limits.min, limits.smallest_subnormal]
-    return np.array([0, 1, -1.5, *ends, *[np.inf, -np.inf, np.nan] * (not finite)]).astype(dtype)
+    values = np.array([0, 1, -1.5, *ends, np.inf, -np.inf, np.nan]).astype(dtype)
+    return values[np.isfinite(values)] if finite else values
 
 
 def holding(rng, array, fill):
@@ -70,7 +76,7 @@ def check_operator(seed, backend, longest):
         # An unstored zero annihilates even NaN, which NumPy's does not.
         special = extremes(dtype, finite=name == "multiply")
         array = np.where(
-            rng.random(shape) < 0.3, rng.choice(special, shape), small_values(rng, shape, dtype)
+            rng.random(shape) < 0.3, rng.choice(special, shape), small(rng, shape, dtype)
         )
         pairs.append(holding(rng, array, pick(rng, special)))
     arrays, given = zip(*pairs, strict=True)
@@ -101,8 +107,8 @@ def check_operator(seed, backend, longest):
             wide = expected.astype(np.float64) if expected.dtype.kind == "V" else expected
             with np.errstate(all="ignore"):
                 reduced = getattr(np, reduction)(wide, axis=axis)
-            if reduction in ("max", "min"):
-                reduced = reduced.astype(expected.dtype)
+                if reduction in ("max", "min"):
+                    reduced = reduced.astype(getattr(np, reduction)(expected).dtype)
             assert_equal(getattr(fl, reduction)(result, axis=axis), reduced)
 
 
@@ -114,7 +120,7 @@ def check_product(seed, backend, longest):
     dtype = pick(rng, [x for x in FLOATS if np.array(fill, float).astype(x).astype(float) == fill])
     m, k, n = rng.integers(1, longest, 3)
     (a, A), (b, B) = (
-        holding(rng, small_values(rng, shape, dtype), np.array(fill, float).astype(dtype)[()])
+        holding(rng, small(rng, shape, dtype), np.array(fill, float).astype(dtype)[()])
         for shape in ((m, k), (k, n))
     )
     format = f", format=fl.{any_format(rng, 2)!r}" if rng.random() < 0.4 else ""
