@@ -12,6 +12,7 @@ from random import Random
 import atheris
 
 _PACKAGE = Path(__file__).parents[1] / "finchlite"
+_OURS = (str(_PACKAGE), str(Path(__file__).parent))
 #: The packages whose coverage guides the search. More would only slow the start and distract it.
 _GUIDES = {
     "notation": ["notation", "symbolic", "algebra"],
@@ -38,7 +39,7 @@ def main(name, findings, *flags):
             attempt(name, data)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            last = [frames[0], *(x for x in frames if x.filename.startswith(str(_PACKAGE)))][-1]
+            last = [x for x in frames if x.filename.startswith(_OURS)][-1]
             kind = f"{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
             if len(data) < shortest.get(kind, len(data) + 1):
                 shortest[kind] = len(data)

@@ -42,6 +42,11 @@ def test_expressions_that_are_refused(expression, error):
         fl.kernel(returning(expression))
 
 
+def test_a_bare_return_does_not_hide_one_before_it():
+    with pytest.raises(fl.NotationError, match="last statement"):
+        fl.kernel("def f(x):\n    return\n    return")
+
+
 def test_early_returns_that_double_the_paths():
     def text(count):
         tests = "    if a:\n        if b: return 1\n" * count

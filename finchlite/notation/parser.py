@@ -74,9 +74,9 @@ def parse_operator(function: Callable[..., Any], algebra: dict[str, Any]) -> Use
 
 
 def _kernel(function: Function) -> Function:
-    if function.result == Return(()):
-        function = function.replace(body=function.body[:-1])
     check(function)
+    if function.result == Return(()):
+        return function.replace(body=function.body[:-1])
     return function
 
 
