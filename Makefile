@@ -7,17 +7,27 @@ ALPHAGENOME := alphagenome==0.10.0 immutabledict
 # Likewise: its runtime needs only what tests/interop/requirements.txt lists.
 EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 
-.PHONY: demo test bench fuzz interop format clean
+.PHONY: demo test lint pytest test-lowest bench fuzz interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/dev.ready
+test: lint pytest
+
+lint: $(VENV)/dev.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto --maxprocesses 8
+
+pytest: $(VENV)/dev.ready
+	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+# The tests, on the lowest version of each dependency that pyproject.toml admits.
+test-lowest:
+	mkdir -p build
+	$(PYTHON) tests/lowest.py > build/lowest.txt
+	PIP_CONSTRAINT=$(CURDIR)/build/lowest.txt $(MAKE) pytest VENV=build/lowest
 
 # A peer that cannot be installed is named as absent in the report. The two variables would hold
 # OpenBLAS to older kernels.
@@ -39,7 +49,7 @@ format: $(VENV)/dev.ready
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf $(VENV) $(INTEROP) dist
+	rm -rf $(VENV) build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

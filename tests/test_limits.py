@@ -36,6 +36,12 @@ def doubled(times):
     return Function("f", (x,), (Return(value),))
 
 
+def operators(depth):
+    """Each calls the one before it twice."""
+    texts = (f"@fl.operator\ndef g{n + 1}(a): return g{n}(g{n}(a))\n" for n in range(depth))
+    return f"@fl.operator\ndef g0(a): return a + 1\n{''.join(texts)}def f(x): return g{depth}(x)"
+
+
 PAST = {
     "RANK": [
         lambda: fl.zeros((1,) * 65),
@@ -49,7 +55,7 @@ PAST = {
     "LOOP_DEPTH": [lambda: fl.kernel(nest(21)), lambda: fl.kernel(nest(90))],
     "PARAMETERS": [lambda: fl.kernel(f"def f({', '.join(f'x{n}' for n in range(257))}): pass")],
     "STATEMENTS": [lambda: fl.kernel("def f(x):\n" + " x[0] = 1\n" * 4097)],
-    "NODES": [lambda: fl.kernel(doubled(60))],
+    "NODES": [lambda: fl.kernel(doubled(60)), lambda: fl.kernel(operators(30))],
     "NOTATION_TEXT": [lambda: fl.kernel("def f(x):\n" + " x[0] = 1\n" * 10**6)],
     "ASSEMBLY_TEXT": [lambda: fl.assembly.parse("def f():\n" + " x = 1\n" * 10**6)],
 }

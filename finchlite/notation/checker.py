@@ -22,6 +22,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.notation.queries import assigned_scalars, defined_after, ranks, statements
 from finchlite.notation.user_operator import UserOperator
+from finchlite.notation.user_operator import inlined_size
 from finchlite.symbolic import limits
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
 from finchlite.symbolic.linear import MAX_COEFFICIENT
@@ -79,8 +80,7 @@ def check_operator(function: Function) -> None:
 def require_within_limits(function: Function) -> None:
     at = function.position
     limits.PARAMETERS.require(len(function.parameters), at)
-    # A tree that was built by code may share its parts, and so be far too large to walk.
-    limits.NODES.require(fold(function, lambda _, sizes: 1 + sum(sizes)), at)
+    limits.NODES.require(inlined_size(function), at)
     limits.STATEMENTS.require(len(find(function, Statement)), at)
     depth = fold(function, lambda node, depths: isinstance(node, Loop) + max(depths, default=0))
     limits.LOOP_DEPTH.require(depth, at)

@@ -1,6 +1,7 @@
 """Operators that users define in notation, with the algebra that they state for them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from finchlite.errors import NotationError, RangeError
 from finchlite.notation.nodes import Function
 from finchlite.pickling import PickledFunction
 from finchlite.symbolic.expressions import Literal
+from finchlite.symbolic.node import Node, fold
 
 FLAGS = ("associative", "commutative", "idempotent")
 ELEMENTS = ("identity", "annihilator")
@@ -29,6 +31,10 @@ class UserOperator(Operator):
     def _key(self) -> tuple[Any, ...]:
         return type(self), self.definition.parameters, self.definition.body, self.stated
 
+    @cached_property
+    def size(self) -> int:
+        return inlined_size(self.definition)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UserOperator) and self._key == other._key
 
@@ -41,6 +47,16 @@ class UserOperator(Operator):
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+
+def inlined_size(tree: Node) -> int:
+    """The number of nodes, with each use of a shared part or of an operator counted in full."""
+
+    def combine(node: Node, sizes: list[int]) -> int:
+        op = getattr(node, "op", None)
+        return sum(sizes) + (op.size if isinstance(op, UserOperator) else 1)
+
+    return fold(tree, combine)
 
 
 def define_operator(definition: Function, algebra: dict[str, Any], function: Any) -> UserOperator:
