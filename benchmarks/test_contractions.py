@@ -58,10 +58,8 @@ def test_einsum(race, spec, dtype):
         tensors = list(map(torch.from_numpy, operands))
         peers["PyTorch"] = lambda: torch.einsum(spec, *tensors)
     if jax:
-        arrays, compiled = (
-            list(map(jax.device_put, operands)),
-            jax.jit(lambda *x: jax.numpy.einsum(spec, *x)),
-        )
+        arrays = list(map(jax.device_put, operands))
+        compiled = jax.jit(lambda *x: jax.numpy.einsum(spec, *x))
         peers["JAX"] = lambda: compiled(*arrays).block_until_ready()
     if tblis and spec in TCCG:
         peers["TBLIS"] = lambda: tblis.einsum(spec, *operands)

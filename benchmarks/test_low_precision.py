@@ -59,10 +59,8 @@ def test_layer_norm(race, shape):
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(8192, 128, 128), (512, 768, 768)])
 def test_linear(race, rows, inputs, outputs):
-    x, layer = (
-        rng.standard_normal((rows, inputs)).astype(fl.bfloat16),
-        fl.nn.Linear(outputs, use_bias=True, bias_init=0.5),
-    )
+    x = rng.standard_normal((rows, inputs)).astype(fl.bfloat16)
+    layer = fl.nn.Linear(outputs, use_bias=True, bias_init=0.5)
     params = layer.init(x)
 
     def widened():

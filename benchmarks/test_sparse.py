@@ -179,11 +179,9 @@ def test_a_level_on_data_of_its_own_shape(race, level, n=3000):
     work = kernel(
         "i, j", "C[i] += A[i, j]" if level == "runs" else "C[i] += A[i, j] * x[j]", "A, x"
     )
-    own, csr, x = (
-        fl.asarray(A, format=fl.Format("dense", level)),
-        fl.asarray(sp.csr_array(A)),
-        rng.random(n),
-    )
+    own = fl.asarray(A, format=fl.Format("dense", level))
+    csr = fl.asarray(sp.csr_array(A))
+    x = rng.random(n)
     assert_close(work(own, x), work(csr, x).to_numpy())
     race(
         "levels",

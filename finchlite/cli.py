@@ -154,10 +154,8 @@ def _print(x: Any) -> None:
 
 def _convert(options: argparse.Namespace) -> None:
     """save a file as another kind, dtype or format"""
-    value, format = (
-        _loaded(options.input, dtype=options.dtype and element_type(options.dtype)),
-        options.format,
-    )
+    value = _loaded(options.input, dtype=options.dtype and element_type(options.dtype))
+    format = options.format
     if format and format not in NAMES and set(format.split(",")) <= set(LEVELS):
         format = Format(*format.split(","))
 

@@ -81,11 +81,9 @@ class Case:
         style = pick(rng, ["bare"] * 5 + ["padded", "gather", "shifted"])
         rank = rng.integers(1, min(len(self.indices), 3) + 1)
         axes = [str(x) for x in rng.choice(self.indices, rank, replace=rng.random() < 0.2)]
-        texts, places, shape = (
-            list(axes),
-            [self.grid[x] for x in axes],
-            [self.sizes[x] for x in axes],
-        )
+        texts = list(axes)
+        places = [self.grid[x] for x in axes]
+        shape = [self.sizes[x] for x in axes]
         if style == "bare":
             self.bare.update(axes)
         elif style == "shifted":
@@ -150,10 +148,8 @@ class Case:
         self.expected = np.full(shape, init, np.result_type(init, value.dtype))
         places = tuple(self.grid[index][mask] for index in kept)
         ufunc.at(self.expected[None], (np.zeros(mask.sum(), int), *places), value[mask])
-        target, lines = (
-            f"out[{', '.join(kept) or '()'}]",
-            [f"out = fl.declare({init}{self.options(len(kept))})"],
-        )
+        target = f"out[{', '.join(kept) or '()'}]"
+        lines = [f"out = fl.declare({init}{self.options(len(kept))})"]
         if rng.random() < 0.3:
             self.arguments["out"] = any_layout(rng, np.full_like(self.expected, 3))
             lines = [f"out[...] = {init}"]

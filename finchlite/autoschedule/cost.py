@@ -87,10 +87,8 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
         if isinstance(statement, If):
             total += _work(statement.then + statement.otherwise, context, ends)
         elif isinstance(statement, Loop):
-            each, length = (
-                _work(statement.body, context, _longest(statement, ends)),
-                _length(statement, context, ends),
-            )
+            each = _work(statement.body, context, _longest(statement, ends))
+            length = _length(statement, context, ends)
             total += linearize(length.expression(None) * each.expression(None))
         else:
             total += 1 + LIBRARY_CALL * _calls(statement, _LIBRARY)

@@ -91,17 +91,13 @@ def _in_chunks(
     typing, update, k = context.typing, contraction.update, contraction.k
     assert typing is not None and k.extent is not None
     loops, ftype = (contraction.m, contraction.n), typing.type_of(update.target)
-    chunk, parts = (
-        context.names.variable(f"{k.index.name}_chunk"),
-        context.names.variable(f"{update.variable.name}_parts"),
-    )
+    chunk = context.names.variable(f"{k.index.name}_chunk")
+    parts = context.names.variable(f"{update.variable.name}_parts")
     typing.add_indices(chunk)
     typing.add_tensor(parts, ftype, 3)
     cell = Access(parts, (chunk, *(tidy(x.index - x.extent.start) for x in loops if x.extent)))
-    first, count = (
-        tidy(k.extent.start + chunk * DEPTH_CHUNK),
-        (_length(k) + (DEPTH_CHUNK - 1)) // DEPTH_CHUNK,
-    )
+    first = tidy(k.extent.start + chunk * DEPTH_CHUNK)
+    count = (_length(k) + (DEPTH_CHUNK - 1)) // DEPTH_CHUNK
     stretch = k.replace(extent=Range(first, call(ops.minimum, first + DEPTH_CHUNK, k.extent.stop)))
     own = replace(contraction, update=update.replace(target=cell), k=stretch)
     blocked = _Recipe(own, identity(update.op, ftype), context, target, size_class).blocked()
@@ -262,15 +258,11 @@ class _Recipe:
         # Right panels are read as vectors. Left ones can keep the operand's own layout.
         # Copied across, they are padded to whole vectors.
         width = 1 << (axis.width - 1).bit_length() if not is_right else axis.width
-        shape, cell = (
-            (k.count, Literal(width)),
-            Access(panels, (axis.panel, k.lane, axis.lane)),
-        )
+        shape = (k.count, Literal(width))
+        cell = Access(panels, (axis.panel, k.lane, axis.lane))
         if along_k and not is_right:
-            shape, cell = (
-                (Literal(axis.width), Literal(DEPTH)),
-                Access(panels, (axis.panel, axis.lane, k.lane)),
-            )
+            shape = (Literal(axis.width), Literal(DEPTH))
+            cell = Access(panels, (axis.panel, axis.lane, k.lane))
         read = cell
         if k is not self.k:
             shape = _length(self.contraction.k), Literal(axis.width)

@@ -26,10 +26,8 @@ def scatter_fibers(function: Function, typing: Typing) -> Function:
         if len(nest) < 2 or not (fixed := _fixed_fiber(nest, context.inside(*nest), typing)):
             return None
         ftype, index, at = typing.variable(fixed.base).type, nest[-1].index, loop.position
-        row, size = (
-            context.names.variable(f"{fixed.base.name}_row"),
-            Size(fixed.base, ftype.axes[-1]),
-        )
+        row = context.names.variable(f"{fixed.base.name}_row")
+        size = Size(fixed.base, ftype.axes[-1])
         cell = Access(row, (index,))
         setup = (
             Declare(

@@ -53,12 +53,10 @@ def insert_workspaces(function: Function, typing: Typing) -> Function:
 
 class _Output:
     def __init__(self, declare: Declare, typing: Typing, names: Namespace) -> None:
-        self.declare, self.tensor, self.name, self.names = (
-            declare,
-            declare.tensor,
-            declare.tensor.name,
-            names,
-        )
+        self.declare = declare
+        self.tensor = declare.tensor
+        self.name = declare.tensor.name
+        self.names = names
         self.type = typing.types[self.name]
         self.top = typing.function.body
         self.is_row_parallel = typing.variable(self.tensor).type.is_row_parallel

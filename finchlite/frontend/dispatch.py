@@ -30,10 +30,8 @@ def _unwrapped(x: Any) -> Any:
 
 def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
     try:
-        arguments, options = (
-            _unwrapped(arguments),
-            {name: _unwrapped(x) for name, x in options.items()},
-        )
+        arguments = _unwrapped(arguments)
+        options = {name: _unwrapped(x) for name, x in options.items()}
     except TraceError:
         raise TraceError(f"fl.jit cannot trace {function.__name__} with these arguments") from None
     return function(*arguments, **options)

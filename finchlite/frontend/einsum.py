@@ -57,10 +57,8 @@ def einsum(
     if not operands:
         raise ArgumentError("einsum needs subscripts and operands")
     if isinstance(first := operands[0], (str, bytes)):
-        subscripts, operands = (
-            _parsed(first if isinstance(first, str) else first.decode("latin-1")),
-            operands[1:],
-        )
+        subscripts = _parsed(first if isinstance(first, str) else first.decode("latin-1"))
+        operands = operands[1:]
     else:
         pairs = len(operands) // 2 * 2
         subscripts = logic.from_sublists(

@@ -185,10 +185,8 @@ class _Planner:
             place = self.change(lambda x: np.asarray(convert(x, dtype)), place)
         elif not isinstance(value, np.ndarray | SparseTensor) and not isinstance(term, Align):
             format = value.ftype.format
-            format, fill = (
-                Format(*["dense" if format.is_dense else "coo"] * source.ndim),
-                value.ftype.fill_value,
-            )
+            format = Format(*["dense" if format.is_dense else "coo"] * source.ndim)
+            fill = value.ftype.fill_value
             place = self.change(lambda x: _converted(x, format, dtype, fill), place)
         if view := view_of(term, self.values[place]):
             return self.change(view, place)

@@ -34,11 +34,9 @@ class Launch:
 
     def __init__(self, emitted: Emitted, term: Term, backend: Any) -> None:
         self.function, self.size_class, self.backend = emitted.function, emitted.size_class, backend
-        self.rulers, self.mappings, self.count = (
-            emitted.rulers,
-            emitted.mappings,
-            len(emitted.terms),
-        )
+        self.rulers = emitted.rulers
+        self.mappings = emitted.mappings
+        self.count = len(emitted.terms)
         self.shape, self.dtype = term.shape, term.type.dtype
         self.stored_shape = tuple(term.shape[axis] for axis in emitted.order)
         is_natural = list(emitted.order) == sorted(emitted.order)

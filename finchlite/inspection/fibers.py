@@ -108,10 +108,8 @@ class _Tree:
             case Lookup(child):
                 text, below = "Lookup", [("", child(code, self.index(axes[0])))]
             case AcceptRun(child):
-                text, below = (
-                    "AcceptRun",
-                    [("", child(code, Variable("start", INT64), Variable("stop", INT64)))],
-                )
+                text = "AcceptRun"
+                below = [("", child(code, Variable("start", INT64), Variable("stop", INT64)))]
             case Run(child):
                 text, below = "Run", [("", child)]
             case Thunk(make):
@@ -124,10 +122,8 @@ class _Tree:
                 )
                 text, below = "Thunk", [("", inner)]
             case Switch(condition, then, otherwise):
-                text, below = (
-                    f"Switch({show(condition)})",
-                    [("then: ", then), ("else: ", otherwise)],
-                )
+                text = f"Switch({show(condition)})"
+                below = [("then: ", then), ("else: ", otherwise)]
             case Then(head, split, tail):
                 text, below = f"Sequence(split={show(split)})", [("head: ", head), ("tail: ", tail)]
             case Spike(body, last, end):
@@ -135,10 +131,8 @@ class _Tree:
             case Stepper(first, last, end, chunk, rest):
                 q = code.names.variable("q", INT64)
                 kind = "Jumper" if axes[0] in self.access.gallop else type(part).__name__
-                text, below = (
-                    f"{kind}({q} in range({first}, {last}))",
-                    [("chunk: ", chunk(q, end(q))), ("rest: ", rest)],
-                )
+                text = f"{kind}({q} in range({first}, {last}))"
+                below = [("chunk: ", chunk(q, end(q))), ("rest: ", rest)]
         self.say(depth, role + text)
         for line in setup:
             self.say(depth + 1, line)

@@ -13,10 +13,8 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> None:
     if native(source.dtype) == target.dtype and is_one_word:
         # As unsigned words, many types share a kernel.
         word = np.dtype(f"u{target.itemsize}")
-        target, source = (
-            target.view(word),
-            source.view(word if source.dtype.isnative else word.newbyteorder()),
-        )
+        target = target.view(word)
+        source = source.view(word if source.dtype.isnative else word.newbyteorder())
     apply(astype, source, dtype=target.dtype, copy=False, out=target)
 
 

@@ -51,10 +51,8 @@ class ExpressionLowering(ABC):
             case Call(UserOperator(definition=definition), operands):
                 return self.inlined(definition, [self.expression(x) for x in operands])
             case Call(ops.pow, (base, exponent)) if exponent.type.kind == "i":
-                base, exponent = (
-                    self.expression(base),
-                    self.steady("exponent", self.expression(exponent)),
-                )
+                base = self.expression(base)
+                exponent = self.steady("exponent", self.expression(exponent))
                 self.code.check(
                     call(ops.greater_equal, exponent, 0),
                     DomainError,

@@ -21,8 +21,7 @@ from finchlite.notation.nodes import (
     Update,
 )
 from finchlite.notation.queries import assigned_scalars, defined_after, ranks, statements
-from finchlite.notation.user_operator import UserOperator
-from finchlite.notation.user_operator import inlined_size
+from finchlite.notation.user_operator import UserOperator, inlined_size
 from finchlite.symbolic import limits
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
 from finchlite.symbolic.linear import MAX_COEFFICIENT

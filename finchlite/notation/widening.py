@@ -223,10 +223,8 @@ class _Widening:
                 and node.variable == tensor
                 and isinstance(node.target, Access)
             ):
-                indices, value = (
-                    rewrite(node.target.indices, redirected),
-                    rewrite(node.value, redirected),
-                )
+                indices = rewrite(node.target.indices, redirected)
+                value = rewrite(node.value, redirected)
                 return node.replace(target=Access(total, indices), value=value)
             return rewrite(node, redirected) if isinstance(node, Reset | Access) else None
 

@@ -156,10 +156,8 @@ class Estimates:
         ]
         steps = packed([size + 1 for size in term.shape], memory_order(range(term.ndim), strides))
         sparse, masks = [x for x in parts if x.is_sparse], [x for x in parts if x.is_mask]
-        fill, density = (
-            self._fill(term, parts) if sparse else None,
-            min(sum(x.density for x in sparse), 1),
-        )
+        fill = self._fill(term, parts) if sparse else None
+        density = min(sum(x.density for x in sparse), 1)
         if masks and term.detail in (ops.multiply, ops.logical_and, ops.bitwise_and):
             fill, density = 0, float(np.prod([x.density for x in masks]))
         elif term.detail is ops.divide and parts[0].is_mask and fill is None:

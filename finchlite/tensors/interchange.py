@@ -52,12 +52,10 @@ def coordinate_tensor(
     is_new[1:] = np.logical_or.reduce([row[1:] != row[:-1] for row in rows])
     if not is_new.all():
         wide = number(values.dtype).widened.dtype
-        rows, values = (
-            [row[is_new] for row in rows],
-            np.add.reduceat(
-                values.astype(wide, copy=False), np.flatnonzero(is_new), dtype=wide
-            ).astype(values.dtype, copy=False),
-        )
+        rows = [row[is_new] for row in rows]
+        values = np.add.reduceat(
+            values.astype(wide, copy=False), np.flatnonzero(is_new), dtype=wide
+        ).astype(values.dtype, copy=False)
     format = Format(*["coo"] * len(shape), order=order)
     ftype = SparseFType(
         values.dtype, len(shape), levels=format, fill=fill_literal(fill, values.dtype)

@@ -72,13 +72,11 @@ class SparseView(View):
         index_type: np.dtype,
         writable: bool,
     ) -> None:
-        self.name, self.format, self.order, self.shape, self.fill = (
-            name,
-            format,
-            format.order,
-            tuple(shape),
-            fill,
-        )
+        self.name = name
+        self.format = format
+        self.order = format.order
+        self.shape = tuple(shape)
+        self.fill = fill
         self.levels: list[Level] = []
         self.buffers: list[Variable] = []
         self.index_type, unstored = index_type, fill_leaf(fill)
@@ -188,10 +186,8 @@ class SparseView(View):
             return
         count: Expression = constant(1)
         for level in self.levels:
-            parents, count = (
-                count,
-                code.bind(f"{level.name}_positions", code.simplify(level.finish(code, count))),
-            )
+            parents = count
+            count = code.bind(f"{level.name}_positions", code.simplify(level.finish(code, count)))
         if self.values:
             inline(
                 code, _FINISH, values=self.values, count=count, filled=self.filled, fill=self.fill

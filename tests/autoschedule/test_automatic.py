@@ -164,11 +164,9 @@ def test_batches_and_several_summed_indices():
             out[b, j, i] += A[b, i, k, r] * B[r, k, j]
 
     rng = np.random.default_rng(0)
-    A, B, out = (
-        small_values(rng, (5, 40, 9, 30), "f8"),
-        small_values(rng, (30, 9, 21), "f4"),
-        np.ones((5, 21, 40)),
-    )
+    A = small_values(rng, (5, 40, 9, 30), "f8")
+    B = small_values(rng, (30, 9, 21), "f4")
+    out = np.ones((5, 21, 40))
     contract(out, A, B)
     assert_same(out, 1 + np.einsum("bikr,rkj->bji", A, B))
     assert "out_tile" in str(contract.compile(out, A, B).notation)

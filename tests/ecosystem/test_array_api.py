@@ -186,10 +186,8 @@ def any_key(rng, shape):
 @pytest.mark.parametrize("seed", seeds(60))
 def test_generated_subscripts(seed):
     rng = np.random.default_rng(seed)
-    shape, dtype = (
-        tuple(rng.integers(rng.random() > 0.05, 5, rng.integers(1, 4))),
-        pick(rng, DTYPES),
-    )
+    shape = tuple(rng.integers(rng.random() > 0.05, 5, rng.integers(1, 4)))
+    dtype = pick(rng, DTYPES)
     expected = small_values(rng, shape, dtype) * (rng.random(shape) < 0.5)
     way, fill = pick(rng, ["dense", "dense", "traced", "coo", "coo"]), pick(rng, [0, 0, 1])
     x = fl.asarray(any_layout(rng, expected))

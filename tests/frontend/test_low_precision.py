@@ -91,10 +91,8 @@ def test_upcast_floating(backend):
 def test_only_results_and_casts_round(backend):
     x, y = normal(50), normal(50)
     a, b = x.astype(np.float32), y.astype(np.float32)
-    fused, cast = (
-        (a * b + a).astype(BF16),
-        ((a * b).astype(BF16).astype(np.float32) + a).astype(BF16),
-    )
+    fused = (a * b + a).astype(BF16)
+    cast = ((a * b).astype(BF16).astype(np.float32) + a).astype(BF16)
     assert (fused != cast).any()
     assert_bits(fl.jit(lambda x, y: x * y + x)(x, y), fused)
     assert_bits(fl.jit(lambda x, y: (x * y).astype(BF16) + x)(x, y), cast)

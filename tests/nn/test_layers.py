@@ -126,10 +126,8 @@ def test_initializers():
 
 
 def test_precision():
-    x, params = (
-        np.array([2.0**24, 1, -(2.0**24)], np.float32),
-        {"weights": np.ones((3, 1), np.float32)},
-    )
+    x = np.array([2.0**24, 1, -(2.0**24)], np.float32)
+    params = {"weights": np.ones((3, 1), np.float32)}
     for precision, total in [(None, 0), ("high", 0), ("highest", 1), (("default", "highest"), 1)]:
         y = Linear(1, precision=precision)(params, x)
         assert (y.dtype, y.tolist()) == (np.float32, [total])
@@ -137,11 +135,9 @@ def test_precision():
 
 
 def test_layers_fuse_and_pickle():
-    x, norm, dense = (
-        rng.standard_normal((4, 6)),
-        LayerNorm(),
-        Linear((2, 3), use_bias=True, bias_init=1),
-    )
+    x = rng.standard_normal((4, 6))
+    norm = LayerNorm()
+    dense = Linear((2, 3), use_bias=True, bias_init=1)
     params = {"norm": norm.init(x), "dense": dense.init(x)}
     stepwise = dense(params["dense"], norm(params["norm"], x))
     np.testing.assert_allclose(

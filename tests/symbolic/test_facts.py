@@ -18,11 +18,9 @@ NAMES = [Variable(name, INT64) for name in "abc"]
 def expression(rng, depth):
     if not depth:
         return pick(rng, [*NAMES, *NAMES, constant(int(rng.integers(-4, 5)))])
-    a, b, n = (
-        expression(rng, depth - 1),
-        expression(rng, rng.integers(depth)),
-        int(rng.integers(1, 5)),
-    )
+    a = expression(rng, depth - 1)
+    b = expression(rng, rng.integers(depth))
+    n = int(rng.integers(1, 5))
     return pick(
         rng,
         [

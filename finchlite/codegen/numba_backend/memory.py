@@ -99,10 +99,8 @@ def store(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any
     ftype = ftype_of(vector)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
-        access, raw = (
-            _Access(builder, ftype, values[0], values[1], _mask(mask, values[3])),
-            values[2],
-        )
+        access = _Access(builder, ftype, values[0], values[1], _mask(mask, values[3]))
+        raw = values[2]
         if ftype.kind == "c":
             woven = [n // 2 + n % 2 * ftype.lanes for n in range(2 * ftype.lanes)]
             raw = shuffled(builder, woven, *Emitter(builder, 1).parts(raw))
