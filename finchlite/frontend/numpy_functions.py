@@ -141,7 +141,8 @@ def _full_like(
 
 
 def _at_least(rank: int, x: Any) -> Array:
-    return functions.expand_dims(x := as_array(x), tuple(range(rank - x.ndim)))
+    x = as_array(x)
+    return x if x.ndim >= rank else functions.expand_dims(x, tuple(range(rank - x.ndim)))
 
 
 def _running(accumulate: Function) -> Function:
@@ -286,6 +287,8 @@ FUNCTIONS: dict[Any, Function] = {
     np.moveaxis: lambda a, source, destination: functions.moveaxis(a, source, destination),
     np.flip: lambda m, axis=None: functions.flip(m, axis=axis),
     np.diagonal: _diagonal,
+    np.atleast_1d: lambda x, /: _at_least(1, x),
+    np.atleast_2d: lambda x, /: _at_least(2, x),
     np.concatenate: lambda arrays, axis=0: manipulation.concat(arrays, axis=axis),
     np.stack: lambda arrays, axis=0: manipulation.stack(arrays, axis=axis),
     np.vstack: lambda tup: manipulation.concat([_at_least(2, x) for x in tup]),

@@ -24,7 +24,7 @@ concatenate([M, x], 1); stack([x, x], -1); vstack([x, x[0]]); hstack([x, x]); un
 roll(x, 1, 0); repeat(x, 2, 1); tile(x, 2); take(x, [1, 8]); diff(x, 1, 0); tril(x); triu(x, 1)
 take_along_axis(x, M.argsort(1), 1); where(x > 0, x, 0); clip(x, 0, 2); round(x, 1); around(x)
 zeros_like(x); ones_like(x, int, shape=(2,)); full_like(x, 3); empty_like(x) * 0; isclose(x, 2)
-meshgrid(x[0], x[2])[1]; nan_to_num(gaps, nan=3); pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
+atleast_1d(x); atleast_2d(x[0]); meshgrid(x[0], x[2])[1]; nan_to_num(gaps, nan=3); pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
 nansum(gaps, 1); nanprod(gaps); nanmin(gaps, 1); nanmax(gaps, 0); nanmean(gaps, 1)
 nanvar(gaps, 0, ddof=1); nanstd(gaps)
 """

@@ -104,4 +104,4 @@ def test_mutations_of_xnnpack_models(name):
 @pytest.mark.parametrize("name", ["bcsstk28", "wiki-Vote"])
 def test_real_matrices_are_as_scipy_reads_them(name):
     path = DATA / "matrices" / f"{name}.mtx.gz"
-    assert (fl.load(path).to_scipy() != scipy.io.mmread(path)).nnz == 0
+    assert (fl.load(path).to_scipy() != scipy.io.mmread(path, spmatrix=False)).nnz == 0

@@ -63,7 +63,7 @@ def test_every_variant_is_as_scipy_reads_it(layout, field, symmetry):
     matrix = sp.coo_array(a) if layout == "coordinate" else a
     data = written_by(scipy.io.mmwrite, matrix, field=field, symmetry=symmetry)
     assert f"{layout} {field} {symmetry}".encode() in data
-    assert_same(as_dense(loaded(data)), as_dense(scipy.io.mmread(io.BytesIO(data))))
+    assert_same(as_dense(loaded(data)), as_dense(scipy.io.mmread(io.BytesIO(data), spmatrix=False)))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_matrix_market_loses_nothing(matrix):
     for x in (matrix, sp.csr_array(matrix)):
         data = saved(x, "mtx")
         assert isinstance(loaded(data), fl.Array) == sp.issparse(x)
-        for result in (loaded(data), scipy.io.mmread(io.BytesIO(data))):
+        for result in (loaded(data), scipy.io.mmread(io.BytesIO(data), spmatrix=False)):
             np.testing.assert_array_equal(as_dense(result), matrix)
 
 

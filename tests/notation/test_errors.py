@@ -100,5 +100,5 @@ def test_limits():
     with pytest.raises(fl.UnsupportedError, match="too deeply"):
         fl.kernel("def f(x): return " + "x if x else " * 900 + "x")(1)
     loops = "".join(f"{' ' * (n + 1)}for i{n} in range(x):\n" for n in range(22))
-    with pytest.raises(fl.UnsupportedError, match="more than 20 deep"):
+    with pytest.raises(fl.UnsupportedError, match="at most 20 nested loops"):
         fl.kernel(f"def f(x):\n s = 0\n{loops}{' ' * 23}s += 1\n return s").as_written()(1)
