@@ -21,7 +21,7 @@ lint: $(VENV)/dev.ready
 	$(BIN)/lint-imports
 
 pytest: $(VENV)/dev.ready
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 # The tests, on the lowest version of each dependency that pyproject.toml admits.
 test-lowest:
@@ -59,7 +59,7 @@ $(VENV)/core.ready: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/dev.ready: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[all,dev]'
 	touch $@
 
 $(VENV)/fuzz.ready: $(VENV)/dev.ready

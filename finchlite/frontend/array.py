@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +42,19 @@ from finchlite.tensors.sparse import SparseTensor
 
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
-#: While one is traced: each captured matrix whose storage may be replaced, after that storage.
-copied_captures: ContextVar[list[tuple[Any, Any]] | None] = ContextVar(
-    "finchlite_copies", default=None
-)
+
+
+@dataclass
+class Captures:
+    """What a trace has taken from the enclosing scope, and cannot simply hold by reference."""
+
+    #: Each SciPy matrix that had to be copied, after its copy.
+    copies: list[tuple[Any, Any]] = field(default_factory=list)
+    #: Each tells whether something that tracing has read is still as it was.
+    guards: dict[Any, Callable[[], bool]] = field(default_factory=dict)
+
+
+captures: ContextVar[Captures | None] = ContextVar("finchlite_captures", default=None)
 _recordings: dict[Any, Recording] = {}
 
 
@@ -70,12 +81,15 @@ class Array(Methods, Exchange):
         return _unpickled, (held(self),)
 
     def __copy__(self) -> "Array":
-        """Dense storage is copied, as NumPy's is. No other is ever written."""
-        return holding(self._held.copy("K") if type(self._held) is np.ndarray else self._held)
+        """With memory of its own, as in NumPy."""
+        if type(value := self._held) is np.ndarray:
+            return holding(value.copy("K"))
+        return holding(value.copy()) if type(value) is SparseTensor else self.copy()
 
     @property
     def storage(self) -> Any:
         """A `BufferizedNDArray`, or the buffers of a sparse format."""
+        guard_storage(self)
         if getattr(self, "_storage", None) is None:
             self._storage = as_storage(held(self))
         return self._storage
@@ -181,6 +195,12 @@ class Array(Methods, Exchange):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
     def __index__(self) -> int:
         if (
             isinstance(term := self._held, Input)
@@ -273,8 +293,27 @@ def as_array(x: Any) -> Array:
 
 
 def computed(x: Any) -> Any:
-    """An operand as a NumPy array or as sparse storage."""
-    return held(as_array(x))
+    """An operand as a NumPy array or as sparse storage. A trace now depends on its values."""
+    array = as_array(x)
+    if (taken := captures.get()) is not None:
+        guard_storage(array)
+        for source in ordered([term_of(array._held)]):
+            if isinstance(source, Input) and not source.is_traced and not is_scalar(source.value):
+                for seen in (
+                    getattr(source.value, "buffers", ()) if source.has_sparse else [source.value]
+                ):
+                    taken.guards[id(seen)] = partial(_is_unchanged, seen, seen.tobytes())
+    return held(array)
+
+
+def _is_unchanged(array: np.ndarray, contents: bytes) -> bool:
+    return array.tobytes() == contents
+
+
+def guard_storage(x: Any) -> None:
+    """An assignment gives a sparse array new storage, which a trace that captured it must see."""
+    if type(x) is Array and type(storage := x._held) is SparseTensor and (taken := captures.get()):
+        taken.guards[id(x)] = lambda: x._held is storage
 
 
 def require_untraced(term: Term) -> None:
@@ -291,6 +330,7 @@ def plain(x: Any) -> tuple[Any, bool]:
     if type(x) is np.ndarray or is_scalar(x):
         return x, False
     if isinstance(x, Array):
+        guard_storage(x)
         return x._held, True
     if is_dask(x):
         return plain(x.compute())
@@ -299,10 +339,10 @@ def plain(x: Any) -> tuple[Any, bool]:
     storage = as_storage(x)
     if (
         is_scipy(x)
-        and (copies := copied_captures.get()) is not None
+        and (taken := captures.get()) is not None
         and not np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
     ):
-        copies.append((storage, x))
+        taken.copies.append((storage, x))
     return storage, True
 
 
@@ -343,11 +383,12 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         return _into(out, build, values, options)
     if is_pending:
         _require_integers(build, values, options)
-        if (captures := copied_captures.get()) is not None:
-            # An assignment gives a sparse array new storage, which the next call has to see.
-            pairs = zip(values, operands, strict=True)
-            captures += [(x, a) for x, a in pairs if type(x) is SparseTensor and type(a) is Array]
-        return holding(build(*map(term_of, values), **options))
+        for operand in operands:
+            guard_storage(operand)
+        term = build(*map(term_of, values), **options)
+        # A view of the whole is the array itself, so that an assignment to either reaches both.
+        is_whole = values and term is values[0] and not options.get("copy")
+        return operands[0] if is_whole else holding(term)
     key: Any = tuple(parts)
     try:
         known = _recordings.get(key)

@@ -48,7 +48,7 @@ def full(
         dtype = BOOL.dtype if wanted.pattern else dtype
         nowhere = [np.zeros(0, np.int64)] * len(shape)
         return _new(Entries(nowhere, np.zeros(0, dtype), shape, fill).stored(wanted))
-    return as_array(apply(_full_term, fill_value, shape=shape, dtype=dtype))
+    return as_array(apply(_full_term, _typed(fill_value, dtype), shape=shape, dtype=dtype))
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
@@ -71,7 +71,7 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     require_device(device)
     x = as_array(x)
     dtype = x.dtype if dtype is None else element_type(dtype)
-    return apply(_like_term, x, fill_value, dtype=dtype)
+    return apply(_like_term, x, _typed(fill_value, dtype), dtype=dtype)
 
 
 def eye(
@@ -88,7 +88,7 @@ def eye(
     require_device(device)
     shape = rows, columns = shapes.shape_of((n_rows, n_rows if n_cols is None else n_cols))
     dtype, wanted = _or_float(dtype), resolve(format or "dense", 2)
-    k = min(max(shapes.integers(k, "k")[0], -rows), columns)
+    k = min(max(shapes.integer(k, "k"), -rows), columns)
     with allocating("the result", shape):
         if wanted.is_dense:
             return _new(np.eye(rows, columns, k, dtype))
@@ -150,8 +150,13 @@ def _or_float(dtype: Any) -> np.dtype:
     return element_type(float if dtype is None else dtype)
 
 
+def _typed(value: Any, dtype: np.dtype) -> Any:
+    return convert(value, dtype) if type(value) is int else value
+
+
 def _number(x: Any) -> Any:
     if type(x) in (int, float, complex):
+        convert(x, np.dtype(complex))  # it raises if no float could hold the integer
         return x
     x = as_array(x)
     return x.__index__() if x.dtype.kind in "iu" else x.item() + 0

@@ -37,12 +37,29 @@ def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, A
     return function(*arguments, **options)
 
 
+def _normalized(function: Any, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    """With what is required in its place, and without the options that have their defaults."""
+    arguments, options = (
+        list(arguments),
+        {n: x for n, x in options.items() if n != "out" or x is not None},
+    )
+    try:
+        parameters = list(_signature(function).parameters.values())
+    except ValueError:  # older NumPy does not describe its functions in C
+        return arguments, options
+    for place, p in enumerate(parameters):
+        if p.default is p.empty and p.name in options and place == len(arguments):
+            arguments.append(options.pop(p.name))
+        elif isinstance(p.default, str) and str(options.get(p.name)) == p.default:
+            del options[p.name]
+    return arguments, options
+
+
 def _function(function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
     if not all(issubclass(kind, Array | np.ndarray) for kind in types):
         return NotImplemented
-    if options.get("out", ...) is None:
-        options = {name: x for name, x in options.items() if name != "out"}
     if own := FUNCTIONS.get(function):
+        arguments, options = _normalized(function, arguments, options)
         try:
             _signature(own).bind(*arguments, **options)
         except TypeError:  # an option that only NumPy has
@@ -71,7 +88,11 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
     ):
         return NotImplemented
     op = find_operator(ufunc) or (ops.erf if ufunc.__name__ == "erf" else None)  # SciPy's
-    if method == "__call__" and op is ops.add and _has_dtype(operands, rest):
+    if (
+        method == "__call__"
+        and op in (ops.add, ops.subtract, ops.multiply)
+        and _has_dtype(operands, rest)
+    ):
         rest = {}  # Dask adds up the blocks of a product so
     if method == "__call__" and not rest:
         if op is not None:

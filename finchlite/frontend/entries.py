@@ -107,7 +107,7 @@ class Entries:
         return result
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
-        coords = unraveled(raveled(self.coords, self.shape), shape)
+        coords = unraveled(raveled(self.coords, self.shape), checked_shape(shape))
         return replace(self, coords=coords, shape=shape)
 
     def stored_like(self, tensor: Any) -> SparseTensor:

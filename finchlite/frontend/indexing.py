@@ -80,7 +80,7 @@ def _broadcast(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
     """The arrays at their common shape, or as vectors if that is of rank 0, and the shape."""
     for x in indices:
         if x.type.kind not in "iu" and x.size:
-            raise BoundsError(f"an array of {x.type} is no index; it must hold integers or bools")
+            raise BoundsError(f"an array of {x.type} cannot serve as indices, which are integers")
     try:
         shape = broadcast_shape([x.shape for x in indices])
     except ShapeError as error:
@@ -169,7 +169,8 @@ def _sparse_gather(x: Any, *indices: np.ndarray, first: int, axes: Sequence[int]
     return result.spliced(block, coords, shape).stored_like(x)
 
 
-def _element(value: Any, dtype: np.dtype) -> Any:
+def element(value: Any, dtype: np.dtype) -> Any:
+    """A value as assignment converts it. A Python number has to fit."""
     if isinstance(value, float) and dtype.kind in "iu":
         if not math.isfinite(value):
             raise DomainError(f"{dtype} cannot hold {value}")
@@ -185,7 +186,7 @@ def scatter_into(
     part: Any = x[key].transpose(order)
     checked = _all_checked(indices, order[first:], part.shape[first:])
     value = dense(value) if hasattr(value, "ftype") else value
-    part[*[slice(None)] * first, *checked, ...] = _element(value, x.dtype)
+    part[*[slice(None)] * first, *checked, ...] = element(value, x.dtype)
     return x
 
 
@@ -205,7 +206,7 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
     shape[first : first + len(axes)] = indices[0].shape if indices else ()
     dtype = old.values.dtype
     if not hasattr(value, "ftype"):
-        value = np.array(_element(value, dtype), copy=None, ndmin=len(shape))
+        value = np.array(element(value, dtype), copy=None, ndmin=len(shape))
     new = Entries.beside(value, old.fill, dtype)
     new = new.tiled([size if own == 1 else 1 for own, size in zip(new.shape, shape, strict=True)])
     if indices:

@@ -19,8 +19,9 @@ from finchlite.algebra.ftypes import is_scalar
 from finchlite.errors import ArgumentError
 from finchlite.frontend.array import (
     Array,
+    Captures,
     StaticArgument,
-    copied_captures,
+    captures,
     finished,
     holding,
     is_tracing,
@@ -72,10 +73,13 @@ class _Trace:
     recording: Recording
     #: Builds the function's result from an iterator over the arrays in it.
     rebuild: Callable[[Iterator[Any]], Any]
-    #: The captured matrices whose storage is fetched anew for each call, with their signatures.
+    #: The captured matrices that are copied anew for each call, with their signatures.
     captured: list[tuple[Any, Hashable]]
+    guards: list[Callable[[], bool]]
 
     def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
+        if self.guards and not all(holds() for holds in self.guards):
+            return None
         for matrix, expected in self.captured:
             if signature(storage := plain(matrix)[0]) != expected:
                 return None
@@ -155,23 +159,22 @@ class Jitted:
                 x if place in static else holding(input_term(x, tokens[place]))
                 for place, x in enumerate(call.values)
             ]
-            copies: list[tuple[Any, Any]] = []
-            token = copied_captures.set(copies)
+            token = captures.set(taken := Captures())
             try:
-                result = self._traced(call, arguments, keywords, leaves)
+                terms: list[Term] = []
+                rebuild = collected(self._traced(call, arguments, keywords, leaves), terms)
                 break
             except StaticArgument as needed:
                 static |= {tokens.index(needed.args[0])}
                 remember(self._static, key, static)
             finally:
-                copied_captures.reset(token)
-        terms: list[Term] = []
-        rebuild = collected(result, terms)
-        results, recording = evaluate(terms, [*tokens, *(id(own) for own, _ in copies)])
+                captures.reset(token)
+        copies = [(x, signature(own)) for own, x in taken.copies]
+        results, recording = evaluate(terms, [*tokens, *(id(own) for own, _ in taken.copies)])
         remember(
             self._traces,
             (key, *(call.values[x] for x in static)) if static else key,
-            trace := _Trace(recording, rebuild, [(x, signature(own)) for own, x in copies]),
+            trace := _Trace(recording, rebuild, copies, list(taken.guards.values())),
         )
         return trace, results
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert, promote
-from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError, UnsupportedError
+from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError
 from finchlite.frontend.array import Array, apply, as_array, computed
 from finchlite.frontend.entries import Entries
 from finchlite.frontend.indexing import Slot, selected
@@ -54,9 +54,8 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     given = as_array(repeats)
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"the repeats must be integers, not {given.dtype}")
-    counts = convert(
-        np.atleast_1d(computed(given) if given.ndim else given.__index__()), INT64.dtype
-    )
+    is_weak = isinstance(given._held, Term) and given._held.type.weak
+    counts = convert(np.atleast_1d(given.__index__() if is_weak else computed(given)), INT64.dtype)
     if counts.ndim > 1 or counts.min(initial=0) < 0:
         raise DomainError("the repeats must be one count or a vector of them, and not negative")
     result = apply(_repeat_term, x, counts, total=int(counts.sum(dtype=object)), axis=axis)
@@ -75,12 +74,12 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
 
 def tril(x: Any, /, *, k: int = 0) -> Array:
     """The matrices with zeros above their `k`th diagonal."""
-    return apply(_triangle_term, as_array(x), k=shapes.integers(k, "k")[0], keeps=ops.less_equal)
+    return apply(_triangle_term, as_array(x), k=shapes.integer(k, "k"), keeps=ops.less_equal)
 
 
 def triu(x: Any, /, *, k: int = 0) -> Array:
     """The matrices with zeros below their `k`th diagonal."""
-    return apply(_triangle_term, as_array(x), k=shapes.integers(k, "k")[0], keeps=ops.greater_equal)
+    return apply(_triangle_term, as_array(x), k=shapes.integer(k, "k"), keeps=ops.greater_equal)
 
 
 def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
@@ -195,8 +194,6 @@ def _repeat_term(x: Term, counts: Term, total: int, axis: int | None) -> Term:
     if counts.size not in (1, x.shape[axis]):
         raise ShapeError(f"there are {counts.size} repeats for an axis of size {x.shape[axis]}")
     length = total * x.shape[axis] if counts.size == 1 else total
-    if length >= 2**63:
-        raise UnsupportedError(f"the result would have an axis of size {length}")
     shape = shapes.resized(x.shape, axis, length)
     return routine(np.repeat, _sparse_repeat, [x, counts], shape, x.type, axis=axis)
 
@@ -250,7 +247,7 @@ def _sparse_triangle(x: Any, k: int, keeps: Any) -> Any:
 
 
 def _diff_term(x: Term, *ends: Term, axis: int, n: int, place: int) -> Term:
-    axis, (n,) = shapes.axis_of(axis, x.ndim), shapes.integers(n, "n")
+    axis, n = shapes.axis_of(axis, x.ndim), shapes.integer(n, "n")
     if n < 0:
         raise DomainError(f"the order of a difference must not be negative, but is {n}")
     if ends and n:

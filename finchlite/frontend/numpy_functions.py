@@ -3,6 +3,7 @@
 One that lacks an option, or that gives NotImplemented, leaves the call to NumPy.
 """
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -93,8 +94,8 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    if not is_scalar(b):
-        b = as_array(b) if _is_float(b) else as_array(b).astype(float)
+    b = b if is_scalar(b) else as_array(b)
+    b = b if _is_float(b) else b * 1.0  # integers would wrap around
     is_near = abs(elementwise.subtract(a, b)) <= atol + rtol * abs(b)
     is_close = (is_near & elementwise.isfinite(b)) | elementwise.equal(a, b)
     return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
@@ -134,7 +135,11 @@ def _full_like(
     if shape is None:
         return creation.full_like(a, fill_value, dtype=dtype, device=device)
     shape, format = shapes.shape_of(shape), None
-    if shape and not isinstance(a._held, np.ndarray | Term):
+    if shape == a.shape:
+        return creation.full_like(a, fill_value, dtype=dtype, device=device)
+    if shape and isinstance(a._held, Term):
+        format = "coo" if a._held.has_sparse else None
+    elif shape and not isinstance(a._held, np.ndarray):
         format = a.format if len(shape) == a.ndim and not a.format.pattern else "coo"
     dtype = a.dtype if dtype is None else dtype
     return creation.full(shape, fill_value, dtype=dtype, device=device, format=format)
@@ -189,7 +194,7 @@ def _sorted(sort: Function) -> Function:
 
 
 def _unique(ar: Any, *, return_counts: bool = False, equal_nan: bool = True) -> Any:
-    values, counts = ordering.distinct(ar, equal_nan=equal_nan)
+    values, counts = ordering.distinct(ar, equal_nan=equal_nan, counted=return_counts)
     return (values, counts) if return_counts else values
 
 
@@ -204,9 +209,9 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 
 
 def _round(a: Any, decimals: int = 0) -> Any:
-    if not decimals:
+    if not (decimals := shapes.integer(decimals, "decimals")):
         return elementwise.round(a)
-    if a.dtype.kind != "f":
+    if a.dtype.kind != "f" or abs(decimals) > 30:
         return NotImplemented
     scale = 10.0 ** abs(decimals)
     return (
@@ -239,7 +244,7 @@ FUNCTIONS: dict[Any, Function] = {
     **{getattr(np, function.__name__): function for function in _SAME},
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.size: lambda a, axis=None: math.prod(a.shape[x] for x in shapes.axes_of(axis, a.ndim)),
     np.can_cast: lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",

@@ -75,7 +75,7 @@ def nonzero(x: Any, /) -> tuple[Any, ...]:
 
 def unique_values(x: Any, /) -> Any:
     """The distinct elements, in order. Each NaN is distinct."""
-    return unique_counts(x).values
+    return distinct(x, equal_nan=False, counted=False)[0]
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:
@@ -99,8 +99,8 @@ def unique_all(x: Any, /) -> UniqueAll:
     )
 
 
-def distinct(x: Any, *, equal_nan: bool) -> tuple[Any, ...]:
-    """The distinct elements and their counts."""
+def distinct(x: Any, *, equal_nan: bool, counted: bool = True) -> tuple[Any, ...]:
+    """The distinct elements and, if they are `counted`, their counts."""
     elements, gaps = (value := computed(x)), 0
     if not isinstance(value, np.ndarray):
         own = Entries.of(value)
@@ -111,7 +111,7 @@ def distinct(x: Any, *, equal_nan: bool) -> tuple[Any, ...]:
             elements = np.append(elements, own.fill)
     wide = _wide(elements)
     values, counts = np.unique(wide, return_counts=True, equal_nan=equal_nan)
-    if gaps:
+    if gaps and counted:
         counts[~differs(values, wide[-1])] = convert(gaps, INT64.dtype)
     return _finished(x, _like(values, elements), counts)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from finchlite.algebra.ftypes import NumberFType, is_scalar
 from finchlite.errors import UnsupportedError
+from finchlite.logic.shapes import shape_of
 from finchlite.logic.terms import Procedure, Routine, Shape, Term
 from finchlite.notation.messages import allocating
-from finchlite.symbolic.limits import RANK
+from finchlite.tensors.interchange import checked_shape
 
 
 def routine(
@@ -22,9 +23,8 @@ def routine(
     **options: Any,
 ) -> Term:
     """Both functions give new memory. With no `sparse`, an operand that is sparse is refused."""
-    RANK.require(len(shape))
     procedure = Procedure(dense.__name__.strip("_"), dense, sparse, tuple(options.items()))
-    return Routine(tuple(operands), procedure, shape, ftype.strong)
+    return Routine(tuple(operands), procedure, shape_of(shape), ftype.strong)
 
 
 def perform(procedure: Procedure, shape: Shape, values: Sequence[Any]) -> Any:
@@ -32,7 +32,8 @@ def perform(procedure: Procedure, shape: Shape, values: Sequence[Any]) -> Any:
     if structured := [x for x in values if not (isinstance(x, np.ndarray) or is_scalar(x))]:
         if sparse is None:
             raise would_be_dense(name, structured[0])
-        return sparse(*values, **dict(options))
+        with allocating("the entries of the result", checked_shape(shape)):
+            return sparse(*values, **dict(options))
     with allocating("the result", shape), np.errstate(all="ignore"):
         result = dense(*values, **dict(options))
         # Later kernels are planned for its strides.

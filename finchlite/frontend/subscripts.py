@@ -24,6 +24,8 @@ from finchlite.logic.terms import Align, Input, Reshape, Slice, Term
 from finchlite.tensors.dense import require_output
 
 Key = tuple[Any, ...]
+#: These terms stand for the memory of another array.
+_BORROWED = Input | Align | Slice | Reshape
 
 
 def _read(array: Array, key: Key) -> Array:
@@ -32,20 +34,18 @@ def _read(array: Array, key: Key) -> Array:
 
 
 def _write(array: Array, key: Key, value: Any) -> None:
-    if not (isinstance(array._held, Term) and is_tracing.get()):
-        token = is_tracing.set(False)
-        try:
-            write = _write_dense if isinstance(held(array), np.ndarray) else _write_sparse
-            write(array, key, value if is_scalar(value) else computed(value))
-        finally:
-            is_tracing.reset(token)
-    elif isinstance(array._held, Input | Align | Slice | Reshape):
-        raise TraceError(
-            "a jit function cannot assign to its argument or to a view, since the change would "
-            "not reach the array behind it. Assign to a copy: x = x.copy()"
-        )
-    else:
+    if type(value) in (int, float):
+        value = indexing.element(value, array.dtype)
+    if not is_tracing.get():
+        write = _write_dense if isinstance(held(array), np.ndarray) else _write_sparse
+        write(array, key, value if is_scalar(value) else computed(value))
+    elif isinstance(term := array._held, Term) and not isinstance(term, _BORROWED):
         array._held = _assigned(array, key, value)._held
+    else:
+        raise TraceError(
+            "a jit function cannot assign to an argument, a captured array or a view, since the "
+            "change would not reach the array behind it. Assign to a copy: x = x.copy()"
+        )
 
 
 def _write_dense(array: Array, key: Key, value: Any) -> None:
@@ -83,14 +83,14 @@ def _with_slots(key: Key) -> tuple[list[Any], list[Any]]:
     items: list[Any] = []
     indices: list[Any] = []
     for item in key:
-        if type(item) is int or is_slicing(item) or not is_operand(item):
+        if type(item) is int or is_slicing(item) or not (is_operand(item) or type(item) is range):
             items.append(item)
         elif (array := as_array(item)).dtype == bool:
-            mask = held(array)
+            mask = computed(array)
             items += map(indexing.Slot, array.shape or (None,))
             indices += indexing.nonzero_coords(mask if array.ndim else mask[None])
         elif not array.ndim and not isinstance(array._held, Term):
-            items.append(array.item())
+            items.append(computed(array).item())
         elif isinstance(array._held, Input) and array._held.type.weak:
             items.append(array.__index__())
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of
 from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError
-from finchlite.frontend.array import Array, apply
+from finchlite.frontend.array import Array, apply, is_tracing
 from finchlite.frontend.conversion import as_storage, converted
 from finchlite.frontend.exchange import require_device
 from finchlite.logic.elementwise import convert, stored
@@ -38,7 +38,9 @@ def asarray(
     entries mean. Memory is shared where it can be, unless `copy` is true.
     """
     require_device(device)
-    if isinstance(x, Array) and isinstance(x._held, Term) and fill_value is None:
+    converts = dtype is not None or format is not None or copy
+    is_captured = is_tracing.get() and converts and isinstance(x, Array | np.ndarray)
+    if (is_captured or isinstance(getattr(x, "_held", None), Term)) and fill_value is None:
         return apply(_stored, x, dtype=dtype, format=format, copy=bool(copy))
     x = x.storage if isinstance(x, Array) else x
     is_python = isinstance(x, list | tuple) or type(x) in (int, float, complex)

@@ -134,6 +134,7 @@ def tensordot(a: Term, b: Term, axes: Any = 2) -> Term:
 
 
 def dot(a: Term, b: Term) -> Term:
+    a, b = (convert(x, x.type.strong) for x in (a, b))
     return tensordot(a, b, (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else 0)
 
 

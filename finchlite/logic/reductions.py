@@ -94,7 +94,8 @@ def _over_numbers(terms: Term, x: Term, axis: Any, correction: float, keepdims: 
     """The sum of the terms where `x` is not NaN, over their number less the correction."""
     is_number = elementwise(ops.equal, x, x)
     summed = reduce(ops.add, elementwise(ops.where, is_number, terms, constant(0)), axis, keepdims)
-    count = elementwise(ops.subtract, count_nonzero(is_number, axis, keepdims), scalar(correction))
+    count = total(is_number, ops.add, axis, FLOAT64.dtype, keepdims)  # int64 could wrap around
+    count = elementwise(ops.subtract, count, scalar(correction))
     is_enough = elementwise(ops.greater, count, constant(0))
     count = elementwise(ops.where, is_enough, count, constant(math.nan))
     return convert(elementwise(ops.divide, summed, count), summed.type)

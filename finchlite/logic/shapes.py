@@ -11,6 +11,7 @@ from finchlite.errors import (
     DTypeError,
     FinchError,
     ShapeError,
+    UnsupportedError,
 )
 from finchlite.logic.terms import Align, Reshape, Shape, Slice, Term
 from finchlite.symbolic.limits import RANK
@@ -31,6 +32,12 @@ def integers(values: Any, what: str) -> tuple[int, ...]:
         raise
     except TypeError:
         raise DTypeError(f"{what} must be one integer or several, not {values!r}") from None
+
+
+def integer(value: Any, what: str) -> int:
+    if len(found := integers(value, what)) != 1:
+        raise DTypeError(f"{what} must be one integer, not {value!r}")
+    return found[0]
 
 
 def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
@@ -54,6 +61,8 @@ def shape_of(sizes: Any) -> Shape:
     if min(shape := integers(sizes, "a shape"), default=0) < 0:
         raise ShapeError(f"no array has the shape {shape}")
     RANK.require(len(shape))
+    if max(shape, default=0) >= 2**63:
+        raise UnsupportedError(f"int64 cannot index an axis of the shape {shape}")
     return shape
 
 
@@ -142,12 +151,11 @@ def broadcast_to(x: Term, shape: Any) -> Term:
 
 def reshape(x: Term, shape: Any) -> Term:
     given = shape = integers(shape, "a shape")
-    RANK.require(len(shape))
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
         raise ShapeError(f"cannot reshape an array of shape {x.shape} to {given}")
-    moving = [a for a, size in enumerate(shape) if size != 1]
+    moving = [a for a, size in enumerate(shape_of(shape)) if size != 1]
     if [shape[a] for a in moving] == [size for size in x.shape if size != 1]:
         return align(x, [None if size == 1 else moving.pop(0) for size in x.shape], shape)
     return (
@@ -211,7 +219,8 @@ def span(item: Any, axis: int, size: int) -> range:
     """The indices that an integer or a slice selects."""
     try:
         if isinstance(item, slice):
-            return range(size)[item]
+            found = range(size)[item]
+            return found if len(found) > 1 else range(found.start, found.start + 1)[: len(found)]
         at = index(item)
     except FinchError:
         raise

@@ -287,7 +287,7 @@ def collapsed(
             parts = [*node.target.children[1:], node.value]
         if not names_in(parts).isdisjoint(written):
             return None
-    if not all(u.op.idempotent or u.op.merge is ops.add for u in updates):
+    if not all(u.op.idempotent or u.op.merge is ops.add or _zeroes(u) for u in updates):
         return None
     # A loop inside may repeat an operator with other values in between.
     if contains(body, Loop) and any(u.op.idempotent and not u.op.commutative for u in updates):
@@ -301,3 +301,11 @@ def collapsed(
         return node.replace(value=cast(count, node.value.type) * node.value)
 
     return rewrite(body, scaled)
+
+
+def _zeroes(update: Update) -> bool:
+    """A second product with a real zero changes nothing, whatever the first one gave."""
+    match update:
+        case Update(_, ops.multiply, Literal(value)) if update.value.type.kind == "f":
+            return value == 0 and not np.signbit(value)
+    return False

@@ -156,11 +156,16 @@ def emit_sparse(stage: Stage, values: Mapping[Term, Any]) -> Emitted:
         )
         loops[nest] = [Loop([index]) for index in order]
     writer = _Writer(stage, loops, spells_out=True)
+    scalars: list[Statement] = []
     for x, at in stage.reads:
-        tensor = writer.parameter(x)
-        writer.reads[x, at] = (
-            writer.access(tensor, [writer.loop_of.get(index) for index in at]) if at else tensor
-        )
+        read: Expression = (tensor := writer.parameter(x))
+        if at:
+            read = writer.access(tensor, [writer.loop_of.get(index) for index in at])
+        elif isinstance(values[x], np.ndarray):
+            # What a fill gives with a scalar is worked out once, but with a load in every gap.
+            scalars.append(assign(name := writer.names.variable(f"{tensor.name}_value"), tensor))
+            read = name
+        writer.reads[x, at] = read
     rulers, own = writer.rulers(), [writer.loop_of.get(index) for index in stage.indices]
     init = next(
         (_identity(total) for total, _ in stage.nest.sums), Literal(term.type.dtype.type(0))
@@ -170,7 +175,7 @@ def emit_sparse(stage: Stage, values: Mapping[Term, Any]) -> Emitted:
         RESULT, init, shape, term.type.strong, term.detail if isinstance(term, Keep) else None
     )
     target = Access(RESULT, tuple(writer.variables[loop] if loop else ZERO for loop in own))
-    body = (*writer.agreements, declare, *writer.nest(stage.nest, target), Return(RESULT))
+    body = (*writer.agreements, *scalars, declare, *writer.nest(stage.nest, target), Return(RESULT))
     return Emitted(
         Function(writer.name, (*writer.terms, *rulers), body),
         list(writer.terms.values()),

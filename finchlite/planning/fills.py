@@ -11,22 +11,35 @@ from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
+from finchlite.logic.shapes import reshape
 from finchlite.logic.terms import Map, Reduce, Term
 from finchlite.lowering.simplify import same_value
 from finchlite.planning.estimates import UNKNOWN, Estimates
 
+#: A longer product is not worth keeping in order.
+MAX_WALKED = 2**30
+
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def rule(term: Term) -> Term | None:
-        if not (term.has_sparse and estimates[term].is_sparse):
+        if not (term.has_sparse and (estimates[term].is_sparse or is_endless(term))):
             return None
         if isinstance(term, Map) and term.detail is ops.divide:
             return quotient(term)
         return reduction(term) if isinstance(term, Reduce) else None
 
+    def is_endless(term: Term) -> bool:
+        """A kernel multiplies by a fill once for each gap, in order, unless that is zero."""
+        if not (isinstance(term, Reduce) and term.detail.op is ops.multiply):
+            return False
+        source = estimates[x := term.operands[0]]
+        return source.is_sparse and not source.is_mask and x.size > MAX_WALKED
+
     def quotient(term: Term) -> Term | None:
         """`0 / d` is the fill for most of a vector `d`, so its NaNs make a sparse vector."""
         x, divisor = term.operands
+        if divisor.size == 1 and 0 < divisor.ndim <= x.ndim:
+            return elementwise(ops.divide, x, build.stored(reshape(divisor, ())))
         if (
             not estimates[x].is_mask
             or estimates[divisor].is_sparse

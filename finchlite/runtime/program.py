@@ -1,5 +1,6 @@
 """Scheduled notation, compiled for given FTypes on one backend."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -46,7 +47,13 @@ os.register_at_fork(
 def compiling() -> Iterator[None]:
     """One thread compiles at a time, so that none repeats another's work."""
     with _lock, refusing_deep_programs():
-        yield
+        collects = gc.isenabled()
+        gc.disable()  # compiling makes many objects and few cycles
+        try:
+            yield
+        finally:
+            if collects:
+                gc.enable()
 
 
 @dataclass(frozen=True)

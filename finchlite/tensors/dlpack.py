@@ -66,6 +66,8 @@ def from_dlpack(tensor: Any) -> np.ndarray:
         tensor = tensor.resolve_neg()
     try:
         array = np.from_dlpack(source := _Relabelled(tensor))
+    except ExportError:
+        raise
     except (BufferError, RuntimeError):
         if not isinstance(getattr(tensor, "dtype", None), np.dtype):
             raise

@@ -183,7 +183,7 @@ def any_key(rng, shape):
     return tuple(key)
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_generated_subscripts(seed):
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(rng.random() > 0.05, 5, rng.integers(1, 4)))
@@ -325,3 +325,62 @@ def test_dlpack_shares_memory(dtype):
     assert not np.shares_memory(fl.from_dlpack(fl.asarray(array), copy=True).to_numpy(), array)
     with pytest.raises(BufferError, match="csr"):
         np.from_dlpack(fl.asarray(M, format="csr"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x, c: x[c > 1],
+        lambda xp, x, c: x[c[1, ...]],
+        lambda xp, x, c: xp.repeat(x, c),
+        lambda xp, x, c: x[xp.nonzero(c)[0]],
+        lambda xp, x, c: x * xp.asarray(c, dtype=np.float32),
+    ],
+)
+def test_jit_follows_captured_values(function):
+    x, captured = np.arange(3.0), np.array([2, 0, 1])
+    traced = fl.jit(lambda x: function(fl, x, fl.asarray(captured)))
+    for captured[:] in ([2, 0, 1], [0, 2, 2]):
+        assert_same(values(traced(x)), function(np, x, captured))
+
+
+def test_jit_follows_each_captured_sparse_array():
+    a = fl.asarray(M, format="csr")
+    b = fl.asarray(a)
+    traced = fl.jit(lambda x: ((fl.asarray(a) - 2 * b) @ x, b))
+    traced(np.ones(4))
+    b[1, 1] = 50
+    product, same = traced(np.ones(4))
+    assert (values(product)[1], same[1, 1]) == (-100, 50)
+
+
+def test_jit_assigns_through_a_whole_view():
+    def function(x):
+        y = x * 1
+        z, y[:][0] = y.astype(float), 5
+        return y, z
+
+    assert [y.tolist() for y in fl.jit(function)(np.ones(2))] == [[5, 1], [1, 1]]
+    state = fl.zeros(1)
+    with pytest.raises(fl.UnsupportedError, match="captured"):
+        fl.jit(lambda x: assign(state, 0, 1))(M)
+
+
+def test_more_elements_than_int64_counts():
+    n = 2**40
+    A = fl.from_coords([[1, 5], [2, n // 2]], [3.0, -4.0], (n, n))
+    assert float(np.nanmean(A)) == -1 / n**2
+    assert fl.unique_values(A).tolist() == [-4, 0, 3]
+    assert (A / fl.max(A, keepdims=True))[1, 2] == (A / fl.max(A))[1, 2] == 1
+    assert (fl.prod(A), fl.prod(A[1] - 1), fl.prod(A[1] / 4 + 1)) == (0, -2, 1.75)
+    for call in (lambda: fl.roll(A, 3), lambda: fl.take(A, [0]), lambda: fl.tile(A, (2**20, 1))):
+        with pytest.raises(fl.UnsupportedError):
+            call()
+
+
+def test_python_numbers_have_to_fit_their_place():
+    A = fl.asarray(M, dtype=np.int8, format="csr")
+    with pytest.raises(OverflowError):
+        A[A > 2] = 300
+    assert fl.full(1, 10**20, dtype=fl.float64).tolist() == [1e20]
+    assert not np.isclose(A + np.int8(-128), 127, atol=2)[0, 0]

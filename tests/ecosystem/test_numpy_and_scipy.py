@@ -24,7 +24,9 @@ concatenate([M, x], 1); stack([x, x], -1); vstack([x, x[0]]); hstack([x, x]); un
 roll(x, 1, 0); repeat(x, 2, 1); tile(x, 2); take(x, [1, 8]); diff(x, 1, 0); tril(x); triu(x, 1)
 take_along_axis(x, M.argsort(1), 1); where(x > 0, x, 0); clip(x, 0, 2); round(x, 1); around(x)
 zeros_like(x); ones_like(x, int, shape=(2,)); full_like(x, 3); empty_like(x) * 0; isclose(x, 2)
-atleast_1d(x); atleast_2d(x[0]); meshgrid(x[0], x[2])[1]; nan_to_num(gaps, nan=3); pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
+atleast_1d(x); atleast_2d(x[0]); meshgrid(x[0], x[2])[1]; nan_to_num(gaps, nan=3)
+pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
+tile(x, reps=2); sum(a=x); reshape(x, 12, order='C'); dot(x.astype('i1'), 100)
 nansum(gaps, 1); nanprod(gaps); nanmin(gaps, 1); nanmax(gaps, 0); nanmean(gaps, 1)
 nanvar(gaps, 0, ddof=1); nanstd(gaps)
 """
@@ -88,6 +90,8 @@ def test_scipy_solvers():
         assert status == 0
         np.testing.assert_allclose(S @ x, b, atol=1e-6)
     np.testing.assert_allclose(S @ solvers.lsqr(A, b, atol=0, btol=0)[0], b, atol=1e-6)
+    operator = solvers.LinearOperator(A.shape, A.matvec, A.rmatvec)
+    np.testing.assert_allclose(operator.H @ np.eye(40, 2), S[:, :2].toarray())
     np.testing.assert_allclose(solvers.eigsh(A, 2)[0], np.linalg.eigvalsh(S.toarray())[-2:])
     with fl.options(backend="assembly"):
         operator = solvers.aslinearoperator(fl.asarray(Z := M + 1j * M[::-1], format="csc"))

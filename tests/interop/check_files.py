@@ -97,7 +97,9 @@ def test_scipy(format, scale, tmp_path):
     array = fl.asarray(MATRIX * scale, format=format)
     for name in ("a.mtx", "a.mtx.gz"):
         fl.save(tmp_path / name, array)
-        assert_same(sp.coo_array(scipy.io.mmread(tmp_path / name, spmatrix=False)).toarray(), MATRIX * scale)
+        assert_same(
+            sp.coo_array(scipy.io.mmread(tmp_path / name, spmatrix=False)).toarray(), MATRIX * scale
+        )
     if format != "dense":
         fl.save(tmp_path / "a.npz", array)
         assert_same(sp.load_npz(tmp_path / "a.npz").toarray(), MATRIX * scale)
