@@ -188,11 +188,12 @@ for entry in range(count):
     flags[touched[entry]] = False
 count = 0
 """
-    # Without a branch: whether an index is new cannot be predicted.
+    # Without the branch, every insertion would store twice more and wait for the one before it.
     _INSERT = """
-touched[count] = i0
-count += int64(not flags[i0])
-flags[i0] = True
+if not flags[i0]:
+    flags[i0] = True
+    touched[count] = i0
+    count += 1
 """
     # Through a bitmap with a bit for each of its words, unless that is long beside the entries.
     _SORT = """
@@ -240,7 +241,7 @@ else:
         (size,) = self.shape
         code.emit(Allocate(self.values, (size,)))
         self.flags = self.buffer(code, "flags", size, BOOL)
-        self.sorted.state["indices0"] = self.touched = self.buffer(code, "touched", size + 1)
+        self.sorted.state["indices0"] = self.touched = self.buffer(code, "touched", size)
         self.buffer(code, "bits", size // 64 + 1)
         self.buffer(code, "summary", size // 4096 + 1)
         self.run(code, self._SETUP)
