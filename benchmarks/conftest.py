@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import peaks
 from benchmarks.report import TARGETS, Row, draw, table
 
 PEERS = {
@@ -81,6 +82,8 @@ def race(benchmark, report):
 
         # pytest-benchmark records one more warm call of finchlite after each round.
         benchmark.pedantic(next(iter(ours.values())), setup=one_round, rounds=ROUNDS)
+        if work:
+            peaks.sample()
         for name in ours:
             report(
                 name,

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from finchlite.codegen.target import host
 
 #: Independent chains of multiply-adds: enough to keep two units of latency 5 busy.
 CHAINS = 12
+#: Operations a second by the size of a float, and bytes a second under "memory".
+BEST = {}
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,14 @@ class Work:
 
     def share(self, seconds):
         """Of whichever peak it comes nearer to."""
-        arithmetic = self.flops / flops_per_second(self.itemsize) if self.flops else 0
-        memory = self.size / bytes_per_second()
+        arithmetic = self.flops / BEST[self.itemsize]
+        memory = self.size / BEST["memory"]
         return max(arithmetic, memory) / seconds, "arithmetic" if arithmetic > memory else "memory"
 
 
-def _best(call):
-    def seconds():
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return min(seconds() for _ in range(30))
-
-
 @cache
-def flops_per_second(itemsize):
-    width, steps = CHAINS * host().vector_bytes // itemsize, 100_000
+def _chains(itemsize):
+    width, steps = CHAINS * host().vector_bytes // itemsize, 50_000
     chains = fl.kernel(f"""
     def chains(y, a, steps):
         for task in range(len(y)):
@@ -54,12 +47,20 @@ def flops_per_second(itemsize):
     """)
     chains = chains.parallelize("task").vectorize("lane").unroll(lane=CHAINS)
     y = np.zeros((32 * config.current().threads, width), f"f{itemsize}")
-    return 2 * y.size * steps / _best(lambda: chains(y, y.dtype.type(0.5), steps))
+    return partial(chains, y, y.dtype.type(0.5), steps), 2 * y.size * steps
 
 
 @cache
-def bytes_per_second():
-    """The better of a sum and an update in place, over far more than the caches hold."""
+def _stream():
+    """An update in place, over far more than the caches hold."""
     x = np.ones(2**26)
-    negate = fl.kernel("def negate(x):\n for i in fl.loops(): x[i] = -x[i]")
-    return x.nbytes * max(1 / _best(lambda: fl.sum(x)), 2 / _best(lambda: negate(x)))
+    return partial(fl.kernel("def f(x):\n for i in fl.loops(): x[i] = -x[i]"), x), 2 * x.nbytes
+
+
+def sample():
+    """A shared machine's speed drifts, so the peaks are the best of the whole run."""
+    for name, (call, amount) in {4: _chains(4), 8: _chains(8), "memory": _stream()}.items():
+        for _ in range(2):
+            start = time.perf_counter()
+            call()
+            BEST[name] = max(BEST.get(name, 0), amount / (time.perf_counter() - start))

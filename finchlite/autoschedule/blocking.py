@@ -15,8 +15,8 @@ DEPTH = 384
 DEPTH_CHUNK = 4 * DEPTH
 #: More rows than this in a tile only add to the waste at an edge.
 MOST_ROWS = 8
-#: Left panels per task, and the bytes of right panels that are meant for L2 and for L3.
-ROW_PANELS, GROUP_BYTES, BLOCK_BYTES = 3, 192 * 1024, 4 * 1024 * 1024
+#: The least rows of a task, and the bytes of right panels that are meant for L2 and for L3.
+TASK_ROWS, GROUP_BYTES, BLOCK_BYTES = 18, 192 * 1024, 4 * 1024 * 1024
 #: The bytes in a row of a block that has an epilogue, and of one that a task goes through alone.
 EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
 #: A product of fewer terms is not worth a kernel for its size class.
@@ -53,7 +53,8 @@ class SizeClass:
             return cls("batch", bound, is_swapped)
         if rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
             return cls("depth", bound, is_swapped)
-        return cls("columns" if rows <= 72 and columns >= 1024 else "rows", bound, is_swapped)
+        is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 32 * rows
+        return cls("columns" if is_wide else "rows", bound, is_swapped)
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,9 @@ def blocking(
     fuses = is_product and update.op is ops.add and types[0].kind == "f"
     vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
     if (bound := size_class.columns) and types[0].kind != "c":
-        # A tile of one vector loads a left value for each multiplication, which limits it.
-        vectors = min(
-            (vectors, 3, 2, 1),
-            key=lambda n: (bound + -bound % (n * lanes)) * (1.25 if n == 1 else 1),
-        )
+        # A very narrow or very wide tile loads more for each multiplication, which limits it.
+        widths = {vectors: 1, 3: 1, 2: 1, 1: 1.25} | ({5: 1.1} if fuses else {})
+        vectors = min(widths, key=lambda n: (bound + -bound % (n * lanes)) * widths[n])
     # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
     spare = vectors * len(contraction.right) + (1 if fuses else 4)
     rows = min(max((target.vector_registers - spare) // vectors, 2), MOST_ROWS)

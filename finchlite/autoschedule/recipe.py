@@ -19,7 +19,7 @@ from dataclasses import replace
 from typing import Any
 
 from finchlite.algebra import ops
-from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, ROW_PANELS, SizeClass, blocking
+from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, TASK_ROWS, SizeClass, blocking
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
@@ -168,7 +168,7 @@ class _Recipe:
         self.names, self.typing = context.names, context.typing
         self.sizes = sizes = blocking(contraction, self.typing, target, size_class)
         self.size_class = size_class
-        self.m = _Axis(contraction.m, ROW_PANELS, sizes.rows, context)
+        self.m = _Axis(contraction.m, -(-TASK_ROWS // sizes.rows), sizes.rows, context)
         self.n = _Axis(contraction.n, sizes.block, sizes.columns, context)
         self.k = _Axis(contraction.k, DEPTH, 1, context)
         #: The depth as the right panels are packed, and where sums wait for an epilogue.

@@ -8,7 +8,7 @@ from finchlite.algebra.formats import Format
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import format_of, sparse_accesses, without_entries
-from finchlite.autoschedule.strides import stride_cost
+from finchlite.autoschedule.strides import storage_of, stride_cost
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import (
@@ -20,6 +20,7 @@ from finchlite.notation.nodes import (
     Padded,
     Range,
     Size,
+    Update,
     assign,
 )
 from finchlite.notation.queries import nested, perfect_nest, written_tensors
@@ -57,8 +58,14 @@ class _Cost:
         self.written = written_tensors(body)
         self.accesses = list(dict.fromkeys(sparse_accesses(body, typing)))
         self.inputs = [x for x in self.accesses if x.base.name not in self.written]
+        targets = (x.target for x in find(body, Update) if isinstance(x.target, Access))
+        self.targets = [x for x in targets if x not in self.accesses and x.indices]
         #: The indices that choose elements even in a gap, which must then be gone through.
         self.in_gaps = names_in(find(without_entries(body, self.inputs, typing), Access))
+
+    def crosses(self, access: Access, loop: Loop) -> bool:
+        last = access.indices[storage_of(access, self.typing).axes[-1]]
+        return loop.index.name in access.names - last.names
 
     def of(self, order: Sequence[Loop]) -> tuple[float, list[int]]:
         """The number of steps, and then, among equals, the strides from the innermost loop out."""
@@ -71,6 +78,8 @@ class _Cost:
             )
             steps *= FIBER if is_short else AXIS
             total += steps
+        # Along a long innermost loop, a dense result should not be written across its rows.
+        total += steps * (not is_short and any(self.crosses(x, order[-1]) for x in self.targets))
         for access in self.accesses:
             format = format_of(access, self.typing)
             along = [_depth(access.indices[axis], depths) for axis in format.order]

@@ -14,6 +14,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert
 from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
+from finchlite.frontend import picking
 from finchlite.frontend.entries import Entries, places_in, raveled, unraveled
 from finchlite.frontend.reference import dense
 from finchlite.frontend.routines import routine, would_be_dense
@@ -21,6 +22,7 @@ from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, elementwise, stored
 from finchlite.logic.elementwise import convert as converted
 from finchlite.logic.terms import Shape, Term
+from finchlite.tensors.sparse import SparseTensor
 
 
 class Slot(NamedTuple):
@@ -159,6 +161,9 @@ def _gather(x: np.ndarray, *indices: np.ndarray, first: int, axes: Sequence[int]
 
 
 def _sparse_gather(x: Any, *indices: np.ndarray, first: int, axes: Sequence[int]) -> Any:
+    is_vector = len(indices) == indices[0].ndim == 1
+    if is_vector and type(x) is SparseTensor and first == x.ftype.axes[0] and len(x.shape) > 1:
+        return picking.fibers(x, _checked(indices[0], axes[0], x.shape[first]))
     own, block = Entries.of(x), slice(first, first + len(indices))
     rows = [row.ravel() for row in _all_checked(indices, axes, own.shape[block])]
     wanted, present = (raveled(coords, own.shape[block]) for coords in (rows, own.coords[block]))

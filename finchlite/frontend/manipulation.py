@@ -10,6 +10,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert, promote
 from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError
+from finchlite.frontend import picking
 from finchlite.frontend.array import Array, apply, as_array, computed
 from finchlite.frontend.entries import Entries
 from finchlite.frontend.indexing import Slot, selected
@@ -18,6 +19,8 @@ from finchlite.frontend.values import input_term
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, elementwise, scalar, stored
 from finchlite.logic.terms import Count, Term
+from finchlite.tensors.indices import INT32_LIMIT
+from finchlite.tensors.sparse import SparseTensor
 
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
@@ -122,11 +125,26 @@ def _concat(*parts: np.ndarray, axis: int, dtype: np.dtype) -> np.ndarray:
 def _sparse_concat(*parts: Any, axis: int, dtype: np.dtype) -> Any:
     first = max((x for x in parts if not isinstance(x, np.ndarray)), key=lambda x: all(x.shape))
     *starts, length = accumulate((x.shape[axis] for x in parts), initial=0)
+    is_uniform = all(getattr(x, "ftype", None) == first.ftype for x in parts)
+    if is_uniform and first.ftype.is_row_parallel and axis == first.ftype.axes[0]:
+        return _appended_rows(parts, shapes.resized(first.shape, axis, length))
     pieces = (Entries.beside(x, convert(first.ftype.fill_value, dtype), dtype) for x in parts)
     moved = [
         x.moved(axis, x.coords[axis] + at, length) for x, at in zip(pieces, starts, strict=True)
     ]
     return Entries.joined(moved, moved[0].shape).stored_like(first)
+
+
+def _appended_rows(parts: Sequence[SparseTensor], shape: tuple[int, ...]) -> SparseTensor:
+    """The buffers of compressed matrices, end to end."""
+    *starts, count = accumulate((len(x.buffers[1]) for x in parts), initial=0)
+    if max(count, *shape) > INT32_LIMIT:
+        parts = [x.widened() for x in parts]
+    pointers, indices, values = zip(*(x.buffers for x in parts), strict=True)
+    shifted = [pointers[0][:1], *(x[1:] + at for x, at in zip(pointers, starts, strict=True))]
+    return SparseTensor(
+        parts[0].ftype, shape, tuple(map(np.concatenate, (shifted, indices, values)))
+    )
 
 
 def _stack_term(*parts: Term, axis: int) -> Term:
@@ -242,8 +260,9 @@ def _triangle(x: np.ndarray, k: int, keeps: Any) -> np.ndarray:
 def _sparse_triangle(x: Any, k: int, keeps: Any) -> Any:
     if x.ftype.fill_value != 0:
         raise would_be_dense("a triangle", x)
-    own = Entries.of(x)
-    return own[keeps(own.coords[-1] - own.coords[-2], k)].stored_like(x)
+    return picking.triangle(
+        x if type(x) is SparseTensor else Entries.of(x).stored_near(x), keeps, k
+    )
 
 
 def _diff_term(x: Term, *ends: Term, axis: int, n: int, place: int) -> Term:

@@ -2,39 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from finchlite import config
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.frontend import picking
 from finchlite.frontend.entries import Entries, places_in
-from finchlite.frontend.pipeline import build
-from finchlite.frontend.reference import run
 from finchlite.logic.shapes import as_slice
 from finchlite.logic.terms import Align, Reshape, Slice, Term
 from finchlite.notation.messages import allocating
-from finchlite.notation.nodes import (
-    ZERO,
-    Access,
-    Declare,
-    Function,
-    Loop,
-    Range,
-    Return,
-    Size,
-    assign,
-)
-from finchlite.notation.queries import nested
-from finchlite.runtime.program import Program, compiling
-from finchlite.symbolic.expressions import Variable
 from finchlite.tensors.buffer import as_strided
-from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.interchange import checked_shape
-from finchlite.tensors.sparse import SparseFType, SparseTensor
+from finchlite.tensors.sparse import SparseTensor
 
 View = Callable[[Any], Any]
 
@@ -96,46 +78,13 @@ def _reshaping(array: np.ndarray, shape: tuple[int, ...]) -> View | None:
 
 
 def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
-    ftype = tensor.ftype
     if all(r.step == 1 for r in ranges):
-        rulers = [BufferizedNDArray.from_numpy(np.broadcast_to(False, len(r))) for r in ranges]
-        arguments = [tensor, *rulers, *(r.start for r in ranges)]
-        program = _window(
-            ftype, tuple(ruler.ftype for ruler in rulers), backend := config.current().backend
-        )
-        return run(program, arguments, backend)[0]
+        return picking.window(tensor, ranges)
     own = Entries.of(tensor)
     for axis, indices in enumerate(ranges):
         at, is_inside = places_in(indices, own.coords[axis])
         own = own.moved(axis, at, len(indices))[is_inside]
     return own.stored_like(tensor)
-
-
-@lru_cache(maxsize=128)
-def _window(ftype: SparseFType, rulers: tuple[Any, ...], backend: Any) -> Program:
-    source, part = Variable("source"), Variable("part")
-    indices, lengths, starts = (
-        tuple(Variable(f"{hint}{axis}") for axis in range(ftype.ndim))
-        for hint in ("i", "along", "start")
-    )
-    shape = tuple(Size(length, 0) for length in lengths)
-    copy = assign(
-        Access(part, indices),
-        Access(source, tuple(i + start for i, start in zip(indices, starts, strict=True))),
-    )
-    loops = [Loop(indices[axis], Range(ZERO, shape[axis]), ()) for axis in ftype.axes]
-    body = (
-        Declare(part, ftype.fill, shape, ftype.fill.type, ftype.format),
-        *nested(loops, (copy,)),
-        Return(part),
-    )
-    with compiling():
-        return build(
-            Function("window", (source, *lengths, *starts), body),
-            [ftype, *rulers, *[WEAK_INT] * ftype.ndim],
-            (),
-            backend,
-        )
 
 
 def _reshaped(shape: tuple[int, ...], tensor: SparseTensor) -> SparseTensor:

@@ -9,6 +9,7 @@ import pytest
 
 import finchlite as fl
 from tests.helpers import DTYPES, any_layout, assert_same, pick, seeds, small_values
+from tests.test_generated_sparse import any_format, holey
 
 #: Later versions of the standard, its extensions, and array-api-strict's own.
 LEFT_OUT = {"broadcast_shapes", "isin", "fft", "linalg", "Device", "__version__"}
@@ -384,3 +385,13 @@ def test_python_numbers_have_to_fit_their_place():
         A[A > 2] = 300
     assert fl.full(1, 10**20, dtype=fl.float64).tolist() == [1e20]
     assert not np.isclose(A + np.int8(-128), 127, atol=2)[0, 0]
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_parts_of_any_format(seed):
+    rng = np.random.default_rng(seed)
+    array, format = holey(rng, (5, 4), "f4", fill := pick(rng, [0, 0, 1])), any_format(rng, 2)
+    A, axis = fl.asarray(array, format=format, fill_value=fill), format.order[0]
+    assert_same(values(fl.take(A, [3, 0, -1, 3], axis=axis)), np.take(array, [3, 0, -1, 3], axis))
+    if not fill:
+        assert_same(values(fl.triu(A, k=seed % 3 - 1)), np.triu(array, seed % 3 - 1))

@@ -56,7 +56,7 @@ def any_bits(shape, dtype):
 
 def assert_same_bits(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert actual.tobytes() == expected.tobytes()
+    assert actual.ravel().tobytes() == expected.ravel().tobytes()
 
 
 @contextmanager

@@ -52,7 +52,7 @@ INTERLEAVE = 4
 #: A loop that stores a narrow type fills this many, since an instruction that packs takes two.
 PACKED = 2
 #: A loop of at most this many vector steps becomes straight-line code.
-STRAIGHT_LINE = 4
+STRAIGHT_LINE = 5
 
 Mask = Expression | None
 
