@@ -1,5 +1,6 @@
 """`fl.kernel` and `fl.operator`."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,12 +11,14 @@ from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.assembly.parser import parse as parse_assembly
 from finchlite.autoschedule import transforms
+from finchlite.autoschedule.blocking import LEAST_CLASSED, SizeClass
+from finchlite.autoschedule.classes import Extents
 from finchlite.autoschedule.legality import check_tags
 from finchlite.errors import DTypeError, FinchError
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import blame, ftype, signature, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
-from finchlite.frontend.pipeline import build
+from finchlite.frontend.pipeline import build, extents_of
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
@@ -26,10 +29,13 @@ from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.node import find, walk
 from finchlite.tensors.buffer import NumpyBuffer
+from finchlite.tensors.dense import BufferizedNDArray
+
+_ANY_SIZE = SizeClass()
 
 
 class Kernel:
-    """A notation program. Calling it compiles it, once for each combination of FTypes.
+    """A notation program. A call compiles it, once for each combination of FTypes and size class.
 
     It is scheduled automatically. Each schedule method instead gives a new kernel that runs
     exactly as scheduled, or raises `ScheduleError`.
@@ -43,6 +49,7 @@ class Kernel:
         self._steps = steps
         self._notation = scheduled
         self._compiled: dict[Any, CompiledKernel] = {}
+        self._extents: dict[tuple[FType, ...], Extents | None] = {}
         #: These two hold no captured array, so the unpickled copies of a kernel share them.
         self._programs: dict[Any, Program] = {}
         self._replays: dict[Any, replay.Replay] = {}
@@ -88,9 +95,20 @@ class Kernel:
         ) is not replay.DECLINED:
             return result
         wrapped = wrap(function, arguments, self._outputs(arguments))
-        return self._compile(wrapped.ftypes, options.backend).run(
-            arguments, wrapped, self._replays, key
-        )
+        size_class = self._size_class(ftypes := wrapped.ftypes, wrapped.values)
+        compiled = self._compile(ftypes, options.backend, size_class=size_class)
+        return compiled.run(arguments, wrapped, self._replays, key)
+
+    def _size_class(self, ftypes: tuple[FType, ...], values: Sequence[Any]) -> SizeClass:
+        """A large contraction that is thin, deep or batched gets code of its own."""
+        sizes = (math.prod(x.shape) for x in values if isinstance(x, BufferizedNDArray))
+        if self._steps is not None or math.prod(sizes) < LEAST_CLASSED:
+            return _ANY_SIZE
+        if ftypes not in self._extents:
+            with compiling():
+                self._extents[ftypes] = extents_of(self._written, ftypes)
+        extents = self._extents[ftypes]
+        return extents.size_class(values) if extents else _ANY_SIZE
 
     def _outputs(self, arguments: Sequence[Any]) -> frozenset[int]:
         """The places of the arguments that are written. `s += e` writes an array of rank 0."""
@@ -115,25 +133,41 @@ class Kernel:
         return self._compile(tuple(ftypes), config.current().backend)
 
     def _compile(
-        self, ftypes: tuple[FType, ...], backend: Any, edited: str | None = None
+        self,
+        ftypes: tuple[FType, ...],
+        backend: Any,
+        edited: str | None = None,
+        size_class: SizeClass = _ANY_SIZE,
     ) -> CompiledKernel:
-        key = backend, ftypes, edited
+        key = backend, ftypes, edited, size_class
         if key not in self._compiled:
             with compiling():
                 if key not in self._compiled:
                     self._compiled[key] = CompiledKernel(
-                        self._program(ftypes, backend, edited),
-                        partial(self._compile, ftypes, backend, edited=edited),
+                        self._program(ftypes, backend, edited, size_class),
+                        partial(
+                            self._compile, ftypes, backend, edited=edited, size_class=size_class
+                        ),
                         interpreted=backend == "notation" and edited is None,
                     )
         return self._compiled[key]
 
-    def _program(self, ftypes: tuple[FType, ...], backend: Any, edited: str | None) -> Program:
-        if (program := self._programs.get(key := (backend, ftypes, edited))) is None:
+    def _program(
+        self, ftypes: tuple[FType, ...], backend: Any, edited: str | None, size_class: SizeClass
+    ) -> Program:
+        if (program := self._programs.get(key := (backend, ftypes, edited, size_class))) is None:
             program = self._programs[key] = (
-                build(self._written.replace(defaults={}), ftypes, self._steps, backend)
+                build(
+                    self._written.replace(defaults={}),
+                    ftypes,
+                    self._steps,
+                    backend,
+                    size_class=size_class,
+                )
                 if edited is None
-                else self._program(ftypes, backend, None).with_assembly(parse_assembly(edited))
+                else self._program(ftypes, backend, None, size_class).with_assembly(
+                    parse_assembly(edited)
+                )
             )
         notation = program.notation.replace(defaults=self._written.defaults)
         return replace(program, notation=notation, written=self._written)

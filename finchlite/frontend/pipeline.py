@@ -10,6 +10,7 @@ import numpy as np
 from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.autoschedule import automatic
 from finchlite.autoschedule.blocking import SizeClass
+from finchlite.autoschedule.classes import Extents, contraction_extents
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.gathers import hoist_gathers
 from finchlite.autoschedule.legality import check_tags
@@ -81,6 +82,13 @@ def build(
         written=written,
         is_automatic=steps is None,
     )
+
+
+def extents_of(function: Function, ftypes: Sequence[FType]) -> Extents | None:
+    """Where a call's size class comes from, if the automatic schedule has a use for one."""
+    function = elaborate(function, ftypes)
+    storage = partial(declared_ftype, index_type=np.dtype(np.int64))
+    return contraction_extents(function, Typing(function, ftypes, storage))
 
 
 def _has_narrow_indices(function: Function, ftypes: Sequence[FType]) -> bool:

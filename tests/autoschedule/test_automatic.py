@@ -157,6 +157,17 @@ def test_real_blocks(shape, layout, matmul=fl.kernel(MATMUL)):  # noqa: B008
     assert_same(matmul(A, B), A @ B)
 
 
+@pytest.mark.parametrize(
+    ("shape", "mark"), [((8, 2**16, 8), "k_chunk"), ((2, 1500, 1500), "C[i, j] += ")]
+)
+def test_a_large_call_chooses_a_size_class(shape, mark):
+    rng, matmul = np.random.default_rng(0), fl.kernel(MATMUL)
+    A, B = (small_values(rng, s, "f4") for s in (shape[:2], shape[1:]))
+    assert_same(matmul(A, B), A @ B)
+    ran = fl.explain(matmul, A, B).stages["notation"]
+    assert mark in ran and ("_tile" in ran) == (shape[0] > 2)
+
+
 def test_batches_and_several_summed_indices():
     @fl.kernel
     def contract(out, A, B):

@@ -1,0 +1,55 @@
+"""Which size class suits a call of a kernel that is one contraction. The planner does its own."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from finchlite.autoschedule.blocking import LEAST_CLASSED, SizeClass
+from finchlite.autoschedule.context import Context
+from finchlite.autoschedule.contraction import find_contraction
+from finchlite.autoschedule.formats import sparse_accesses
+from finchlite.autoschedule.strides import stride_cost
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import ZERO, Function, Loop, Range, Size
+from finchlite.notation.queries import perfect_nest
+
+#: So few rows would not read a packed panel often enough to pay for it.
+FEW_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Extents:
+    #: The argument and the axis that give the rows, the depth, the columns, and any batch loops.
+    axes: tuple[tuple[int, int], ...]
+    right_runs_deep: bool
+
+    def size_class(self, arguments: Sequence[Any]) -> SizeClass:
+        rows, depth, columns, *batch = (arguments[place].shape[axis] for place, axis in self.axes)
+        if rows <= FEW_ROWS and rows * depth * columns >= LEAST_CLASSED and columns > 64:
+            return SizeClass(is_plain=True)
+        return SizeClass.of(math.prod(batch), rows, depth, columns, self.right_runs_deep)
+
+
+def contraction_extents(function: Function, typing: Typing) -> Extents | None:
+    """Of an elaborated function whose only nest is a dense contraction over whole axes."""
+    statements = Context.of(function, typing).along(function.body)
+    nests = [(x, context) for x, context in statements if isinstance(x, Loop)]
+    if len(nests) != 1 or sparse_accesses(function.body, typing):
+        return None
+    ((loop, context),) = nests
+    if (found := find_contraction(perfect_nest(loop), context, False)) is None:
+        return None
+    if any(x.index.name not in found.results[0].names for x in found.outer):
+        return None  # threads could not share a batch that is summed over
+    axes = []
+    for x in (found.m, found.k, found.n, *found.outer):
+        match x.extent:
+            case Range(start, Size(tensor, axis)) if (
+                start == ZERO and tensor in function.parameters
+            ):
+                axes.append((function.parameters.index(tensor), axis))
+            case _:
+                return None
+    along_k, along_n = (stride_cost(x.index, found.right, typing) for x in (found.k, found.n))
+    return Extents(tuple(axes), along_k < along_n)
