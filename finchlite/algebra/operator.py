@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Signature(NamedTuple):
     result: NumberFType
 
 
+Cost = Literal["instruction", "polynomial", "library"]
 Rule = Callable[[Types], Signature]
 #: An operator's special element in a given dtype, or None if it has none there.
 Element = Callable[[np.dtype], Any]
@@ -54,6 +55,8 @@ class Operator:
     idempotent: bool = field(default=False, kw_only=True)
     #: The operator that joins partial results of this one, if that is another: `+` for `-=`.
     merged_by: "Operator | None" = field(default=None, kw_only=True)
+    #: What it takes on real numbers: a few instructions, a vectorized polynomial, or the C library.
+    cost: Cost = field(default="instruction", kw_only=True)
 
     def __call__(self, *operands: Any) -> Any:
         return self.function(*operands)

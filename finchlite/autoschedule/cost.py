@@ -2,7 +2,7 @@
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import WEAK_INT
-from finchlite.algebra.operator import Operator
+from finchlite.algebra.operator import Cost, Operator
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import levels_along
 from finchlite.notation.dtypes import Typing
@@ -31,36 +31,28 @@ UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
 ENTRY = 8
 
-#: On real numbers these are polynomials, which vectorize.
-_ELEMENTARY = {ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos}
-_LIBRARY = {
-    *(ops.exp2, ops.expm1, ops.log1p, ops.log2, ops.log10, ops.logaddexp),
-    *(ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.hypot, ops.cbrt),
-    *(ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh, ops.pow, ops.nextafter),
-}
 
-
-def _calls(tree: Node | Body, wanted: set[Operator]) -> int:
+def _calls(tree: Node | Body, wanted: Cost) -> int:
     count = 0
     for node in walk(tree):
         if isinstance(node, Call | Update) and node.children[-1] != Literal(2):
             count += (
                 _calls(node.op.definition, wanted)
                 if isinstance(node.op, UserOperator)
-                else node.op in wanted
+                else node.op.cost == wanted
             )
     return count
 
 
 def has_library_calls(body: Body, typing: Typing) -> bool:
     """Whether the body calls the C library, which it can do only one lane at a time."""
-    if _calls(body, _LIBRARY):
+    if _calls(body, "library"):
         return True
     return any(
         typing.type_of(operand).kind == "c"
         for node in find(body, Call)
-        if node.op in _ELEMENTARY
-        or (isinstance(node.op, UserOperator) and _calls(node.op.definition, _ELEMENTARY))
+        if node.op.cost == "polynomial"
+        or (isinstance(node.op, UserOperator) and _calls(node.op.definition, "polynomial"))
         for operand in node.operands
     )
 
@@ -91,8 +83,8 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
             length = _length(statement, context, ends)
             total += linearize(length.expression(None) * each.expression(None))
         else:
-            total += 1 + LIBRARY_CALL * _calls(statement, _LIBRARY)
-            total += ELEMENTARY_CALL * _calls(statement, _ELEMENTARY)
+            total += 1 + LIBRARY_CALL * _calls(statement, "library")
+            total += ELEMENTARY_CALL * _calls(statement, "polynomial")
     return total
 
 
@@ -140,4 +132,4 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
 
 def is_costly(op: Operator) -> bool:
     """Whether an operator takes longer than fetching its result from memory."""
-    return op in _LIBRARY or op in _ELEMENTARY or isinstance(op, UserOperator)
+    return op.cost != "instruction" or isinstance(op, UserOperator)

@@ -239,9 +239,8 @@ _SAME: tuple[Function, ...] = (
     *(ordering.unique_all, ordering.unique_counts, ordering.unique_inverse, ordering.unique_values),
 )
 
-FUNCTIONS: dict[Any, Function] = {
-    **{getattr(np, name): _method(name) for name in _METHODS.split()},
-    **{getattr(np, function.__name__): function for function in _SAME},
+# Loosely typed, and without `**`: otherwise mypy takes over a minute to infer it.
+FUNCTIONS: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: math.prod(a.shape[x] for x in shapes.axes_of(axis, a.ndim)),
@@ -325,3 +324,5 @@ FUNCTIONS: dict[Any, Function] = {
     np.empty_like: lambda a, *rest, **options: _full_like(a, 0, *rest, **options),
     np.full_like: _full_like,
 }
+FUNCTIONS |= {getattr(np, name): _method(name) for name in _METHODS.split()}
+FUNCTIONS |= {getattr(np, function.__name__): function for function in _SAME}
