@@ -5,6 +5,9 @@ declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i32 @sched_yield()
+declare i32 @sched_getcpu()
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @sched_setaffinity(i32, i64, ptr)
 declare i32 @clock_gettime(i32, ptr)
 declare i64 @pthread_self()
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -111,7 +114,7 @@ align:
   %block.at = getelementptr ptr, ptr %data, i64 -1
   store ptr %block, ptr %block.at
   %large = icmp uge i64 %room, 4194304
-  %huge = and i1 %large, $huge_pages
+  %huge = and i1 %large, $is_linux
   br i1 %huge, label %advise, label %done
 advise:                                           ; MADV_HUGEPAGE, as NumPy does: far fewer faults
   %skew = and i64 %address, 4095
@@ -233,6 +236,7 @@ done:
 @busy = global i64 0, align 64
 @workers = global i64 0
 @sleepers = global i64 0
+@caller_core = global i32 -1
 @mutex = global [128 x i8] zeroinitializer, align 64
 @condition = global [128 x i8] zeroinitializer, align 64
 
@@ -308,9 +312,60 @@ done:
   ret void
 }
 
+; Linux tends to wake a thread on the core of the one that wakes it, and may leave the two there for
+; a second while another core idles. So a worker sleeps, and moves if need be, with the caller's core
+; taken out of its affinity.
+
+define i32 @core() {
+entry:
+  br i1 $is_linux, label %ask, label %unknown
+ask:
+  %core = call i32 @sched_getcpu()
+  ret i32 %core
+unknown:
+  ret i32 -1
+}
+
+; Leaves the former set of cores in `saved`, and tells whether it has changed.
+define i1 @avoid_caller(ptr %saved) {
+entry:
+  %others = alloca i1024
+  %core = load atomic i32, ptr @caller_core monotonic, align 4
+  %known = icmp ult i32 %core, 1024
+  %possible = and i1 %known, $is_linux
+  br i1 %possible, label %read, label %done
+read:
+  %unread = call i32 @sched_getaffinity(i32 0, i64 128, ptr %saved)
+  %was_read = icmp eq i32 %unread, 0
+  br i1 %was_read, label %narrow, label %done
+narrow:
+  %allowed = load i1024, ptr %saved
+  %place = zext i32 %core to i1024
+  %bit = shl i1024 1, %place
+  %rest = xor i1024 %bit, -1
+  %left = and i1024 %allowed, %rest
+  store i1024 %left, ptr %others
+  %refused = call i32 @sched_setaffinity(i32 0, i64 128, ptr %others)
+  %changed = icmp eq i32 %refused, 0
+  ret i1 %changed
+done:
+  ret i1 false
+}
+
+define void @restore_cores(i1 %changed, ptr %saved) {
+entry:
+  br i1 %changed, label %restore, label %done
+restore:
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %saved)
+  br label %done
+done:
+  ret void
+}
+
 ; A worker spins for about half a millisecond after each job, and then sleeps.
 define ptr @worker(ptr %unused) {
 entry:
+  %cores = alloca i1024
   br label %look
 look:
   %turn = phi i64 [0, %entry], [0, %join], [0, %wake], [%next.turn, %wait]
@@ -321,7 +376,16 @@ sit:
   %fewer = sub i64 %free, 1
   %race = cmpxchg ptr @seats, i64 %free, i64 %fewer seq_cst monotonic
   %won = extractvalue {i64, i1} %race, 1
-  br i1 %won, label %join, label %wait
+  br i1 %won, label %locate, label %wait
+locate:
+  %own = call i32 @core()
+  %theirs = load atomic i32, ptr @caller_core monotonic, align 4
+  %crowded = icmp eq i32 %own, %theirs
+  br i1 %crowded, label %move, label %join
+move:
+  %moved = call i1 @avoid_caller(ptr %cores)
+  call void @restore_cores(i1 %moved, ptr %cores)
+  br label %join
 join:
   %current = load ptr, ptr @job
   call void @work(ptr %current)
@@ -333,6 +397,7 @@ wait:
   %patient = icmp ult i64 %turn, 16384
   br i1 %patient, label %look, label %tire
 tire:
+  %narrowed = call i1 @avoid_caller(ptr %cores)
   call i32 @pthread_mutex_lock(ptr @mutex)
   atomicrmw add ptr @sleepers, i64 1 seq_cst
   %late = load atomic i64, ptr @seats seq_cst, align 8
@@ -344,6 +409,7 @@ sleep:
 wake:
   atomicrmw sub ptr @sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @mutex)
+  call void @restore_cores(i1 %narrowed, ptr %cores)
   br label %look
 }
 
@@ -398,6 +464,8 @@ offer:
   %job.5 = insertvalue %Job %job.4, i64 %shares, 5
   store %Job %job.5, ptr %job
   store ptr %job, ptr @job
+  %core = call i32 @core()
+  store atomic i32 %core, ptr @caller_core monotonic, align 4
   store atomic i64 0, ptr @finished monotonic, align 8
   store atomic i64 %helpers, ptr @seats seq_cst, align 8
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8

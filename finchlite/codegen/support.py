@@ -22,7 +22,7 @@ FOR_KERNELS = ("finchlite_reserve", "finchlite_release", "finchlite_parallel")
 class Support:
     def __init__(self) -> None:
         text = Template((files(__package__) / "support.ll").read_text()).substitute(
-            huge_pages="true" if sys.platform == "linux" else "false",
+            is_linux="true" if sys.platform == "linux" else "false",
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
         self.library = machine.Library(
