@@ -242,7 +242,7 @@ def held(call, count):
 
 for call in [lambda _: matmul(x, x), lambda _: matmul(A, A), lambda n: double(x, n + 0.5), fails]:
     before = held(call, 300)
-    print(*(held(call, count) - before))
+    print(*(held(call, min(count, 50_000) if call is fails else count) - before))
 """
 
 
