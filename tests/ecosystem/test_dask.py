@@ -272,7 +272,8 @@ def test_a_worker_is_killed_in_the_middle_of_an_einsum(client, tmp_path):
         return block
 
     def product(a, b):
-        return fl.einsum("ik,kj->ij", a, b, reduce="min", combine="add")
+        with fl.options(backend="numba"):
+            return fl.einsum("ik,kj->ij", a, b, reduce="min", combine="add")
 
     distances = fl.asarray(np.where(X, abs(X), np.inf), format="csr", fill_value=np.inf)
     workers = set(client.run(os.getpid).values())
