@@ -19,6 +19,7 @@ _ % _; _ ** _; _ << _; _ >> _; _ & _; _ | _; _ ^ _; _ @ _; _ < _ < _; _ == _; _ 
 _ and _; _ or _; _ if _ else _; fl; np; math; inf; nan; len(_); int(_); float(_); bool(_); abs(_)
 complex(_, _); round(_); pow(_, _); min(_); max(_, _); range(_, _, _); where(_, _, _); bfloat16(_)
 float32x8(_); int8x0(_); uint64(_); int4(_); broadcast(_, _); ramp(_, _, _); allocate(_, _)
+join(_, _); shuffle(_, _, _, _); pair(_, _); pair_dot(_, _)
 np.dtype(_); fl.Format(_); fl.astype(_, _); fl.unrolled(_, _); fl.parallel(_); fl.gallop(_)
 'i4,(2,)f8'; 'M8[2s/3]'; 'm8[D/0]'; 'S0'; 'T'; 'O'; 'a'; 'V1'; '>c16'; 'int4'; 'int8'; [(_, _, _)]
 """

@@ -101,3 +101,9 @@ _BY_NAME: dict[str, FloatFormat | IntegerFormat] = {
 NARROW_FORMATS: dict[type, FloatFormat | IntegerFormat] = {
     getattr(np if name == "float16" else ml_dtypes, name): form for name, form in _BY_NAME.items()
 }
+
+
+def bfloat16_format(dtype: np.dtype) -> FloatFormat | None:
+    """The format of a float type if bfloat16 holds each of its values."""
+    form = NARROW_FORMATS.get(dtype.type)
+    return form if isinstance(form, FloatFormat) and form.mantissa_bits <= 7 else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import BOOL, INT64
+from finchlite.algebra.ftypes import BOOL, FLOAT32, INT64, UINT32, NumberFType
 from finchlite.algebra.operator import (
     Element,
     Operator,
@@ -67,6 +67,20 @@ def _erf(x: Any) -> Any:
     return values.reshape(x.shape).astype(dtype)[()]
 
 
+def _pair(first: Any, second: Any) -> Any:
+    return first.view(np.uint32) >> 16 | second.view(np.uint32) & 0xFFFF0000
+
+
+def _pair_dot(a: Any, b: Any) -> Any:
+    firsts, seconds = (a << 16, b << 16), (a & 0xFFFF0000, b & 0xFFFF0000)
+    return np.add(*(x.view(np.float32) * y.view(np.float32) for x, y in (firsts, seconds)))
+
+
+def _fixed(name: str, function: Any, *types: NumberFType) -> Operator:
+    """An operator of one signature, with the type of its result last."""
+    return _row(name, function, len(types) - 1, lambda _: Signature(types[:-1], types[-1]))
+
+
 # No float annihilates: 0 * nan and min(-inf, nan) are both nan.
 add = _monoid("add", _constant(0))
 multiply = _monoid("multiply", _constant(1), annihilator=_constant(0, "biu"))
@@ -84,7 +98,7 @@ divide = _ufunc("divide")
 floor_divide = _ufunc("floor_divide")
 remainder = _ufunc("remainder")
 fmod = _ufunc("fmod")
-pow = _ufunc("pow", cost="library")
+pow = _ufunc("pow", cost="polynomial")
 negative = _ufunc("negative")
 positive = _ufunc("positive")
 abs = _ufunc("abs")
@@ -127,28 +141,28 @@ conj = _ufunc("conj")
 
 sqrt = _ufunc("sqrt")
 cbrt = _ufunc("cbrt", cost="library")
-hypot = _ufunc("hypot", cost="library")
+hypot = _ufunc("hypot", cost="polynomial")
 exp = _ufunc("exp", cost="polynomial")
-exp2 = _ufunc("exp2", cost="library")
-expm1 = _ufunc("expm1", cost="library")
+exp2 = _ufunc("exp2", cost="polynomial")
+expm1 = _ufunc("expm1", cost="polynomial")
 log = _ufunc("log", cost="polynomial")
-log1p = _ufunc("log1p", cost="library")
-log2 = _ufunc("log2", cost="library")
-log10 = _ufunc("log10", cost="library")
-logaddexp = _ufunc("logaddexp", cost="library")
+log1p = _ufunc("log1p", cost="polynomial")
+log2 = _ufunc("log2", cost="polynomial")
+log10 = _ufunc("log10", cost="polynomial")
+logaddexp = _ufunc("logaddexp", cost="polynomial")
 sin = _ufunc("sin", cost="polynomial")
 cos = _ufunc("cos", cost="polynomial")
-tan = _ufunc("tan", cost="library")
-asin = _ufunc("asin", cost="library")
-acos = _ufunc("acos", cost="library")
-atan = _ufunc("atan", cost="library")
-atan2 = _ufunc("atan2", cost="library")
-sinh = _ufunc("sinh", cost="library")
-cosh = _ufunc("cosh", cost="library")
+tan = _ufunc("tan", cost="polynomial")
+asin = _ufunc("asin", cost="polynomial")
+acos = _ufunc("acos", cost="polynomial")
+atan = _ufunc("atan", cost="polynomial")
+atan2 = _ufunc("atan2", cost="polynomial")
+sinh = _ufunc("sinh", cost="polynomial")
+cosh = _ufunc("cosh", cost="polynomial")
 tanh = _ufunc("tanh", cost="polynomial")
-asinh = _ufunc("asinh", cost="library")
-acosh = _ufunc("acosh", cost="library")
-atanh = _ufunc("atanh", cost="library")
+asinh = _ufunc("asinh", cost="polynomial")
+acosh = _ufunc("acosh", cost="polynomial")
+atanh = _ufunc("atanh", cost="polynomial")
 erf = _row("erf", _erf, 1, like(np.cbrt), cost="polynomial")
 
 # The compiler's own operators.
@@ -157,18 +171,21 @@ multiply_add = _row("multiply_add", lambda a, b, c: a * b + c, 3, common)
 #: The number whose bytes are in the other order, each part's if it is complex.
 byteswap = _row("byteswap", lambda x: x.byteswap(), 1, common)
 #: The place of the lowest bit that is set in an int64.
-trailing_zeros = _row(
+trailing_zeros = _fixed(
     "trailing_zeros",
     lambda x: np.bitwise_count((~x & (x - 1)).view(np.uint64)).astype(np.int64),
-    1,
-    lambda types: Signature((INT64,), INT64),
+    INT64,
+    INT64,
 )
 #: `0 <= index < size`, for a size that is not negative.
-within = _row(
-    "within",
-    lambda index, size: (index >= 0) & (index < size),
-    2,
-    lambda types: Signature((INT64, INT64), BOOL),
+within = _fixed("within", lambda index, size: (index >= 0) & (index < size), INT64, INT64, BOOL)
+#: Two float32, each cut to a bfloat16, in one word.
+pair = _fixed("pair", _pair, FLOAT32, FLOAT32, UINT32)
+#: The sum of the two products of two such pairs.
+pair_dot = _fixed("pair_dot", _pair_dot, UINT32, UINT32, FLOAT32)
+#: `pair_dot(a, b) + c`. Where it is one instruction, that takes subnormal numbers for zero.
+pair_dot_add = _fixed(
+    "pair_dot_add", lambda a, b, c: _pair_dot(a, b) + c, UINT32, UINT32, FLOAT32, FLOAT32
 )
 
 # These three exist in notation only, so assembly's table leaves them out.

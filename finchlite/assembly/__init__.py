@@ -13,12 +13,14 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Length,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     Store,
     While,
 )
@@ -27,6 +29,6 @@ from finchlite.symbolic.expressions import Call, Cast, If, Literal, Variable
 
 __all__ = [
     "Allocate", "Assign", "Break", "Broadcast", "Call", "Cast", "Check", "For", "Function", "If",
-    "Lanes", "Length", "Literal", "Load", "Ramp", "Resize", "Return", "Store", "Variable", "While",
-    "interpret", "parse",
+    "Join", "Lanes", "Length", "Literal", "Load", "Ramp", "Resize", "Return", "Shuffle", "Store",
+    "Variable", "While", "interpret", "parse",
 ]  # fmt: skip

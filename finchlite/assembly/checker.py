@@ -12,12 +12,14 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Length,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     Store,
     While,
 )
@@ -146,7 +148,7 @@ class _Checker:
             case _:
                 self.require(False, f"{type(node).__name__} is not an assembly statement")
 
-    def expression(self, node: Node, parts: list[None]) -> None:
+    def expression(self, node: Node, _: list[None]) -> None:
         """Check one node whose children are checked."""
         for place, child in enumerate(node.children):
             kind = BufferFType if isinstance(node, Load | Length) and not place else NumberFType
@@ -196,6 +198,21 @@ class _Checker:
             case Ramp(start, step, lanes):
                 self.require(
                     start.type == step.type == INT64 and lanes > 1, "a ramp is a vector of int64"
+                )
+            case Join(parts):
+                self.require(
+                    len(parts) > 1 and len(parts).bit_count() == 1,
+                    "a join takes 2, 4, 8, ... parts",
+                )
+                for part in parts:
+                    self.expect(part, parts[0].type, "each part of a join")
+            case Shuffle(vector, other, picks):
+                self.expect(other, vector.type, "each vector of a shuffle")
+                lanes = vector.type.lanes
+                self.require(
+                    min(lanes, len(picks)) > 1
+                    and all(type(n) is int and 0 <= n < 2 * lanes for n in picks),
+                    f"a shuffle picks several of the lanes of two vectors, here {2 * lanes}",
                 )
             case Lanes(vector, start, count):
                 self.expect(start, INT64, "a lane")

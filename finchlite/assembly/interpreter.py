@@ -16,12 +16,14 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Length,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     Store,
     While,
 )
@@ -92,6 +94,10 @@ class _Interpreter(Evaluator):
             case Ramp(start, step, lanes):
                 first, stride, steps = self.closure(start), self.closure(step), np.arange(lanes)
                 return lambda environment: first(environment) + stride(environment) * steps
+            case Join() | Shuffle():
+                parts = self.several(node.children)
+                picks = list(node.picks) if isinstance(node, Shuffle) else slice(None)
+                return lambda environment: np.hstack(parts(environment))[picks]
             case Lanes(vector, start, count):
                 parts = self.several((vector, start))
 

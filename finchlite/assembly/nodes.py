@@ -69,6 +69,29 @@ class Lanes(Expression):
         return self.vector.type.with_lanes(self.count)
 
 
+class Join(Expression):
+    """`join(*parts)`: scalars or vectors of one type, end to end."""
+
+    parts: tuple[Expression, ...]
+
+    @cached_property
+    def type(self) -> NumberFType:
+        part = self.parts[0].type
+        return part.with_lanes(part.lanes * len(self.parts))
+
+
+class Shuffle(Expression):
+    """`shuffle(first, second, *picks)`: some lanes of two vectors, counted on through both."""
+
+    first: Expression
+    second: Expression
+    picks: tuple[int, ...]
+
+    @cached_property
+    def type(self) -> NumberFType:
+        return self.first.type.with_lanes(len(self.picks))
+
+
 class Assign(Statement):
     """`variable = value`"""
 

@@ -23,12 +23,14 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Length,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     While,
     store,
 )
@@ -227,6 +229,12 @@ class _Parser:
                 return Broadcast(self.number(value), self.count(lanes))
             case "ramp", [start, step, lanes]:
                 return Ramp(self.number(start), self.number(step), self.count(lanes))
+            case "join", [_, *_]:
+                return Join(tuple(map(self.number, arguments)))
+            case "shuffle", [first, second, *picks] if picks:
+                return Shuffle(
+                    self.number(first), self.number(second), tuple(map(self.count, picks))
+                )
             case _, [value] if ftype := _number_type(name):
                 if (literal := _python_number(value)) is not None and ftype.lanes == 1:
                     return constant(literal, ftype)

@@ -11,12 +11,14 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Length,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     Store,
     TaggedFor,
     While,
@@ -45,6 +47,10 @@ class AssemblyPrinter(Printer):
                 return applied("broadcast", *parts, lanes)
             case Ramp(_, _, lanes):
                 return applied("ramp", *parts, lanes)
+            case Join():
+                return applied("join", *parts)
+            case Shuffle(_, _, picks):
+                return applied("shuffle", *parts, *picks)
         return super().expression(node, parts)
 
     def statement(self, node: Node) -> list[str]:

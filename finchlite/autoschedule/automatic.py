@@ -9,31 +9,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from finchlite.algebra import ops
 from finchlite.autoschedule import initialization, strides
 from finchlite.autoschedule.blocking import SizeClass
 from finchlite.autoschedule.context import Context
-from finchlite.autoschedule.contraction import find_contraction
+from finchlite.autoschedule.contraction import Contraction, find_contraction
 from finchlite.autoschedule.cost import grain, has_library_calls
 from finchlite.autoschedule.dependence import Dependences
-from finchlite.autoschedule.formats import sparse_accesses
+from finchlite.autoschedule.formats import format_of, sparse_accesses
+from finchlite.autoschedule.jam import can_jam, jammed
 from finchlite.autoschedule.legality import check_formats, check_vectorizable
+from finchlite.autoschedule.pairs import in_pairs
 from finchlite.autoschedule.recipe import packed
 from finchlite.autoschedule.strips import in_strips
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Function, Loop, Range, Update
-from finchlite.notation.queries import nested, perfect_nest
-from finchlite.symbolic.expressions import Body, If, call, substitute
-from finchlite.symbolic.linear import difference, tidy
-from finchlite.symbolic.node import Node, contains, fold, splice, walk
+from finchlite.notation.nodes import Access, Function, Loop, Update
+from finchlite.notation.queries import nest_of, perfect_nest
+from finchlite.symbolic.expressions import Body, If, Statement, Variable
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import Node, contains, find, fold, splice
 
-#: The side of a tile of a transposition, and the length of the strip of a row that a thread takes.
-TRANSPOSE_TILE, STRIP = 32, 512
-#: The rows that are summed into a strip at once.
-JAMMED = 4
+#: The sides of a tile of a transposition, and the length of the strip of a row that a thread takes.
+TRANSPOSE_TILE, STRIP = (64, 128), 512
 #: Loops of constant length are unrolled, from the inside out, up to this many copies of a body.
 MAX_COPIES = 64
 
@@ -67,6 +66,8 @@ class _Planner:
         self.typing = typing
         self.target = target
         self.size_class = size_class
+        #: The nests inside a tile, which only have to be tagged.
+        self.arranged: set[Statement] = set()
 
     def block(
         self, body: Body, context: Context, *, depth: int = 0, threaded: bool = False
@@ -100,6 +101,8 @@ class _Planner:
     ) -> tuple[Body, list[initialization.Pending]]:
         """The scheduled nest, and the tensors that it now initializes itself."""
         nest = perfect_nest(loop)
+        if loop in self.arranged:
+            return self.tag(nest, context, depth, threaded), []
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense = not sparse_accesses(loop, self.typing)
         if (
@@ -107,11 +110,11 @@ class _Planner:
             and not self.size_class.is_plain
             and (contraction := find_contraction(nest, context, self.size_class.is_swapped))
         ):
-            return packed(contraction, waiting, context, self.target, self.size_class)
+            return self.contraction(contraction, waiting, context, depth, threaded)
         with suppress(ScheduleError):
-            order = strides.by_strides(nest, self.typing) if is_dense else nest
+            order = strides.by_strides(nest, nest[-1].body, self.typing) if is_dense else nest
             Dependences(nest, context, exact=True).check_order(order, "reorder")
-            (loop,) = nested(order, nest[-1].body)  # type: ignore[assignment]
+            loop = nest_of(order, nest[-1].body)[0]
         waiting = [
             first for first in waiting if self.typing.variable(first.tensor).type.format.is_dense
         ]
@@ -126,55 +129,59 @@ class _Planner:
             self.tile(perfect_nest(loop), context, threaded), context, depth, threaded
         ), initialized
 
+    def contraction(
+        self,
+        contraction: Contraction,
+        waiting: list[initialization.Pending],
+        context: Context,
+        depth: int,
+        threaded: bool,
+    ) -> tuple[Body, list[initialization.Pending]]:
+        def recipe(terms: Contraction) -> tuple[Body, list[initialization.Pending]]:
+            return packed(terms, waiting, context, self.target, self.size_class)
+
+        if not (self.size_class.is_paired and (pairing := in_pairs(contraction, context))):
+            return recipe(contraction)
+        body, initialized = recipe(pairing.contraction)
+        if pairing.search:
+            choice = If(pairing.is_safe, body, recipe(contraction)[0], position=body[0].position)
+            body = (*self.block(pairing.search, context, depth=depth, threaded=threaded), choice)
+        return body, initialized
+
     def tile(self, nest: list[Loop], context: Context, threaded: bool) -> list[Loop]:
-        if len(nest) < 2 or contains(nest[-1].body, Loop) or sparse_accesses(nest[0], self.typing):
+        body = nest[-1].body
+        if len(nest) < 2 or contains(body, Loop) or sparse_accesses(nest[0], self.typing):
             return nest
-        start, sizes = 0, {}
-        if across := strides.crossed(nest, self.typing):
-            start = nest.index(across)
-            sizes = {loop.index.name: TRANSPOSE_TILE for loop in (across, nest[-1])}
-        elif (
-            not threaded
-            and _count(nest[-1]) > MAX_COPIES
-            and self.is_only_independent(nest, context)
-        ):
-            sizes = {nest[-1].index.name: STRIP}
         with suppress(ScheduleError):
-            if sizes:
-                tiles, points = tiled(
-                    nest[start:], sizes, context.inside(*nest[:start]), "tile", exact=True
-                )
-                self.typing.add_indices(*(loop.index for loop in tiles))
-                body = nest[-1].body
-                if not across:
-                    points, body = points[:-2], self.jammed(points[-2], points[-1], body, context)
-                return perfect_nest(nested([*nest[:start], *tiles, *points], body)[0])  # type: ignore[arg-type]
+            if across := strides.crossed(nest, self.typing):
+                # Along what it writes, so that what it reads can be taken in blocks.
+                targets = [x.target for x in find(body, Update)]
+                sides = strides.by_strides([across, nest[-1]], targets, self.typing)
+                outer = [x for x in nest if x not in sides]
+                Dependences(nest, context, exact=True).check_order([*outer, *sides], "tile")
+                return self.in_tiles(outer, sides, TRANSPOSE_TILE, body, context)
+            is_long = _count(nest[-1]) > MAX_COPIES
+            if not threaded and is_long and self.is_only_independent(nest, context):
+                return self.in_tiles([], nest, [STRIP], body, context)
         return nest
 
-    def jammed(self, outer: Loop, inner: Loop, body: Body, context: Context) -> Body:
-        """Take several rows in each pass over a strip, which is then loaded and stored less."""
-        extent = outer.extent
-        assert extent is not None
-        is_plain = (
-            extent.step == 1
-            and context.facts.is_small(extent.start)
-            and context.facts.is_small(extent.stop)
-        )
-        if not (
-            is_plain
-            and isinstance(body[0], Update)
-            and len(body) == 1
-            and len(list(walk(body))) < 40
-        ):
-            return nested([outer, inner], body)
-        rows = splice(
-            substitute(body, {outer.index.name: outer.index + n}) if n else body
-            for n in range(JAMMED)
-        )
-        rest = extent.stop - call(ops.remainder, tidy(extent.stop - extent.start), JAMMED)
-        whole = outer.replace(extent=Range(extent.start, extent.stop - (JAMMED - 1), JAMMED))
-        last = outer.replace(extent=Range(call(ops.maximum, rest, extent.start), extent.stop))
-        return *nested([whole, inner], rows), *nested([last, inner], body)
+    def in_tiles(
+        self,
+        outer: list[Loop],
+        inner: list[Loop],
+        sizes: Sequence[int],
+        body: Body,
+        context: Context,
+    ) -> list[Loop]:
+        """The sizes are those of the last loops."""
+        inner, context = nest_of(inner, body), context.inside(*outer)
+        by_name = {x.index.name: size for x, size in zip(inner[-len(sizes) :], sizes, strict=True)}
+        tiles, points = tiled(inner, by_name, context, "tile", exact=True)
+        self.typing.add_indices(*(loop.index for loop in tiles))
+        if can_jam(points[-2], body, context.inside(*tiles, *points[:-2])):
+            points, body = points[:-2], jammed(*points[-2:])
+            self.arranged |= set(body)
+        return nest_of([*outer, *tiles, *points], body)
 
     def is_only_independent(self, nest: Sequence[Loop], context: Context) -> bool:
         """Whether only the innermost loop can be threaded, as in a sum over rows."""
@@ -237,10 +244,30 @@ def why_scalar(loop: Loop, typing: Typing) -> str | None:
         check_vectorizable(loop)
     except ScheduleError as error:
         return error.message.partition(": ")[2]
-    if reason := strides.why_not_consecutive(loop, typing):
+    if (reason := strides.why_not_consecutive(loop, typing)) and not _sums_a_list(loop, typing):
         return reason
     return (
         "it calls the C library, which takes one element at a time"
         if has_library_calls(loop.body, typing)
         else None
     )
+
+
+def _sums_a_list(loop: Loop, typing: Typing) -> bool:
+    """Whether it only reduces floats over one fiber's entries, each step waiting for the last."""
+    index = loop.index
+    lists = {x for x in sparse_accesses(loop.body, typing) if index.name in x.names}
+    match loop.body, list(lists):
+        case (Update(target, _, value),), [access]:
+            format = format_of(access, typing)
+            return (
+                format.levels[-1] in ("list", "coo")
+                and access.indices[format.order[-1]] == index
+                and sparse_accesses(loop.body, typing)
+                == [access] * find(value, Access).count(access)
+                and all(x.tensor is x.base for x in find(value, Access))
+                and all(isinstance(i, Variable) for x in find(value, Access) for i in x.indices)
+                and index.name not in target.names
+                and typing.type_of(target).kind == "f"
+            )
+    return False

@@ -1,11 +1,16 @@
 """The sizes of a contraction's tiles and blocks, and which of its loops the threads share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from finchlite.algebra import ops
+from finchlite.algebra.narrow import bfloat16_format
+from finchlite.assembly.passes.multiply_add import FUSED
 from finchlite.autoschedule.contraction import Contraction
-from finchlite.codegen.target import Target
+from finchlite.codegen.target import Target, host
 from finchlite.notation.dtypes import Typing
 from finchlite.symbolic.expressions import Call
 
@@ -21,23 +26,35 @@ TASK_ROWS, GROUP_BYTES, BLOCK_BYTES = 18, 192 * 1024, 4 * 1024 * 1024
 EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
 #: A product of fewer terms is not worth a kernel for its size class.
 LEAST_CLASSED = 2**22
+#: With a shorter side, pairing terms saves less than it costs to search and pack the operands.
+LEAST_PAIRED = 32
+
+Shared = Literal["rows", "columns", "depth", "batch"]
 
 
 @dataclass(frozen=True)
 class SizeClass:
     """The little that a schedule may know of a contraction's shape."""
 
-    shared: Literal["rows", "columns", "depth", "batch"] = "rows"
+    shared: Shared = "rows"
     #: If the columns are few, a bound on them.
     columns: int | None = None
     #: Whether the result's rows take the place of its columns, in the lanes of a tile.
     is_swapped: bool = False
     #: Whether it is too small or too thin for the recipe.
     is_plain: bool = False
+    #: Whether it would gain by summing products of short floats in pairs.
+    is_paired: bool = False
 
     @classmethod
     def of(
-        cls, batch: int, rows: int, depth: int, columns: int, right_runs_deep: bool
+        cls,
+        batch: int,
+        rows: int,
+        depth: int,
+        columns: int,
+        right_runs_deep: bool,
+        dtypes: Iterable[np.dtype],
     ) -> "SizeClass":
         """`right_runs_deep` says that packing the operand with the columns would transpose it."""
         if batch * rows * depth * columns < LEAST_CLASSED:
@@ -49,12 +66,18 @@ class SizeClass:
         ):
             rows, columns = columns, rows
         bound = -(-columns // 8) * 8 if columns <= 48 else None
-        if batch >= 32:
-            return cls("batch", bound, is_swapped)
-        if rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
-            return cls("depth", bound, is_swapped)
+        is_paired = (
+            min(rows, depth, columns) >= LEAST_PAIRED
+            and host().adds_pairs
+            and any(map(bfloat16_format, dtypes))
+        )
         is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 32 * rows
-        return cls("columns" if is_wide else "rows", bound, is_swapped)
+        shared: Shared = "columns" if is_wide else "rows"
+        if batch >= 32:
+            shared = "batch"
+        elif rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
+            shared = "depth"
+        return cls(shared, bound, is_swapped, is_paired=is_paired)
 
 
 @dataclass(frozen=True)
@@ -73,7 +96,7 @@ def blocking(
     update = contraction.update
     types = [typing.type_of(x).widened for x in (update.target, *contraction.right)]
     lanes = target.vector_bytes // max(ftype.dtype.itemsize for ftype in types)
-    is_product = isinstance(update.value, Call) and update.value.op is ops.multiply
+    is_product = isinstance(update.value, Call) and update.value.op in FUSED
     fuses = is_product and update.op is ops.add and types[0].kind == "f"
     vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
     if (bound := size_class.columns) and types[0].kind != "c":
@@ -91,4 +114,6 @@ def blocking(
         if contraction.epilogue
         else BLOCK_BYTES // DEPTH
     )
-    return Blocking(rows, vectors * lanes, max(GROUP_BYTES // DEPTH // row, 1), block // row)
+    return Blocking(
+        rows, vectors * lanes, *(max(x // row, 1) for x in (GROUP_BYTES // DEPTH, block))
+    )

@@ -1,7 +1,7 @@
 """Rough costs, in units of one vectorized update, for deciding how much work is worth a thread."""
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import WEAK_INT
+from finchlite.algebra.ftypes import FLOAT32, WEAK_INT
 from finchlite.algebra.operator import Cost, Operator
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import levels_along
@@ -20,7 +20,7 @@ from finchlite.symbolic.expressions import (
     substitute,
 )
 from finchlite.symbolic.linear import Linear, atom, linearize, tidy
-from finchlite.symbolic.node import Node, find, walk
+from finchlite.symbolic.node import Node, find, rewrite, walk
 
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
@@ -46,15 +46,21 @@ def _calls(tree: Node | Body, wanted: Cost) -> int:
 
 def has_library_calls(body: Body, typing: Typing) -> bool:
     """Whether the body calls the C library, which it can do only one lane at a time."""
-    if _calls(body, "library"):
-        return True
-    return any(
-        typing.type_of(operand).kind == "c"
-        for node in find(body, Call)
-        if node.op.cost == "polynomial"
-        or (isinstance(node.op, UserOperator) and _calls(node.op.definition, "polynomial"))
-        for operand in node.operands
+    return bool(_calls(body, "library") or _calls(body, "polynomial")) and any(
+        map(_calls_library, walk(typing.block(body)))
     )
+
+
+def _calls_library(node: Node) -> bool:
+    """Of a typed node. The polynomials are for real floats, and that of `pow` for float32."""
+    if not isinstance(node, Call | Update):
+        return False
+    op, last = node.op, node.children[-1]
+    if isinstance(op, UserOperator):
+        return any(map(_calls_library, walk(op.definition)))
+    if op is ops.pow:
+        return last.type != FLOAT32 and getattr(last, "value", None) != 2
+    return op.cost == "library" or (op.cost == "polynomial" and last.type.kind == "c")
 
 
 def grain(loop: Loop, context: Context) -> Expression:
@@ -99,14 +105,19 @@ def _entries(loop: Loop, typing: Typing) -> Linear | None:
     return Linear({}, UNKNOWN_LENGTH * ENTRY) if is_sparse else None
 
 
+def _full_tile(node: Node) -> Node | None:
+    return node.operands[0] if isinstance(node, Call) and node.op is ops.minimum else None
+
+
 def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear:
     assert loop.extent is not None
     low, high = loop.extent.children[:: 1 if loop.extent.step > 0 else -1]
     assert isinstance(low, Expression) and isinstance(high, Expression)
     if context.typing and (entries := _entries(loop, context.typing)):
         return entries
-    if isinstance(high, Call) and high.op is ops.minimum:
-        high = high.operands[0]  # the full size of a tile
+    if any(x.op is ops.remainder for x in find(low, Call)):
+        return Linear()  # what whole blocks leave over
+    high = rewrite(high, _full_tile)
     length = tidy(high - low)
     if any(
         c < 0 and not term.names <= context.defined for term, c in linearize(length).terms.items()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from finchlite.algebra import ops
 from finchlite.autoschedule.context import Context
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Reset, Size, Update, assign
-from finchlite.notation.queries import nested, perfect_nest
+from finchlite.notation.queries import nest_of, nested, perfect_nest
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
 from finchlite.symbolic.node import find
 
@@ -106,7 +106,7 @@ def sink(loop: Loop, first: Pending, context: Context) -> Loop | None:
     body = nest[len(fixed) - 1].body
     if len(fixed) < len(accesses[0].indices) or not _overwrites(body, first.name):
         body = (*filling(first.tensor, first.value, fixed, context), *body)
-    return nested(nest[: len(fixed)], body)[0]  # type: ignore[return-value]
+    return nest_of(nest[: len(fixed)], body)[0]
 
 
 def _overwrites(body: Body, name: str) -> bool:

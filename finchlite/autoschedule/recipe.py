@@ -24,6 +24,7 @@ from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
 from finchlite.autoschedule.initialization import Pending, covered_axis
+from finchlite.autoschedule.jam import jammed
 from finchlite.autoschedule.reductions import identity
 from finchlite.autoschedule.strides import storage_of, stride_cost, why_not_consecutive
 from finchlite.codegen.target import Target
@@ -41,6 +42,7 @@ from finchlite.symbolic.expressions import (
     call,
     cast,
     chain,
+    integer_value,
     substitute,
 )
 from finchlite.symbolic.linear import tidy
@@ -280,29 +282,18 @@ class _Recipe:
             rows = copies(k.lane, k.count, clamped)
             if rows.vectorized:
                 loop = axis.each_panel(_count(axis.lane, axis.width, rows))
-            else:  # a transpose, which writes in order and reads a few streams
-                unroll = next(n for n in (8, 6, 4, 3, 2, 1) if axis.width % n == 0)
-                lanes = copies(axis.lane, axis.width, clamped, unroll=unroll)
-                if unroll < axis.width:
-                    some = self.names.variable(f"{axis.index.name}_some")
-                    self.typing.add_indices(some)
-                    lanes = lanes.replace(extent=Range(some, some + unroll))
-                    loop = axis.each_panel(
-                        Loop(
-                            some,
-                            Range(ZERO, Literal(axis.width), unroll),
-                            (_count(k.lane, k.count, lanes),),
-                        )
-                    )
-                else:
-                    loop = axis.each_panel(_count(k.lane, k.count, lanes))
+            else:
+                loop = axis.each_panel(self.transposing(copies(axis.lane, axis.width, clamped), k))
             each = k.count * axis.width
         else:
             whole = copies(axis.lane, width, axis.at)
             if not whole.vectorized:
                 whole, width = copies(axis.lane, axis.width, axis.at, unroll=axis.width), axis.width
-            ragged = copies(axis.lane, axis.width, clamped)
-            choice = If(call(ops.less_equal, axis.corner + width, axis.stop), (whole,), (ragged,))
+            ragged: Body = (copies(axis.lane, axis.width, clamped),)
+            if whole.vectorized and is_right:
+                last = copies(axis.lane, width, axis.stop - 1)
+                ragged = last, copies(axis.lane, axis.filled, axis.at)
+            choice = If(call(ops.less_equal, axis.corner + width, axis.stop), (whole,), ragged)
             loop, each = _count(k.lane, k.count, axis.each_panel(choice)), axis.count
         grain = (
             Literal(THREAD_WORK // 4) // each
@@ -310,6 +301,22 @@ class _Recipe:
             else None
         )
         return Declare(panels, None, (axis.panels, *shape), ftype.strong), loop.replace(grain=grain)
+
+    def transposing(self, lanes: Loop, k: _Axis) -> Loop:
+        """Copy across the lanes at each depth. It writes in order, and reads a few streams."""
+        width = integer_value(_length(lanes)) or 1
+        step = next(n for n in (8, 6, 4, 3, 2, 1) if width % n == 0)
+        some = self.names.variable(f"{lanes.index.name}s")
+        self.typing.add_indices(some)
+        lanes = lanes.replace(extent=Range(some, some + step), unroll=step)
+        body: Body = (_count(k.lane, k.count, lanes),)
+        blocks, rest = jammed(_count(k.lane, k.count), lanes)
+        if (across := self.in_lanes(blocks.body[0])).vectorized:  # type: ignore[arg-type]
+            body = (
+                blocks.replace(body=(across.replace(unroll=1),)),
+                rest.replace(body=(lanes.replace(unroll=1),)),
+            )
+        return Loop(some, Range(ZERO, Literal(width), step), body)
 
     def tile(self) -> Body:
         m, n, k, update = self.m, self.n, self.k, self.update

@@ -1,13 +1,15 @@
 """How a loop nest walks through memory, and so which order and which vectors suit it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
+from finchlite.assembly.passes.gathers import BLOCK
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Loop
 from finchlite.notation.queries import bound_names, written_tensors
 from finchlite.symbolic.expressions import Variable
-from finchlite.symbolic.linear import affine_in
+from finchlite.symbolic.linear import affine_in, linearize
 from finchlite.symbolic.node import Node, find
 
 #: How much dearer a step along an axis is than one along the next axis inwards.
@@ -35,25 +37,50 @@ def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) ->
     )
 
 
-def by_strides(nest: Sequence[Loop], typing: Typing) -> list[Loop]:
-    """The loops, with the dearest steps outermost."""
-    return sorted(nest, key=lambda loop: -stride_cost(loop.index, nest[-1].body, typing))
+def by_strides(nest: Sequence[Loop], tree: Sequence[Node], typing: Typing) -> list[Loop]:
+    """The loops, with those whose steps are dearest in the tree outermost."""
+    return sorted(nest, key=lambda loop: -stride_cost(loop.index, tree, typing))
 
 
 def why_not_consecutive(loop: Loop, typing: Typing) -> str | None:
-    """None if each access either stands still in the loop, or moves on to the next element."""
-    changing = bound_names(loop.body)
-    for access in find(loop.body, Access):
-        if not _is_reached(access, loop, typing):
-            return f"{access} is searched for or appended"
-        for axis, index in enumerate(access.indices):
-            if (affine := affine_in(index, loop.index, changing)) is None:
-                return f"{access} has an index that is computed"
-            if affine[0] not in (0, int(axis == storage_of(access, typing).unit_axis)):
-                is_listed = set(levels_along(loop, access, typing)) - {"dense"}
-                problem = "has only some entries" if is_listed else "is not contiguous"
-                return f"{access} {problem} along it"
+    """None if each access either stands still in the loop, or moves on to the next element.
+
+    A read may also cross memory among a block of its neighbours, which the vectorizer transposes.
+    """
+    jumps = {x: why for x in find(loop.body, Access) if (why := _why_jumps(x, loop, typing))}
+    blocks = Counter(_block(x, loop, typing) for x in jumps)
+    for access, why in jumps.items():
+        if (block := _block(access, loop, typing)) is None or blocks[block] != BLOCK:
+            return f"{access} {why}"
     return None if loop.extent is not None and loop.extent.step == 1 else "its step is not 1"
+
+
+def _why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
+    if not _is_reached(access, loop, typing):
+        return "is searched for or appended"
+    for axis, index in enumerate(access.indices):
+        if (affine := affine_in(index, loop.index, bound_names(loop.body))) is None:
+            return "has an index that is computed"
+        if affine[0] not in (0, int(axis == storage_of(access, typing).unit_axis)):
+            is_listed = set(levels_along(loop, access, typing)) - {"dense"}
+            return f"{'has only some entries' if is_listed else 'is not contiguous'} along it"
+    return None
+
+
+def _block(access: Access, loop: Loop, typing: Typing) -> Hashable:
+    """What a dense read has in common with its neighbours in memory."""
+    ftype, indices = storage_of(access, typing), list(access.indices)
+    if (
+        ftype.unit_axis is None
+        or not ftype.format.is_dense
+        or access.tensor is not access.base
+        or access.base.name in written_tensors(loop.body)
+    ):
+        return None
+    along = linearize(indices.pop(ftype.unit_axis))
+    return (
+        None if along.mentions(loop.index.names) else (access.base, *indices, *along.terms.items())
+    )
 
 
 def _is_reached(access: Access, loop: Loop, typing: Typing) -> bool:

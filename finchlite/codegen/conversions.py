@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, FLOAT64, INT64, NumberFType, limits, number
+from finchlite.algebra.ftypes import FLOAT32, FLOAT64, INT64, UINT32, NumberFType, limits, number
 from finchlite.algebra.narrow import NARROW_FORMATS, FloatFormat, IntegerFormat, Specials
 from finchlite.codegen.expansions import (
     all_ones,
@@ -41,7 +41,7 @@ from finchlite.codegen.expansions import (
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Cast, Expression, call, cast
 
-_INT32, _UINT8, _UINT32 = (number(np.dtype(code)) for code in ("i4", "u1", "u4"))
+_INT32, _UINT8 = (number(np.dtype(code)) for code in ("i4", "u1"))
 # The layout of float32.
 _MANTISSA_BITS, _EXPONENT_BITS, _BIAS = 23, 8, 127
 _SIGN, _EXPONENT = 0x80000000, 0x7F800000
@@ -156,7 +156,7 @@ def _pattern(value: float) -> int:
 
 
 def _decoded(stored: Expression, form: FloatFormat) -> Expression:
-    bits, shift = cast(stored, _UINT32), _MANTISSA_BITS - form.mantissa_bits
+    bits, shift = cast(stored, UINT32), _MANTISSA_BITS - form.mantissa_bits
     if form.exponent_bits == _EXPONENT_BITS and form.mantissa_bits:
         return float_of(shl(bits, shift))
     code = both(bits, 2**form.code_bits - 1)

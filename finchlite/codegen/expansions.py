@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, INT64, UINT64, number
+from finchlite.algebra.ftypes import COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, number
 from finchlite.algebra.narrow import NARROW_FORMATS
 from finchlite.algebra.operator import Operator, Signature, Types, common, selection
 from finchlite.symbolic.expressions import (
@@ -63,7 +63,7 @@ as_narrow = {np.dtype(scalar): _giving("as_narrow", scalar) for scalar in NARROW
 from_half, to_half = _giving("from_half", np.float32), _giving("to_half", np.float16)
 #: Of `(rare, usual, x)`: the C library's function of `x` where `rare` holds, and else `usual`.
 #: It is the one operation that branches: the library is called only if some lane needs it.
-library_where = {op: _machine(op.name, selection, 3) for op in (ops.sin, ops.cos)}
+library_where = {op: _machine(op.name, selection, 3) for op in (ops.sin, ops.cos, ops.tan)}
 
 
 def expand(node: Call) -> Expression | None:
@@ -251,6 +251,24 @@ def _(a: Expression, b: Expression) -> Expression:
 def _(a: Expression, b: Expression) -> Expression:
     general = call(ops.maximum, a, b) + call(ops.log1p, exp(neg(fabs(a - b))))
     return where(eq(a, b), a + like(a, math.log(2)), general)
+
+
+# Pairs of bfloat16
+
+
+def _halves(pair: Expression) -> tuple[Expression, Expression]:
+    return float_of(shl(pair, 16)), float_of(both(pair, 0xFFFF0000))
+
+
+_define(ops.pair, "f", lambda a, b: either(shr(bits_of(a), 16), both(bits_of(b), 0xFFFF0000)))
+_define(ops.pair_dot, "u", lambda a, b: call(ops.pair_dot_add, a, b, constant(-0.0, FLOAT32)))
+
+
+@_defines(ops.pair_dot_add, "f")
+def _(a: Expression, b: Expression, total: Expression) -> Expression:
+    for factors in zip(_halves(a), _halves(b), strict=True):
+        total = call(ops.multiply_add, *factors, total)
+    return total
 
 
 # Complex numbers

@@ -34,6 +34,11 @@ class Target:
         return self.is_arm or (self.has("f16c") and self.has("avx"))
 
     @property
+    def adds_pairs(self) -> bool:
+        """Whether `pair_dot_add` is as quick as a multiply-add. It is on AMD's cores."""
+        return self.has("avx512bf16") and self.has("sse4a")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

@@ -94,6 +94,13 @@ def nested(loops: Iterable[Loop], body: Body) -> Body:
     return body
 
 
+def nest_of(loops: Iterable[Loop], body: Body) -> list[Loop]:
+    """The same, for at least one loop, as a perfect nest."""
+    (outermost,) = nested(loops, body)
+    assert isinstance(outermost, Loop)
+    return perfect_nest(outermost)
+
+
 def ranks(function: Function) -> dict[str, int]:
     """The rank of each tensor, as far as the program shows it."""
     found: dict[str, int] = {}

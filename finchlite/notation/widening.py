@@ -82,11 +82,14 @@ class _Widening:
                 return node.replace(init=init and self.value(init), dtype=types[tensor.name].strong)
             case Update(Variable(name), _, value) if is_narrow_float(types[name]):
                 return node.replace(value=self.as_float32(value))
-            case Update(Access(_, indices) as target, _, value):
-                return node.replace(
-                    target=target.replace(indices=list(map(self.value, indices))),
-                    value=self.stored(value, node.variable),
-                )
+            case Update(Access(_, indices) as target, op, value):
+                match value := self.stored(value, node.variable):
+                    case Cast(Cast(_, rounded) as exact, wide) if op is ops.overwrite and (
+                        rounded == types[node.variable.name] and wide == rounded.widened
+                    ):
+                        value = exact
+                target = target.replace(indices=list(map(self.value, indices)))
+                return node.replace(target=target, value=value)
             case Reset(tensor, value):
                 return node.replace(value=self.stored(value, tensor))
             case Return():
@@ -139,7 +142,10 @@ class _Widening:
                     tensor = tensor.replace(value=self.value(tensor.value))
                 node = node.replace(tensor=tensor, indices=list(map(self.value, indices)))
             case Cast(value) | CastLike(value):
-                node = Cast(self.value(value), ftype)
+                inner = self.value(value)
+                node = (
+                    inner if isinstance(inner, Cast) and inner.type == ftype else Cast(inner, ftype)
+                )
             case Variable(name) if name not in self.typing.given:
                 return node
             case Literal() if is_narrow_float(ftype):

@@ -175,4 +175,5 @@ class Geometry:
         count, height, length, width = (
             math.prod(loop.size for loop in loops) for loops in (batch, rows, depth, columns)
         )
-        self.size_class = SizeClass.of(count, height, length, width, runs_deep)
+        dtypes = (term.type.dtype for term, _ in self.stage.reads)
+        self.size_class = SizeClass.of(count, height, length, width, runs_deep, dtypes)

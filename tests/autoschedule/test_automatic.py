@@ -70,7 +70,7 @@ def test_loop_order_follows_the_strides():
 def test_an_elementwise_result_is_written_once():
     text = scheduled("for i, j in fl.loops(): y[i, j] = A[i, j] + B[j, i]", *np.ones((2, 3, 3)))
     assert "declare(None" in text
-    assert order(text) == ["i_tile", "j_tile", "i", "j"]
+    assert order(text) == ["i_tile", "j_tile", "i", "j", "i", "j"]  # by fours, and the rest
 
 
 def test_a_product_of_floats_keeps_its_order():
@@ -197,3 +197,33 @@ compiled = fl.kernel({MATMUL!r}).compile(A, A)
 print((compiled(A, A) == A @ A).all(), "ymm" in compiled.machine_code)
 """
     assert run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "True False"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_short_floats_in_pairs(dtype, layout, small_blocks):
+    rng, size_class = np.random.default_rng(0), blocking.SizeClass(is_paired=True)
+    program = None
+    # Depths that are even and odd, and a subnormal number that the instruction would take for zero.
+    for depth, scale in [(10, 1), (13, 1), (11, 2.0**-129 if dtype == "bfloat16" else 1)]:
+        A, B = (small_values(rng, shape, "f4") for shape in ((9, depth), (depth, 70)))
+        arrays = [
+            laid_out(x.astype(dtype), layout) for x in (A * scale, B * min(1 / scale, 2.0**120))
+        ]
+        tensors = list(map(fl.BufferizedNDArray.from_numpy, arrays))
+        ftypes = [x.ftype for x in tensors]
+        program = program or build(
+            fl.notation.parse(MATMUL), ftypes, None, "assembly", size_class=size_class
+        )
+        expected = (arrays[0].astype(float) @ arrays[1].astype(float)).astype(dtype)
+        assert_same(run(program, tensors, "assembly")[0].to_numpy(), expected)
+    assert "pair_dot_add" in str(program.assembly)
+    assert ("least" in str(program.notation)) == (dtype == "bfloat16")
+
+
+def test_subnormal_numbers_count_in_a_large_product(native):
+    rng = np.random.default_rng(0)
+    A, B = (small_values(rng, shape, "f4") for shape in ((170, 161), (161, 163)))
+    for left, right in [(1, 1), (2.0**-129, 2.0**120), (2.0**-64, 2.0**-64)]:
+        a, b = (A * left).astype(fl.bfloat16), (B * right).astype(fl.bfloat16)
+        assert_same(fl.matmul(a, b), (a.astype(float) @ b.astype(float)).astype(fl.bfloat16))

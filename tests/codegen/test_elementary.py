@@ -104,7 +104,54 @@ def test_accuracy(native, dtype):
 def test_accuracy_without_fused_multiply_add(native):
     script = f"""from {__name__} import *
 with fl.options(backend={native!r}): check_accuracy('float32'); check_accuracy('float64')"""
+    script += "; check_derived('float32'); check_derived('float64')" * (native == "numba")
     run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+
+
+DERIVED = "exp2 expm1 sinh cosh log2 log10 log1p asinh acosh atanh tan asin acos atan".split()  # noqa: SIM905
+BINARY = ["atan2", "hypot"]
+
+
+@np.errstate(all="ignore")
+def check_derived(dtype):
+    info, binary = np.finfo(dtype), BINARY + ["pow"] * (dtype == "float32")
+    calls = [f"{name}(x[i])" for name in DERIVED] + [f"{name}(x[i], z[i])" for name in binary]
+    each = fl.kernel(
+        "def each(x, z, y):\n    for i in fl.loops():"
+        + "".join(f"\n        y[{row}, i] = np.{call}" for row, call in enumerate(calls))
+    )
+    edges = [
+        0,
+        0.5,
+        1,
+        2,
+        3,
+        2**23 + 1,
+        89.4,
+        710.4,
+        info.max,
+        info.smallest_subnormal,
+        np.inf,
+        np.nan,
+    ]
+    edges = np.array([*edges, *np.negative(edges)], dtype)
+    tens = np.array([float(f"1e{n}") for n in range(-37, 39)], dtype)
+    some = arguments(np.dtype(dtype))[:30000]
+    x = np.concatenate([tens, np.repeat(edges, len(edges)), some])
+    z = np.concatenate([tens, np.tile(edges, len(edges)), some[::-1]])
+    y = np.empty((len(calls), len(x)), dtype)
+    each(x, z, y)
+    wide = np.array([x, z], np.float64 if dtype == "float32" else np.longdouble)
+    for name, found in zip(DERIVED + binary, y, strict=True):
+        wanted = getattr(np, name)(*wide[: 1 + (name in binary)])
+        assert ulps(found, wanted) <= 4 + (name == "tan"), name
+    assert y[DERIVED.index("log10"), : len(tens)].tolist() == list(range(-37, 39))
+    assert not (y[DERIVED.index("cosh")] < 1).any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_accuracy_of_derived_functions(native, dtype):
+    check_derived(dtype)
 
 
 def test_erf_has_the_types_of_exp(backend):
@@ -131,4 +178,10 @@ def test_loops_are_vectorized_without_the_library():
 def test_complex_operands_count_as_library_calls():
     function = fl.notation.parse("def f(x): return fl.exp(x)")
     for value, expected in ((1.0, False), (1j, True)):
+        assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected
+
+
+def test_only_powers_in_float32_are_polynomials():
+    function = fl.notation.parse("def f(x): return x ** x + x ** 2")
+    for value, expected in ((np.float32(1), False), (1.0, True), (1, True)):
         assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected

@@ -355,7 +355,7 @@ def test_shares_hold_equally_many_entries():
     A = sp.vstack([np.ones((40, 500)), sp.csr_array((3960, 500))], format="csr")
     compiled = nest("C[i] += A[i, j]", parameters="A").compile(A)
     text = str(compiled.assembly)
-    edited = compiled.with_assembly(text.replace("C[i] = C_held", "C[i] = float64(share)"))
+    edited = compiled.with_assembly(text.replace("C[i] += C_part", "C[i] = float64(share)"))
     shares = edited(A).to_numpy().astype(int)
     entries = np.bincount(shares, np.diff(A.indptr))
     assert len(entries) > 1

@@ -86,7 +86,7 @@ def test_every_kernel_of_any_function():
         ),
         (
             matvec,
-            (sp.csr_array(A), x),
+            (sp.csr_array(A, dtype=int), x.astype(int)),
             ["No vectors for j: A[i, j] has only some entries", "equally many entries"],
         ),
         (
@@ -104,7 +104,7 @@ def test_every_kernel_of_any_function():
             (x.copy(),),
             ["No threads for i: there is a dependence", "No vectors for i"],
         ),
-        (fl.tan, (x,), ["No vectors for i: it calls the C library"]),
+        (fl.nextafter, (x, x + 1), ["No vectors for i: it calls the C library"]),
         (matvec.tile(i=2), (A, x), ["exactly as it was scheduled", "i_tile steps by 2"]),
     ],
 )

@@ -126,11 +126,17 @@ def test_initializers():
 
 
 def test_precision():
-    x = np.array([2.0**24, 1, -(2.0**24)], np.float32)
-    params = {"weights": np.ones((3, 1), np.float32)}
-    for precision, total in [(None, 0), ("high", 0), ("highest", 1), (("default", "highest"), 1)]:
+    x = np.array([4097, -4101], np.float32)
+    params = {"weights": np.array([[4097], [4095]], np.float32)}  # float32 holds neither product
+    rounded, exact = (-8188, -8187), (-8186,)
+    for precision, totals in [
+        (None, rounded),
+        ("high", rounded),
+        ("highest", exact),
+        (("default", "highest"), exact),
+    ]:
         y = Linear(1, precision=precision)(params, x)
-        assert (y.dtype, y.tolist()) == (np.float32, [total])
+        assert (y.dtype, y.shape) == (np.float32, (1,)) and y[0] in totals
     assert Linear(1)(params, x.astype(ml_dtypes.bfloat16)).dtype == np.float32
 
 

@@ -8,6 +8,9 @@ from finchlite.assembly.nodes import Assign, Function, Store
 from finchlite.symbolic.expressions import Call
 from finchlite.symbolic.node import Node, rewrite
 
+#: Each product, and the operator that also adds it to a sum.
+FUSED = {ops.multiply: ops.multiply_add, ops.pair_dot: ops.pair_dot_add}
+
 
 def contract_multiply_adds(function: Function) -> Function:
     return rewrite(function, _rule)
@@ -20,6 +23,6 @@ def _rule(node: Node) -> Node | None:
     if isinstance(node, Assign | Store) and node.value.type.kind in "fc":
         target = node.variable if isinstance(node, Assign) else node.target
         match node.value:
-            case Call(ops.add, (total, Call(ops.multiply, factors))) if total == target:
-                return node.replace(value=Call(ops.multiply_add, (*factors, total)))
+            case Call(ops.add, (total, Call(op, factors))) if total == target and op in FUSED:
+                return node.replace(value=Call(FUSED[op], (*factors, total)))
     return None

@@ -7,35 +7,29 @@
                                           s += s_half[0] + s_half[1]
                                           for i in range(i_rest, n): ...
 
-A branch that differs between lanes runs both ways, under a mask.
+`lanes` rewrites the body, `gathers` its scattered loads, and `tails` the last iterations.
 """
 
-from collections.abc import Callable, Mapping
-
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import BOOL, INT64
 from finchlite.assembly.nodes import (
     Assign,
     Broadcast,
-    Check,
     For,
     Function,
     Lanes,
     Load,
-    Ramp,
     Reduction,
     Store,
     TaggedFor,
 )
+from finchlite.assembly.passes.gathers import MOST_LANES, Gathers
+from finchlite.assembly.passes.lanes import Widener
 from finchlite.assembly.passes.simplify import trip_count
-from finchlite.assembly.passes.unroll import split
-from finchlite.assembly.queries import operands, reads_memory, rewrite_loops
-from finchlite.errors import ScheduleError
+from finchlite.assembly.passes.tails import masked, suits_masks
+from finchlite.assembly.passes.unroll import iterations, split
+from finchlite.assembly.queries import rewrite_loops
 from finchlite.symbolic.expressions import (
     Body,
-    Call,
-    Cast,
-    Expression,
     If,
     Statement,
     Variable,
@@ -43,18 +37,20 @@ from finchlite.symbolic.expressions import (
     constant,
     substitute,
 )
-from finchlite.symbolic.linear import affine_in
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import find, names_in, splice
+from finchlite.symbolic.node import find, splice
 
 #: A reduction fills this many registers, so that its additions overlap.
 INTERLEAVE = 4
+#: A reduction over gathered elements takes so many lanes, if it has so many iterations. In a
+#: shorter one, as over most sparse fibers, a second loop costs more by being mispredicted.
+GATHERED_LANES, LEAST_GATHERED = 4, 24
 #: A loop that stores a narrow type fills this many, since an instruction that packs takes two.
 PACKED = 2
 #: A loop of at most this many vector steps becomes straight-line code.
 STRAIGHT_LINE = 5
 
-Mask = Expression | None
+Partials = dict[Reduction, Variable]
 
 
 def vectorize(function: Function, vector_bytes: int) -> Function:
@@ -63,266 +59,90 @@ def vectorize(function: Function, vector_bytes: int) -> Function:
     def rule(loop: For, defined: frozenset[str]) -> Body | None:
         if not (isinstance(loop, TaggedFor) and loop.vectorized):
             return None
-        lanes = _lanes(loop, vector_bytes)
-        partial = {
-            r.variable.name: names.variable(
-                f"{r.variable.name}_lanes", r.variable.type.with_lanes(lanes)
-            )
-            for r in loop.reductions
-        }
-        setup, main, rest = split(loop, lanes, names)
-        if (steps := trip_count(main)) == 0:
-            return (rest,)
-        body = _Widener(lanes, names, partial, loop).widen(loop.body)
-        straight = steps if steps is not None and steps <= STRAIGHT_LINE else 1
-        fields = (main.index, main.start, main.stop, body, main.step, main.grain)
-        at = loop.position
-        return (
-            *setup,
-            *(
-                Assign(partial[r.variable.name], Broadcast(r.identity, lanes), position=at)
-                for r in loop.reductions
-            ),
-            TaggedFor(*fields, unroll=max(loop.unroll, straight), position=at),
-            *splice(_merged(r, partial[r.variable.name], names) for r in loop.reductions),
-            rest,
+        return tuple(
+            s.replace(position=s.position or loop.position)
+            for s in _vectorized(loop, vector_bytes, names)
         )
 
     return rewrite_loops(function, rule)
 
 
-def _lanes(loop: TaggedFor, vector_bytes: int) -> int:
-    """As many as fill a register with the widest type that the loop moves, once it is widened."""
+def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace) -> Body:
+    gathers = Gathers(loop)
+    register, lanes = _lanes(loop, vector_bytes, bool(gathers.indices))
+    setup, main, rest = split(loop, lanes, names)
+    if (steps := trip_count(main)) == 0:
+        return (rest,)
+
+    def widened(lanes: int, partials: Partials) -> Body:
+        first, loaded = gathers.vectors(lanes, names)
+        given = {r.variable.name: vector for r, vector in partials.items()}
+        return (*first, *Widener(lanes, names, given, loop, loaded).widen(loop.body))
+
+    partials = {
+        r: names.variable(f"{r.variable.name}_lanes", r.variable.type.with_lanes(lanes))
+        for r in loop.reductions
+    }
+    body = widened(lanes, partials)
+    straight = steps if steps is not None and steps <= STRAIGHT_LINE else 1
+    fields = (main.index, main.start, main.stop, body, main.step, main.grain)
+    result: Body = (
+        *(Assign(vector, Broadcast(r.identity, lanes)) for r, vector in partials.items()),
+        TaggedFor(*fields, unroll=max(loop.unroll, straight), position=loop.position),
+    )
+    if steps is None and loop.step == 1 and not gathers.indices and suits_masks(body, vector_bytes):
+        folding, partials = _folded(partials, register, names)
+        tail = masked(rest, widened(register, partials), register, partials.values(), names)
+        return (*setup, *result, *folding, tail, *_merged(partials, names))
+    result += _merged(partials, names)
+    if partials and gathers.indices and isinstance(middle := rest.start, Variable) and setup:
+        is_long = call(ops.greater_equal, iterations(loop), LEAST_GATHERED)
+        return Assign(middle, loop.start), If(is_long, (*setup, *result)), rest
+    return (*setup, *result, rest)
+
+
+def _lanes(loop: TaggedFor, vector_bytes: int, has_gathers: bool) -> tuple[int, int]:
+    """How many fill a register with the widest type that the loop moves, and how many it takes."""
     moved = [*find(loop.body, Load), *(store.value for store in find(loop.body, Store))]
     types = [x.type for x in moved if loop.index.name in x.names or not isinstance(x, Load)]
     types += [reduction.variable.type for reduction in loop.reductions]
     widest = max((t.widened.dtype.itemsize // (1 + (t.kind == "c")) for t in types), default=8)
-    lanes = max(vector_bytes // widest, 2)
-    wide = min(lanes * (INTERLEAVE if loop.reductions else PACKED), max(lanes, 64))
+    register = max(vector_bytes // widest, 2)
+    wide = min(register * (INTERLEAVE if loop.reductions else PACKED), max(register, 64))
+    if has_gathers:
+        register = wide = min(register, GATHERED_LANES if loop.reductions else MOST_LANES)
     count = trip_count(loop)
-    if count is not None and 2 <= count < lanes:
-        return 1 << (count.bit_length() - 1)
+    if count is not None and 2 <= count < register:
+        return register, 1 << (count.bit_length() - 1)
     if loop.reductions:
-        return wide if count is None or count >= wide else lanes
+        return register, wide if count is None or count >= wide else register
     packs = any(store.value.type.is_narrow for store in find(loop.body, Store))
-    return wide if packs and (count is None or count % wide == 0) else lanes
+    return register, wide if packs and (count is None or count % wide == 0) else register
 
 
-def _merged(reduction: Reduction, vector: Variable, names: Namespace) -> Body:
-    """Fold a vector of partial results in halves, and then into the scalar."""
+def _folded(partials: Partials, lanes: int, names: Namespace) -> tuple[Body, Partials]:
+    """Fold vectors of partial results in halves, down to so many lanes."""
     body: list[Statement] = []
-    name, other = reduction.variable.name, reduction.other.name
-    while (lanes := vector.type.lanes // 2) >= 1:
-        half = names.variable(f"{name}_by{lanes}", vector.type.with_lanes(lanes))
-        low, high = (Lanes(vector, constant(start), lanes) for start in (0, lanes))
-        if lanes > 1:
-            merge = _Widener(lanes, names, {name: half, other: high}, None).widen(reduction.merge)
-        else:
-            merge = substitute(reduction.merge, {name: half, other: high})
-        match merge:
-            case (Assign(_, value),):
-                body.append(merge[0].replace(value=substitute(value, {half.name: low})))
-            case _:
-                body += [Assign(half, low), *merge]
-        vector = half
-    return (*body, *substitute(reduction.merge, {other: vector}))
+    folded = {}
+    for reduction, vector in partials.items():
+        name, other = reduction.variable.name, reduction.other.name
+        while (count := vector.type.lanes // 2) >= lanes:
+            half = names.variable(f"{name}_by{count}", vector.type.with_lanes(count))
+            low, high = (Lanes(vector, constant(start), count) for start in (0, count))
+            if count > 1:
+                merge = Widener(count, names, {name: half, other: high}).widen(reduction.merge)
+            else:
+                merge = substitute(reduction.merge, {name: half, other: high})
+            match merge:
+                case (Assign(_, value),):
+                    body.append(merge[0].replace(value=substitute(value, {half.name: low})))
+                case _:
+                    body += [Assign(half, low), *merge]
+            vector = half
+        folded[reduction] = vector
+    return tuple(body), folded
 
 
-class _Widener:
-    """Rewrites statements to run all lanes at once. What is the same in every lane stays scalar."""
-
-    def __init__(
-        self, lanes: int, names: Namespace, given: Mapping[str, Expression], loop: For | None
-    ) -> None:
-        self.lanes = lanes
-        self.names = names
-        self.loop = loop
-        #: The vector that stands for each scalar that differs between lanes.
-        self.vectors: dict[str, Expression] = dict(given)
-        self.ready = set(given)
-
-    def widen(self, body: Body) -> Body:
-        count = -1
-        while count != (count := len(self.vectors)):
-            self.find_varying(body, False)
-        return self.block(body, None)
-
-    def varies(self, names: frozenset[str]) -> bool:
-        return any(
-            name in self.vectors or (self.loop and name == self.loop.index.name) for name in names
-        )
-
-    def find_varying(self, body: Body, masked: bool) -> None:
-        for node in body:
-            # Under a mask even a load of one element is made lane by lane, as it may be unsafe.
-            parts = operands(node)
-            varies = self.varies(names_in(parts)) or (masked and any(map(reads_memory, parts)))
-            match node:
-                case Assign(Variable(name, ftype)) if (
-                    varies or masked
-                ) and name not in self.vectors:
-                    self.vectors[name] = self.names.variable(
-                        f"{name}_lanes", ftype.with_lanes(self.lanes)
-                    )
-                case If(_, then, otherwise):
-                    self.find_varying(then + otherwise, masked or varies)
-                case For():
-                    self.find_varying(node.body, masked or varies)
-
-    def vector(self, node: Expression, mask: Mask) -> Expression:
-        return self.spread(self.value(node, mask))
-
-    def spread(self, value: Expression) -> Expression:
-        return Broadcast(value, self.lanes) if value.type.lanes == 1 else value
-
-    def stride(self, index: Expression, mask: Mask) -> int | None:
-        """The constant difference of an index between one lane and the next, if it has one."""
-        if self.loop is None or index.type != INT64 or (mask and reads_memory(index)):
-            return None
-        affine = affine_in(index, self.loop.index, self.vectors)
-        return None if affine is None else affine[0] * self.loop.step
-
-    def value(self, node: Expression, mask: Mask) -> Expression:
-        if not self.varies(node.names) and not (mask and reads_memory(node)):
-            return node
-        if stride := self.stride(node, mask):
-            return Ramp(node, constant(stride), self.lanes)
-        match node:
-            case Variable(name):
-                return self.vectors[name]
-            case Load(buffer, index) if self.stride(index, mask) == 1:
-                return Load(buffer, index, self.lanes, mask)
-            case Load(buffer, index):
-                return Load(buffer, self.vector(index, mask), 1, mask)
-            case Cast(value, ftype):
-                return Cast(self.vector(value, mask), ftype.with_lanes(self.lanes))
-            case Call(op, arguments):
-                return Call(op, tuple(self.vector(argument, mask) for argument in arguments))
-        return node
-
-    def block(self, body: Body, mask: Mask) -> Body:
-        return splice(
-            tuple(
-                s.replace(position=s.position or node.position) for s in self.statement(node, mask)
-            )
-            for node in body
-        )
-
-    def scoped(self, body: Body, mask: Mask) -> Body:
-        """A block that may not run, so what it defines does not count after it."""
-        ready = set(self.ready)
-        result = self.block(body, mask)
-        self.ready = ready
-        return result
-
-    def statement(self, node: Statement, mask: Mask) -> Body:
-        match node:
-            case Assign(Variable(name), value) if isinstance(
-                target := self.vectors.get(name), Variable
-            ):
-                value = self.vector(value, mask)
-                if mask and name in self.ready:
-                    value = call(ops.where, mask, value, target)
-                self.ready.add(name)
-                return (Assign(target, value),)
-            case Assign():
-                return (node,)
-            case Store(buffer, index, value):
-                place = index if self.stride(index, mask) == 1 else self.vector(index, mask)
-                return (Store(buffer, place, self.vector(value, mask), mask),)
-            case Check():
-                return self.check(node, mask)
-            case If():
-                return self.branch(node, mask)
-            case For():
-                return self.inner_loop(node, mask)
-        raise ScheduleError(
-            "cannot vectorize a loop that holds a workspace or a search", node.position
-        )
-
-    def held(self, hint: str, value: Expression, body: list[Statement]) -> Expression:
-        if isinstance(value, Variable):
-            return value
-        body.append(Assign(variable := self.names.variable(hint, value.type), value))
-        return variable
-
-    def each_lane(self, make: Callable[[Variable], Body]) -> For:
-        lane = self.names.variable("lane", INT64)
-        return For(lane, constant(0), constant(self.lanes), make(lane))
-
-    def check(self, node: Check, mask: Mask) -> Body:
-        if not mask and not self.varies(node.names):
-            return (node,)
-        body: list[Statement] = []
-        passes = self.vector(node.condition, mask)
-        passes = self.held(
-            "passes",
-            call(ops.bitwise_or, passes, call(ops.logical_not, mask)) if mask else passes,
-            body,
-        )
-        details = [self.held("detail", self.value(value, mask), body) for value in node.values]
-
-        def one(lane: Variable) -> Body:
-            values = tuple(x if x.type.lanes == 1 else Lanes(x, lane) for x in details)
-            return (node.replace(condition=Lanes(passes, lane), values=values),)
-
-        return (*body, self.each_lane(one))
-
-    def branch(self, node: If, mask: Mask) -> Body:
-        condition = self.value(node.condition, mask)
-        if condition.type == BOOL:
-            before, sides = set(self.ready), []
-            bodies = []
-            for side in (node.then, node.otherwise):
-                self.ready = set(before)
-                bodies.append(self.block(side, mask))
-                sides.append(self.ready)
-            self.ready = sides[0] & sides[1]
-            return (If(condition, *bodies),)
-        body: list[Statement] = [
-            Assign(test := self.names.variable("mask", condition.type), condition)
-        ]
-        for side, active in ((node.then, test), (node.otherwise, call(ops.logical_not, test))):
-            if side:
-                active = self.held(
-                    "mask", call(ops.bitwise_and, mask, active) if mask else active, body
-                )
-                body += self.block(side, active)
-        return tuple(body)
-
-    def inner_loop(self, node: For, mask: Mask) -> Body:
-        start, stop = self.value(node.start, mask), self.value(node.stop, mask)
-        if start.type == stop.type == INT64:
-            return (node.replace(body=self.scoped(node.body, mask)),)
-        # The lanes' extents differ: count through the longest, and mask out those that are done.
-        body: list[Statement] = []
-        name = node.index.name
-        start = self.held(f"{name}_start", self.spread(start), body)
-        step = self.spread(constant(node.step))
-        counts = (
-            self.spread(stop)
-            - start
-            + self.spread(constant(node.step - (1 if node.step > 0 else -1)))
-        ) // step
-        counts = self.held(
-            f"{name}_counts",
-            call(ops.where, mask, counts, self.spread(constant(0))) if mask else counts,
-            body,
-        )
-        longest, turn = (
-            self.names.variable(f"{name}_{hint}", INT64) for hint in ("longest", "turn")
-        )
-        body += [
-            Assign(longest, constant(0)),
-            self.each_lane(
-                lambda lane: (Assign(longest, call(ops.maximum, longest, Lanes(counts, lane))),)
-            ),
-        ]
-        inner: list[Statement] = []
-        active = self.held("mask", call(ops.less, self.spread(turn), counts), inner)
-        self.vectors[name] = self.held(
-            f"{name}_lanes", start + self.spread(turn * node.step), inner
-        )
-        inner += self.scoped(node.body, active)
-        del self.vectors[name]
-        return (*body, For(turn, constant(0), longest, tuple(inner)))
+def _merged(partials: Partials, names: Namespace) -> Body:
+    body, scalars = _folded(partials, 1, names)
+    return body + splice(substitute(r.merge, {r.other.name: x}) for r, x in scalars.items())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from finchlite.algebra.ftypes import BufferFType
-from finchlite.assembly.nodes import Broadcast, Lanes, Load, Ramp
+from finchlite.assembly.nodes import Broadcast, Join, Lanes, Load, Ramp, Shuffle
 from finchlite.codegen.c_backend import memory, operators, vectors
 from finchlite.codegen.c_backend.types import Code, CType, stored
 from finchlite.codegen.c_backend.unit import Unit
@@ -33,6 +33,11 @@ def spelled(unit: Unit, expression: Expression, type_of: Callable[[Variable], CT
                 return vectors.broadcast(unit, parts[0], lanes)
             case Ramp(_, _, lanes):
                 return vectors.ramp(unit, parts[0], parts[1], lanes)
+            case Join(pieces):
+                count = pieces[0].type.lanes
+                return vectors.picked(unit, parts, count, range(count * len(parts)))
+            case Shuffle(vector, _, picks):
+                return vectors.picked(unit, parts, vector.type.lanes, picks)
             case Lanes(_, start, count):
                 first = integer_value(start)
                 if count > 1:

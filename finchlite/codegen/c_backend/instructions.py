@@ -14,6 +14,13 @@ Choice = tuple[str, str]
 
 #: The feature that x86 needs for registers of each size, where the operation needs no other.
 _FEATURES = {16: "SSE2", 32: "AVX"}
+#: By width: C's type, Intel's letter and GCC's mode.
+_INTEGERS = {
+    1: ("char", "b", "qi"),
+    2: ("short", "w", "hi"),
+    4: ("int", "d", "si"),
+    8: ("long long", "q", "di"),
+}
 _ROUNDINGS = {"rint": 4, "floor": 9, "ceil": 10, "trunc": 11}
 _ELEMENTWISE = ("fma", "sqrt", *_ROUNDINGS)
 
@@ -89,18 +96,35 @@ def widening(x: Code, result: CType) -> list[Choice]:
     """Of integers or masks to a full register, which GCC would do in halves."""
     if not host().has("avx2") or result.size != 32 or x.type.size != 16:
         return []
-    element, letters = {1: ("char", "bw"), 2: ("short", "wd"), 4: ("int", "dq")}[x.type.width]
-    name = f"pmov{'z' if x.type.kind == 'u' else 's'}x{letters}256"
+    element, letter, _ = _INTEGERS[x.type.width]
+    name = f"pmov{'z' if x.type.kind == 'u' else 's'}x{letter}{_INTEGERS[result.width][1]}256"
     return [_x86("AVX2", name, f"({_gnu(element, 16)}){x}", result=str(result))]
 
 
 def masked_move(ctype: CType, address: str, mask: Code, value: Code | None) -> list[Choice]:
     """A load, or with a value a store, that touches only the lanes of a mask as wide as they."""
+    if host().has("avx512bw") and ctype.size >= 16:
+        element, letter, mode = _INTEGERS[ctype.width]
+        vector, bits = _gnu(element, ctype.size), 8 * ctype.size
+        lanes = f"__builtin_ia32_cvt{letter}2mask{bits}(({vector}){mask})"
+        name = f"{'load' if value is None else 'store'}dqu{mode}{bits}_mask"
+        moved, result = (
+            (f"({vector}){{0}}", str(ctype)) if value is None else (f"({vector}){value}", "")
+        )
+        return [_x86("AVX512BW", name, address, moved, lanes, result=result)]
     if not host().has("avx") or ctype.size not in _FEATURES or ctype.width < 4:
         return []
-    lanes = f"({_gnu('int' if ctype.width == 4 else 'long long', ctype.size)}){mask}"
+    lanes = f"({_gnu(_INTEGERS[ctype.width][0], ctype.size)}){mask}"
     if value is None:
         return [_x86("AVX", f"maskload{_suffix(ctype)}", address, lanes, result=str(ctype))]
     return [
         _x86("AVX", f"maskstore{_suffix(ctype)}", address, lanes, value.cast(ctype.as_kind("f")))
     ]
+
+
+def pair_dot_add(a: Code, b: Code, total: Code) -> list[Choice]:
+    """In assembly, since the built-in's name and types differ from one compiler to the next."""
+    if not host().adds_pairs or total.type.size != 64:
+        return []
+    statement = f'__asm__("vdpbf16ps %2, %1, %0" : "+v"({total}) : "v"({a}), "v"({b}));'
+    return [("defined(__AVX512BF16__)", f"__extension__({{ {statement} {total}; }})")]

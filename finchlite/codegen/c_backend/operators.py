@@ -10,7 +10,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, NumberFType, limits, scalar_ftype
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import conversions, elementary, expansions
-from finchlite.codegen.c_backend import casts
+from finchlite.codegen.c_backend import casts, instructions
 from finchlite.codegen.c_backend.primitives import larger, primitive, smaller
 from finchlite.codegen.c_backend.types import PRIMARY, UNARY, Code, c_type, compound
 from finchlite.codegen.c_backend.unit import Definition, Unit
@@ -92,6 +92,13 @@ def apply(unit: Unit, op: Operator, operands: Sequence[Code]) -> Code:
     node = Call(op, _inputs(operands))
     if (expanded := expansions.expand(node) or elementary.expand(node)) is None:
         return primitive(unit, op, operands)
+    if op is ops.pair_dot_add and instructions.pair_dot_add(*operands):
+
+        def build(*x: Code) -> Definition:
+            portable = [f"return {_expanded(unit, f'portable_{op.name}', expanded, x)};"]
+            return instructions.guarded(instructions.pair_dot_add(*x), portable), x[-1].type
+
+        return unit.helper(op.name, operands, build)
     return _expanded(unit, op.name, expanded, operands)
 
 

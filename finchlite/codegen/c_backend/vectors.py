@@ -13,7 +13,7 @@ def parts(z: Code) -> list[Code]:
     return [z.member(name, z.type.part) for name in ("real", "imag")]
 
 
-def _shuffled(a: Code, b: Code, lanes: range) -> Code:
+def _shuffled(a: Code, b: Code, lanes: Sequence[int]) -> Code:
     return Code(
         f"__builtin_shufflevector({a}, {b}, {listed(lanes)})", a.type.with_lanes(len(lanes))
     )
@@ -117,13 +117,27 @@ def some_lanes(unit: Unit, x: Code, start: int, count: int) -> Code:
             side = half(unit, x, "low" if start < middle else "high")
             return some_lanes(unit, side, start % middle, count)
 
-    def build(a: Code) -> Code:
-        if result.kind == "c":
-            return compound(result, *(some_lanes(unit, v, start, count) for v in parts(a)))
-        sign = "-" * result.is_mask
-        return from_lanes(result, [f"{sign}{lane(unit, a, start + n)}" for n in range(count)])
+    return unit.helper(
+        f"lanes{start}to{start + count}",
+        [x],
+        lambda a: picked(unit, [a], x.type.lanes, range(start, start + count)),
+    )
 
-    return unit.helper(f"lanes{start}to{start + count}", [x], build)
+
+def picked(unit: Unit, sources: Sequence[Code], count: int, picks: Sequence[int]) -> Code:
+    """Some lanes of the sources, which have `count` each and are counted end to end."""
+    ctype = sources[0].type
+    result = ctype.with_lanes(c_type(ctype.element, len(picks)).lanes)
+    if ctype.kind == "c":
+        sides = zip(*map(parts, sources), strict=True)
+        return compound(result, *(picked(unit, side, count, picks) for side in sides))
+    is_whole = ctype.lanes == count > 1 and result.lanes == len(picks) and not ctype.is_mask
+    if is_whole and len(sources) == 2 and not (ctype.is_wide or result.is_wide):
+        return _shuffled(sources[0], sources[1], picks)
+    sign = "-" * result.is_mask
+    return from_lanes(
+        result, [f"{sign}{lane(unit, sources[n // count], n % count)}" for n in picks]
+    )
 
 
 def each_lane(unit: Unit, scalar: Callable[..., Code], *operands: Code) -> tuple[list[str], CType]:

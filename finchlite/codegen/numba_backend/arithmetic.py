@@ -1,9 +1,10 @@
 """Intrinsics for the operator table, for conversions, and for making and taking apart vectors."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from finchlite.algebra.ftypes import NumberFType
@@ -97,3 +98,31 @@ def lanes_of(_: Any, vector: Any, start: Any, part: Any) -> Any:
         return Emitter(builder, 1).by_parts(ftype, take, values[0])
 
     return part.instance_type(vector, start, part), emit
+
+
+@intrinsic
+def join(_: Any, *parts: Any) -> Any:
+    part = ftype_of(parts[0])
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        def joined(*pieces: Value) -> Value:
+            if len(pieces) == 1:
+                return pieces[0] if part.lanes > 1 else splat(builder, pieces[0], 1)
+            low, high = joined(*pieces[: len(pieces) // 2]), joined(*pieces[len(pieces) // 2 :])
+            return shuffled(builder, range(part.lanes * len(pieces)), low, high)
+
+        return Emitter(builder, 1).by_parts(part, joined, *cgutils.unpack_tuple(builder, values[0]))
+
+    whole = numba_type_of(part.with_lanes(part.lanes * len(parts)))
+    return whole(types.StarArgTuple.from_types([numba_type_of(part)] * len(parts))), emit
+
+
+@intrinsic(prefer_literal=True)
+def shuffle(_: Any, first: Any, second: Any, picks: Any) -> Any:
+    """The picks are a string, since Numba does not keep the values of a tuple in its type."""
+    ftype, lanes = ftype_of(first), list(map(int, picks.literal_value.split()))
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        return Emitter(builder, 1).by_parts(ftype, partial(shuffled, builder, lanes), *values[:2])
+
+    return numba_type_of(ftype.with_lanes(len(lanes)))(first, second, picks), emit

@@ -14,6 +14,7 @@ from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import conversions, elementary, expansions
 from finchlite.codegen.conversions import part_type
+from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -39,6 +40,8 @@ _INTRINSICS = {
     for op in (ops.sqrt, ops.fabs, ops.copysign, ops.floor, ops.ceil, ops.trunc, ops.rint)
 }
 _INTRINSICS[ops.multiply_add] = "fmuladd"
+#: LLVM takes its operands as words too, which spares llvmlite the type of bfloat16 that it lacks.
+_PAIR_DOT_ADD = "llvm.x86.avx512bf16.dpbf16ps.512"
 _PREDICATES = dict(zip(ops.COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
 
 
@@ -99,6 +102,9 @@ class Emitter:
                     result = self.emit(expanded)
                 case Cast(value, ftype):
                     result = self.convert(self.emit(value), value.type, ftype)
+                case Call(ops.pair_dot_add, (a, b, c)) if self.lanes == 16 and host().adds_pairs:
+                    values = [self.emit(x) for x in (c, a, b)]
+                    result = call_function(self.builder, _PAIR_DOT_ADD, values[0].type, values)
                 case Call(op, operands):
                     if expanded := expansions.expand(node) or elementary.expand(node):
                         result = self.emit(expanded)

@@ -11,9 +11,11 @@ from finchlite.algebra.ftypes import ELEMENT_TYPES, number
 from finchlite.codegen.numba_backend.arithmetic import (
     astype,
     broadcast,
+    join,
     lanes_of,
     operator_intrinsic,
     ramp,
+    shuffle,
 )
 from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, put
 from finchlite.codegen.numba_backend.memory import (
@@ -31,9 +33,9 @@ from finchlite.codegen.numba_backend.types import Vector as vector
 from finchlite.codegen.numba_backend.types import numba_type_of
 
 __all__ = [
-    "Frame", "allocate", "astype", "broadcast", "fail", "failed", "inf", "is_null", "lanes_of",
-    "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer", "put", "ramp",
-    "release", "resize", "stack", "store", "vector",
+    "Frame", "allocate", "astype", "broadcast", "fail", "failed", "inf", "is_null", "join",
+    "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer", "put",
+    "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
 ]  # fmt: skip
 
 

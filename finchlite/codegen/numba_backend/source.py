@@ -16,11 +16,13 @@ from finchlite.assembly.nodes import (
     Check,
     For,
     Function,
+    Join,
     Lanes,
     Load,
     Ramp,
     Resize,
     Return,
+    Shuffle,
     Store,
     While,
 )
@@ -51,7 +53,7 @@ _PRELUDE = {
     *ELEMENT_TYPES,
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
-    *("null", "is_null", "stack", "allocate", "resize", "release"),
+    *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release"),
 }
 _RESERVED = {*_PRELUDE, "range", "complex", "frame"}
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
@@ -166,6 +168,10 @@ class _Printer(AssemblyPrinter):
                 return Text(f"{parts[0]}[{parts[1]}] != 0", COMPARE)
             case Broadcast() | Ramp():
                 return applied(type(node).__name__.lower(), *parts, self.type_name(node.type))
+            case Join():
+                return applied("join", *parts)
+            case Shuffle(_, _, picks):
+                return applied("shuffle", *parts, repr(" ".join(map(str, picks))))
             case Lanes(_, start, count) if count > 1:
                 return applied(
                     "lanes_of", parts[0], integer_value(start), self.type_name(node.type)

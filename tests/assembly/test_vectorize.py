@@ -1,0 +1,97 @@
+"""Masked tails, joined loads and transposed blocks, for each size of register."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import finchlite as fl
+from finchlite.runtime import program
+from tests.helpers import assert_same, small_values
+
+#: An update, the same in NumPy, and the least register that gives a word in its assembly.
+CASES = {
+    "sum": ("y[i] += A[i, j] * A[i, j]", lambda A, B: (A * A).sum(1), 32, "inside"),
+    "maximum": (
+        "y[i] = max(y[i], -9 - A[i, j] ** 2)",
+        lambda A, B: (-9 - A**2).max(1, initial=-99),
+        32,
+        "inside",
+    ),
+    "branch": (
+        "if A[i, j] < 1: y[i] += A[i, j] + 1",
+        lambda A, B: np.where(A < 1, A + 1, 0).sum(1),
+        32,
+        "inside",
+    ),
+    "map": ("y[i, j] = A[i, j] + 1", lambda A, B: A + 1, 64, "inside"),
+    "transpose": ("y[i, j] = A[i, j] - B[j, i]", lambda A, B: A - B.T, 16, "shuffle"),
+}
+
+
+@pytest.fixture(params=[16, 32, 64])
+def register(request, monkeypatch):
+    monkeypatch.setattr(program, "host", lambda: SimpleNamespace(vector_bytes=request.param))
+    with fl.options(backend="assembly"):
+        yield request.param
+
+
+def nest(update, init=0):
+    return fl.kernel(
+        f"def f(A, B):\n y = fl.declare({init})\n for i, j in fl.loops():\n  {update}\n return y"
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rows_of_any_length(register, name):
+    update, expected, least, word = CASES[name]
+    kernel, rng = nest(update, -99 * (name == "maximum")), np.random.default_rng(0)
+    for length in (0, 1, 7, 16, 37, 83):
+        A, B = (small_values(rng, shape, "f4") for shape in ((6, length), (length, 6)))
+        assert_same(kernel(A, B), expected(A, B))
+    assert (word in str(kernel.compile(A, B).assembly)) == (register >= least)
+
+
+def test_long_fibers_are_summed_in_lanes(register):
+    rng, kernel = np.random.default_rng(0), nest("y[i] += A[i, j] * B[j]")
+    A = np.tril(small_values(rng, (70, 70), "f8"))[::3]
+    x = small_values(rng, 70, "f8")
+    assert_same(kernel(sp.csr_array(A), x).to_numpy(), A @ x)
+    assert "join(" in str(kernel.compile(sp.csr_array(A), x).assembly)
+
+
+def test_a_block_is_not_loaded_before_its_checks(register):
+    kernel = fl.kernel("""
+def f(x, p, y):
+    for i in fl.loops():
+        y[i] = x[p[i]] + x[p[i] + 1] + x[p[i] + 2] + x[p[i] + 3]
+""").vectorize("i")
+    x, p, y = np.arange(40, dtype="f4"), np.arange(32), np.empty(32, "f4")
+    kernel(x, p, y)
+    assert_same(y, 4 * x[:32] + 6)
+    with pytest.raises(fl.BoundsError, match="index 40 is outside axis 0 of x"):
+        kernel(x, p + 40, y)
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("float32", 4), ("complex128", 8), ("bool", 3)])
+def test_joins_and_shuffles(backend, dtype, lanes):
+    x = small_values(np.random.default_rng(1), 2 * lanes, dtype)
+    compiled = fl.kernel("def f(x, y): y[0] = x[0]").compile(x, y := np.zeros(9 + 2 * lanes, dtype))
+    compiled.with_assembly(f"""
+def f(x: readonly[{dtype}], x_size0: int64, y: buffer[{dtype}], y_size0: int64):
+    y[0:][:4] = join(x[3], x[0], x[1], x[1])
+    y[4:][:5] = shuffle(x[0:][:{lanes}], x[{lanes}:][:{lanes}], {lanes}, 0, 2, {2 * lanes - 1}, 0)
+    y[9:][:{2 * lanes}] = join(x[{lanes}:][:{lanes}], x[0:][:{lanes}])
+""")(x, y)
+    assert_same(y, np.r_[x[[3, 0, 1, 1, lanes, 0, 2, -1, 0]], np.roll(x, lanes)])
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["join(n)", "join(n, n, n)", "join(n, 1.0)", "shuffle(v, v, 0, 8)", "shuffle(v, v, -1, 0)",
+     "shuffle(v, v, 1)", "shuffle(n, n, 0, 1)", "shuffle(v, ramp(0, 1, 2), 0, 1)"],
+)  # fmt: skip
+def test_malformed_joins_and_shuffles(value):
+    with pytest.raises(fl.FinchError, match=r"join|shuffle"):
+        fl.assembly.parse(f"def f(n: int64):\n v = ramp(0, 1, 4)\n w = {value}")
