@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from finchlite.autoschedule import initialization, strides
-from finchlite.autoschedule.blocking import SizeClass
+from finchlite.autoschedule.blocking import CHUNK_ROWS, SizeClass
+from finchlite.autoschedule.chunks import in_chunks
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction, find_contraction
 from finchlite.autoschedule.cost import grain, has_library_calls
@@ -20,12 +21,13 @@ from finchlite.autoschedule.jam import can_jam, jammed
 from finchlite.autoschedule.legality import check_formats, check_vectorizable
 from finchlite.autoschedule.pairs import in_pairs
 from finchlite.autoschedule.recipe import packed
+from finchlite.autoschedule.reductions import identity
 from finchlite.autoschedule.strips import in_strips
 from finchlite.autoschedule.transforms import tiled
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Access, Function, Loop, Update
+from finchlite.notation.nodes import Access, Function, Loop, Update, assign
 from finchlite.notation.queries import nest_of, perfect_nest
 from finchlite.symbolic.expressions import Body, If, Statement, Variable
 from finchlite.symbolic.linear import difference
@@ -115,6 +117,9 @@ class _Planner:
             order = strides.by_strides(nest, nest[-1].body, self.typing) if is_dense else nest
             Dependences(nest, context, exact=True).check_order(order, "reorder")
             loop = nest_of(order, nest[-1].body)[0]
+        is_deep = self.size_class.is_plain and self.size_class.shared == "depth" and not threaded
+        if is_deep and (chunked := self.in_chunks(perfect_nest(loop), context, depth)):
+            return chunked, []
         waiting = [
             first for first in waiting if self.typing.variable(first.tensor).type.format.is_dense
         ]
@@ -147,6 +152,30 @@ class _Planner:
             choice = If(pairing.is_safe, body, recipe(contraction)[0], position=body[0].position)
             body = (*self.block(pairing.search, context, depth=depth, threaded=threaded), choice)
         return body, initialized
+
+    def in_chunks(self, nest: list[Loop], context: Context, depth: int) -> Body | None:
+        """For a sum over an outer loop. The planner's nests have whole ranges and bare indices."""
+        summed, *kept = nest
+        match nest[-1].body:
+            case (Update(Access(_, indices)) as update,) if kept and {*indices} == {
+                x.index for x in kept
+            }:
+                dependences = Dependences(nest, context, exact=True)
+            case _:
+                return None
+        if not dependences.is_one_reduction:
+            return None
+
+        def task(own: Update, stretch: Loop, inside: Context) -> Body:
+            assert isinstance(own.target, Access)
+            first = identity(own.op, self.typing.type_of(own.target))
+            nests = (
+                nest_of(kept, (assign(own.target, first, position=own.position),)),
+                self.in_tiles([], [stretch, *kept], [STRIP], (own,), inside),
+            )
+            return splice(self.tag(x, inside, depth + 1, True) for x in nests)
+
+        return in_chunks(update, summed, kept, CHUNK_ROWS, context, task)
 
     def tile(self, nest: list[Loop], context: Context, threaded: bool) -> list[Loop]:
         body = nest[-1].body

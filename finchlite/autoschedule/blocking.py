@@ -16,8 +16,8 @@ from finchlite.symbolic.expressions import Call
 
 #: Terms per pass over a tile: enough to hide the merge, few enough for a left panel to stay in L1.
 DEPTH = 384
-#: Terms per partial result, where threads share the depth.
-DEPTH_CHUNK = 4 * DEPTH
+#: Terms per partial result, where threads share the depth: in the recipe, and in a plain nest.
+DEPTH_CHUNK, CHUNK_ROWS = 4 * DEPTH, 512
 #: More rows than this in a tile only add to the waste at an edge.
 MOST_ROWS = 8
 #: The least rows of a task, and the bytes of right panels that are meant for L2 and for L3.
@@ -45,6 +45,12 @@ class SizeClass:
     is_plain: bool = False
     #: Whether it would gain by summing products of short floats in pairs.
     is_paired: bool = False
+
+    @classmethod
+    def of_sums(cls, depth: int, columns: int) -> "SizeClass":
+        """For a plain nest that sums rows, whose columns may be too few to share out."""
+        is_deep = columns <= 1024 and depth >= 4 * CHUNK_ROWS and depth * columns >= 2**18
+        return cls("depth" if is_deep else "rows", is_plain=True)
 
     @classmethod
     def of(

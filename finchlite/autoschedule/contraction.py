@@ -117,10 +117,7 @@ def _is_free(nest: Sequence[Loop], update: Update, context: Context) -> bool:
             return False
         if not (context.facts.is_small(extent.start) and context.facts.is_small(extent.stop)):
             return False
-    dependences = Dependences(nest, context, exact=True)
-    effect, *others = dependences.effects
-    merge = dependences.accumulation(effect)
-    if others or merge is None or not dependences.has_identity(effect, merge):
+    if not Dependences(nest, context, exact=True).is_one_reduction:
         return False
     facts = context.inside(*nest).facts
     typed = list(walk(context.typing.expression(update.value).node))

@@ -108,6 +108,13 @@ class Dependences:
             else merge.identity(typing.types[effect.name].dtype) is not None
         )
 
+    @property
+    def is_one_reduction(self) -> bool:
+        """Whether the only effect is an update that can be taken in parts, and in any order."""
+        effect, *others = self.effects
+        merge = self.accumulation(effect)
+        return not others and merge is not None and self.has_identity(effect, merge)
+
     def commute(self, a: Effect, b: Effect) -> bool:
         return (merge := self.accumulation(a)) is not None and merge == self.accumulation(b)
 

@@ -20,6 +20,7 @@ from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, TASK_ROWS, SizeClass, blocking
+from finchlite.autoschedule.chunks import in_chunks
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
 from finchlite.autoschedule.cost import THREAD_WORK, has_library_calls
@@ -29,7 +30,7 @@ from finchlite.autoschedule.reductions import identity
 from finchlite.autoschedule.strides import storage_of, stride_cost, why_not_consecutive
 from finchlite.codegen.target import Target
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
-from finchlite.notation.queries import assigned_scalars, nested
+from finchlite.notation.queries import assigned_scalars, length_of, nested
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -64,7 +65,15 @@ def packed(
     """The scheduled nest, and the tensor that it now initializes itself, if any."""
     result = contraction.results[0]
     if size_class.shared == "depth" and not (contraction.epilogue or contraction.outer):
-        return _in_chunks(contraction, context, target, size_class), []
+
+        def task(update: Update, k: Loop, inside: Context) -> Body:
+            assert inside.typing is not None
+            first = identity(update.op, inside.typing.type_of(update.target))
+            own = replace(contraction, update=update, k=k)
+            return _Recipe(own, first, inside, target, size_class).blocked()
+
+        kept = contraction.m, contraction.n
+        return in_chunks(contraction.update, contraction.k, kept, DEPTH_CHUNK, context, task), []
     loops = (*contraction.outer, contraction.m, contraction.n)
     covers = len(loops) == len(result.indices) and all(
         covered_axis(loop, [result], context) is not None for loop in loops
@@ -72,11 +81,13 @@ def packed(
     first = [x for x in waiting if covers and x.tensor == result.base]
     init = contraction.init or (first[0].value if first else None)
     recipe = _Recipe(contraction, init, context, target, size_class)
-    terms = chain(ops.multiply, [_length(x) for x in (contraction.m, contraction.n, contraction.k)])
+    terms = chain(
+        ops.multiply, [length_of(x) for x in (contraction.m, contraction.n, contraction.k)]
+    )
     choice = If(call(ops.less_equal, terms, SMALL), recipe.plain(), recipe.blocked())
     outer = sorted(contraction.outer, key=lambda loop: loop.index.name not in result.names)
     if outer and outer[0].index.name in result.names:
-        work = chain(ops.multiply, [terms, *map(_length, outer[1:])])
+        work = chain(ops.multiply, [terms, *map(length_of, outer[1:])])
         outer[0] = outer[0].replace(grain=Literal(THREAD_WORK) // work)
 
     def located(node: Node) -> Node | None:
@@ -84,39 +95,6 @@ def packed(
         return node.replace(position=contraction.update.position) if is_new else None
 
     return rewrite(nested(outer, (choice,)), located), first
-
-
-def _in_chunks(
-    contraction: Contraction, context: Context, target: Target, size_class: SizeClass
-) -> Body:
-    """A small result with a long sum: each thread sums some stretches of it apart."""
-    typing, update, k = context.typing, contraction.update, contraction.k
-    assert typing is not None and k.extent is not None
-    loops, ftype = (contraction.m, contraction.n), typing.type_of(update.target)
-    chunk = context.names.variable(f"{k.index.name}_chunk")
-    parts = context.names.variable(f"{update.variable.name}_parts")
-    typing.add_indices(chunk)
-    typing.add_tensor(parts, ftype, 3)
-    cell = Access(parts, (chunk, *(tidy(x.index - x.extent.start) for x in loops if x.extent)))
-    first = tidy(k.extent.start + chunk * DEPTH_CHUNK)
-    count = (_length(k) + (DEPTH_CHUNK - 1)) // DEPTH_CHUNK
-    stretch = k.replace(extent=Range(first, call(ops.minimum, first + DEPTH_CHUNK, k.extent.stop)))
-    own = replace(contraction, update=update.replace(target=cell), k=stretch)
-    blocked = _Recipe(own, identity(update.op, ftype), context, target, size_class).blocked()
-    merge = nested(
-        [loops[0], loops[1].replace(vectorized=not size_class.is_swapped)],
-        (update.replace(op=update.op.merge, value=cell),),
-    )
-    return (
-        Declare(parts, None, (count, *map(_length, loops)), ftype),
-        _count(chunk, count, *blocked, grain=Literal(1)),
-        _count(chunk, count, *merge),
-    )
-
-
-def _length(loop: Loop) -> Expression:
-    assert loop.extent is not None
-    return tidy(loop.extent.stop - loop.extent.start)
 
 
 def _count(index: Variable, stop: Expression | int, *body: Statement, **tags: Any) -> Loop:
@@ -195,7 +173,7 @@ class _Recipe:
         group = Range(n.group, call(ops.minimum, n.group + size, n.panels))
         tiles = m.each_panel(n.each_panel(*self.tile(), among=group))
         groups = Loop(n.group, Range(ZERO, n.panels, size), (tiles,))
-        depth = k.count if self.sums is None else _length(self.contraction.k)
+        depth = k.count if self.sums is None else length_of(self.contraction.k)
         grain = (
             None
             if self.size_class.shared != "rows"
@@ -267,7 +245,7 @@ class _Recipe:
             cell = Access(panels, (axis.panel, axis.lane, k.lane))
         read = cell
         if k is not self.k:
-            shape = _length(self.contraction.k), Literal(axis.width)
+            shape = length_of(self.contraction.k), Literal(axis.width)
             cell, read = (
                 Access(panels, (axis.panel, tidy(x.block - x.start + x.lane), axis.lane))
                 for x in (k, self.k)
@@ -304,7 +282,7 @@ class _Recipe:
 
     def transposing(self, lanes: Loop, k: _Axis) -> Loop:
         """Copy across the lanes at each depth. It writes in order, and reads a few streams."""
-        width = integer_value(_length(lanes)) or 1
+        width = integer_value(length_of(lanes)) or 1
         step = next(n for n in (8, 6, 4, 3, 2, 1) if width % n == 0)
         some = self.names.variable(f"{lanes.index.name}s")
         self.typing.add_indices(some)

@@ -16,7 +16,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.symbolic.expressions import Body, Expression, If, Literal, Statement, Variable
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.linear import linearize
+from finchlite.symbolic.linear import linearize, tidy
 from finchlite.symbolic.node import Node, contains, find, walk
 
 
@@ -99,6 +99,12 @@ def nest_of(loops: Iterable[Loop], body: Body) -> list[Loop]:
     (outermost,) = nested(loops, body)
     assert isinstance(outermost, Loop)
     return perfect_nest(outermost)
+
+
+def length_of(loop: Loop) -> Expression:
+    """From its start to its stop."""
+    assert loop.extent is not None
+    return tidy(loop.extent.stop - loop.extent.start)
 
 
 def ranks(function: Function) -> dict[str, int]:

@@ -75,6 +75,9 @@ class Geometry:
             self.arrange_contraction(groups)
         else:
             self.arrange(top, order, 1)
+            if top.sums and self.result_order and order[0] not in self.result:
+                columns = math.prod(index.size for index in self.result_order)
+                self.size_class = SizeClass.of_sums(self.loops[top][0].size, columns)
 
     def order(self, nest: Nest) -> list[Index]:
         """In memory order, but for the indices that inner nests must have outside them."""

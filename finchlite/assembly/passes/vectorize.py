@@ -40,8 +40,8 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, splice
 
-#: A reduction fills this many registers, so that its additions overlap.
-INTERLEAVE = 4
+#: A reduction fills several registers, so that its additions overlap: so many, or so many bytes.
+INTERLEAVE, INTERLEAVED_BYTES = 4, 128
 #: A reduction over gathered elements takes so many lanes, if it has so many iterations. In a
 #: shorter one, as over most sparse fibers, a second loop costs more by being mispredicted.
 GATHERED_LANES, LEAST_GATHERED = 4, 24
@@ -108,7 +108,8 @@ def _lanes(loop: TaggedFor, vector_bytes: int, has_gathers: bool) -> tuple[int, 
     types += [reduction.variable.type for reduction in loop.reductions]
     widest = max((t.widened.dtype.itemsize // (1 + (t.kind == "c")) for t in types), default=8)
     register = max(vector_bytes // widest, 2)
-    wide = min(register * (INTERLEAVE if loop.reductions else PACKED), max(register, 64))
+    copies = min(INTERLEAVE, INTERLEAVED_BYTES // vector_bytes) if loop.reductions else PACKED
+    wide = min(register * copies, max(register, 64))
     if has_gathers:
         register = wide = min(register, GATHERED_LANES if loop.reductions else MOST_LANES)
     count = trip_count(loop)
