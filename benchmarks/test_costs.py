@@ -9,6 +9,7 @@ import sys
 import numba
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import finchlite as fl
 from benchmarks.test_matmul import matmul
@@ -68,6 +69,28 @@ def test_compile(race, name):
     np.testing.assert_allclose(ours(), theirs())
     target = 1 / 15 if "recipe" in name else 1 / 3
     race("costs", f"compile {name} (target: {target:.2f})", ours, {"numba.njit": theirs})
+
+
+def test_compile_spmv(race):
+    S, x = sp.csr_array(A), np.ones(4)
+    wrapped = fl.asarray(S)
+
+    def ours():
+        body = "y = fl.declare(0)\n    for i, j in fl.loops(): y[i] += A[i, j] * B[j]"
+        return fl.kernel(program(body))(wrapped, x)
+
+    def theirs():
+        def spmv(pointers, indices, values, x):
+            y = np.zeros(len(pointers) - 1)
+            for i in range(len(y)):
+                for q in range(pointers[i], pointers[i + 1]):
+                    y[i] += values[q] * x[indices[q]]
+            return y
+
+        return numba.njit(spmv)(S.indptr, S.indices, S.data, x)
+
+    np.testing.assert_allclose(ours(), theirs())
+    race("costs", "compile SpMV (target: 0.33)", ours, {"numba.njit": theirs})
 
 
 def test_second_process(benchmark, report, tmp_path):

@@ -31,7 +31,7 @@ from finchlite.notation.nodes import Access, Function, Loop, Update, assign
 from finchlite.notation.queries import nest_of, perfect_nest
 from finchlite.symbolic.expressions import Body, If, Statement, Variable
 from finchlite.symbolic.linear import difference
-from finchlite.symbolic.node import Node, contains, find, fold, splice
+from finchlite.symbolic.node import Node, contains, find, fold, names_in, splice
 
 #: The sides of a tile of a transposition, and the length of the strip of a row that a thread takes.
 TRANSPOSE_TILE, STRIP = (64, 128), 512
@@ -117,9 +117,8 @@ class _Planner:
             order = strides.by_strides(nest, nest[-1].body, self.typing) if is_dense else nest
             Dependences(nest, context, exact=True).check_order(order, "reorder")
             loop = nest_of(order, nest[-1].body)[0]
-        is_deep = self.size_class.is_plain and self.size_class.shared == "depth" and not threaded
-        if is_deep and (chunked := self.in_chunks(perfect_nest(loop), context, depth)):
-            return chunked, []
+        if self.size_class.is_plain and (shared := self.shared(perfect_nest(loop), context, depth)):
+            return shared, []
         waiting = [
             first for first in waiting if self.typing.variable(first.tensor).type.format.is_dense
         ]
@@ -153,7 +152,25 @@ class _Planner:
             body = (*self.block(pairing.search, context, depth=depth, threaded=threaded), choice)
         return body, initialized
 
-    def in_chunks(self, nest: list[Loop], context: Context, depth: int) -> Body | None:
+    def shared(self, nest: list[Loop], context: Context, depth: int) -> Body | None:
+        """A plain nest whose size class says that threads should not share its outer loop."""
+        if depth or len(nest) < 2 or contains(body := nest[-1].body, Loop):
+            return None
+        with suppress(ScheduleError):
+            if self.size_class.shared == "depth":
+                return self.in_chunks(nest, context)
+            if self.size_class.shared == "columns":
+                targets = [x.target for x in find(body, Update)]
+                kept = [x for x in nest if x.index.name in names_in(targets)]
+                columns = strides.by_strides(kept, targets, self.typing)[-1]
+                if columns is nest[-1]:
+                    nest = self.in_tiles([], nest, [STRIP], body, context)
+                else:  # the nest is a contraction, so it can run in any order
+                    nest = nest_of([columns, *(x for x in nest if x is not columns)], body)
+                return self.tag(nest, context, 0, False)
+        return None
+
+    def in_chunks(self, nest: list[Loop], context: Context) -> Body | None:
         """For a sum over an outer loop. The planner's nests have whole ranges and bare indices."""
         summed, *kept = nest
         match nest[-1].body:
@@ -173,7 +190,7 @@ class _Planner:
                 nest_of(kept, (assign(own.target, first, position=own.position),)),
                 self.in_tiles([], [stretch, *kept], [STRIP], (own,), inside),
             )
-            return splice(self.tag(x, inside, depth + 1, True) for x in nests)
+            return splice(self.tag(x, inside, 1, True) for x in nests)
 
         return in_chunks(update, summed, kept, CHUNK_ROWS, context, task)
 

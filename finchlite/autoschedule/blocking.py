@@ -88,10 +88,11 @@ class SizeClass:
 
 @dataclass(frozen=True)
 class Blocking:
-    """A tile of `rows` by `columns` fills the vector registers. The rest count right panels."""
+    """A tile of `rows` by `columns` fills the registers, of `lanes` each. The rest count panels."""
 
     rows: int
     columns: int
+    lanes: int
     group: int
     block: int
 
@@ -121,5 +122,5 @@ def blocking(
         else BLOCK_BYTES // DEPTH
     )
     return Blocking(
-        rows, vectors * lanes, *(max(x // row, 1) for x in (GROUP_BYTES // DEPTH, block))
+        rows, vectors * lanes, lanes, *(max(x // row, 1) for x in (GROUP_BYTES // DEPTH, block))
     )

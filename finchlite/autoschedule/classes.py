@@ -27,7 +27,7 @@ class Extents:
     def size_class(self, arguments: Sequence[Any]) -> SizeClass:
         rows, depth, columns, *batch = (arguments[place].shape[axis] for place, axis in self.axes)
         if rows <= FEW_ROWS and rows * depth * columns >= LEAST_CLASSED and columns > 64:
-            return SizeClass(is_plain=True)
+            return SizeClass("columns", is_plain=True)
         dtypes = (arguments[place].element_type for place, _ in self.axes)
         return SizeClass.of(math.prod(batch), rows, depth, columns, self.right_runs_deep, dtypes)
 

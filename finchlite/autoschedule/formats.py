@@ -179,8 +179,17 @@ class _Result:
         if not self.sparse or not self.updates or (format := self.format()) is None:
             return None
         if self.is_untouched(self.sparse):
+            if self.divides_by_a_scalar() and (refilled := self.refilled(format)):
+                return refilled
             return self.declared(self.declare.replace(format=format), self.sums_of_nothing())
         return self.refilled(format) or self.with_first_copy_added()
+
+    def divides_by_a_scalar(self) -> bool:
+        """`0 / s` is then worked out once, as the fill, and not tested in every gap."""
+        left = [u.value for u in self.left_without(self.sparse)]
+        return any(
+            isinstance(x, Call) and x.op in (ops.divide, ops.floor_divide) for x in left
+        ) and not any(x.indices for x in find(left, Access))
 
     def sums_of_nothing(self) -> dict[Node, Node]:
         """A scalar that sums sparse products is stored only if it is not the fill."""

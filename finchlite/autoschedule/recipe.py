@@ -14,7 +14,7 @@ With an epilogue, the right panels hold the whole depth. Each block of rows then
 in a workspace, and the epilogue reads them there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -147,7 +147,7 @@ class _Recipe:
         self.contraction, self.update, self.init = contraction, contraction.update, init
         self.names, self.typing = context.names, context.typing
         self.sizes = sizes = blocking(contraction, self.typing, target, size_class)
-        self.size_class = size_class
+        self.size_class, self.type = size_class, self.typing.type_of(self.update.target)
         self.m = _Axis(contraction.m, -(-TASK_ROWS // sizes.rows), sizes.rows, context)
         self.n = _Axis(contraction.n, sizes.block, sizes.columns, context)
         self.k = _Axis(contraction.k, DEPTH, 1, context)
@@ -156,6 +156,7 @@ class _Recipe:
         if contraction.epilogue:
             self.right_k = _Axis(contraction.k, DEPTH, 1, context)
             self.sums = self.names.variable(f"{self.update.variable.name}_block")
+            self.typing.add_tensor(self.sums, self.type, 2)
         #: How the register tile reads each packed part.
         self.reads: dict[Node, Expression] = {}
 
@@ -183,12 +184,7 @@ class _Recipe:
             body: Body = (k.each_block(*splice(right), m.each_block(*left, groups, grain=grain)),)
         else:
             declarations, packing = zip(*right, strict=True)
-            sums = Declare(
-                self.sums,
-                None,
-                (Literal(m.span), Literal(n.span)),
-                self.typing.type_of(self.update.target),
-            )
+            sums = Declare(self.sums, None, (Literal(m.span), Literal(n.span)), self.type)
             rows = m.each_block(sums, k.each_block(*left, groups), self.epilogue(), grain=grain)
             body = (*declarations, self.right_k.each_block(*packing), rows)
         return (
@@ -198,7 +194,6 @@ class _Recipe:
     def epilogue(self) -> Loop:
         assert self.sums is not None
         m, n, total = self.m, self.n, self.update.variable
-        self.typing.add_tensor(self.sums, self.typing.type_of(total), 2)
         values: dict[str, Expression] = {x.index.name: x.block + x.lane for x in (m, n)}
         for name in assigned_scalars(self.contraction.epilogue):
             values[name] = own = self.names.variable(name)
@@ -266,7 +261,10 @@ class _Recipe:
         else:
             whole = copies(axis.lane, width, axis.at)
             if not whole.vectorized:
-                whole, width = copies(axis.lane, axis.width, axis.at, unroll=axis.width), axis.width
+                whole, width = (
+                    copies(axis.lane, axis.width, axis.at, unroll=min(axis.width, 8)),
+                    axis.width,
+                )
             ragged: Body = (copies(axis.lane, axis.width, clamped),)
             if whole.vectorized and is_right:
                 last = copies(axis.lane, width, axis.stop - 1)
@@ -297,40 +295,75 @@ class _Recipe:
         return Loop(some, Range(ZERO, Literal(width), step), body)
 
     def tile(self) -> Body:
-        m, n, k, update = self.m, self.n, self.k, self.update
-        ftype = self.typing.type_of(update.target)
-        tile = self.names.variable(f"{update.variable.name}_tile")
-        self.typing.add_tensor(tile, ftype, 2)
-        cell, start = Access(tile, (m.lane, n.lane)), identity(update.op, ftype)
-        target = substitute(update.target, {m.index.name: m.at, n.index.name: n.at})
-
-        def in_registers(statement: Statement) -> Loop:
-            return _count(
-                m.lane, m.width, _count(n.lane, n.width, statement, vectorized=True), unroll=m.width
-            )
-
+        """Sum one tile in registers, and merge it. One at an edge goes by way of memory."""
+        m, n = self.m, self.n
+        whole, tile = self.workspace("tile")
+        sums = self.summing(tile, Range(ZERO, Literal(n.width)))
+        target = substitute(self.update.target, {m.index.name: m.at, n.index.name: n.at})
         if self.sums is not None:
             target = Access(self.sums, tuple(x.panel * x.width + x.lane for x in (m, n)))
+            return whole, *sums, self.merging(target, tile, self.in_registers)
 
-        def in_result(statement: Update) -> Statement:
-            if self.sums is not None:
-                return in_registers(statement)
-            row = self.in_lanes(_count(n.lane, n.filled, statement))
-            ragged = _count(m.lane, m.filled, row)
-            if not row.vectorized:
-                return ragged
-            fits = (call(ops.less_equal, x.corner + x.width, x.stop) for x in (m, n))
-            return If(call(ops.lazy_and, *fits), (in_registers(statement),), (ragged,))
+        def row(statement: Statement) -> Loop:
+            return self.in_lanes(_count(n.lane, n.filled, statement))
 
-        merge: Statement = in_result(Update(target, update.op.merge, cell))
-        if self.init is not None:
-            init = cast(self.init, ftype)
-            first = assign(target, cell if init == start else Call(update.op.merge, (init, cell)))
-            merge = If(call(ops.equal, k.block, k.start), (in_result(first),), (merge,))
-        term = rewrite(update.value, before=self.reads.get)
+        def ragged(statement: Statement) -> Loop:
+            return _count(m.lane, m.filled, row(statement))
+
+        if not row(assign(target, tile)).vectorized:
+            return whole, *sums, self.merging(target, tile, ragged)
+        spare, edge = self.workspace("edge")
+        fits = call(
+            ops.lazy_and, *(call(ops.less_equal, x.corner + x.width, x.stop) for x in (m, n))
+        )
+        merge = self.merging(target, tile, self.in_registers)
+        body: Body = (whole, *sums, If(fits, (merge,), (self.in_registers(assign(edge, tile)),)))
+        if n.width >= 4 * (lanes := self.sizes.lanes):
+            # Where half of a wide tile lies past the edge, its vectors are taken one at a time.
+            part = self.names.variable(f"{n.index.name}_part")
+            self.typing.add_indices(part)
+            parts = Loop(
+                part,
+                Range(ZERO, Literal(n.width // 2), lanes),
+                (
+                    If(
+                        call(ops.less, part, n.filled),
+                        self.summing(edge, Range(part, part + lanes)),
+                    ),
+                ),
+            )
+            body = (If(call(ops.less_equal, n.filled, n.width // 2), (parts,), body),)
+        return spare, *body, If(call(ops.logical_not, fits), (self.merging(target, edge, ragged),))
+
+    def workspace(self, hint: str) -> tuple[Declare, Access]:
+        """A tensor of the tile's shape, and its present element."""
+        name = self.names.variable(f"{self.update.variable.name}_{hint}")
+        self.typing.add_tensor(name, self.type, 2)
+        shape = Literal(self.m.width), Literal(self.n.width)
+        return Declare(name, None, shape, self.type), Access(name, (self.m.lane, self.n.lane))
+
+    def in_registers(self, statement: Statement, columns: Range | None = None) -> Loop:
+        row = _count(self.n.lane, self.n.width, statement, vectorized=True)
+        row = row.replace(extent=columns or row.extent)
+        return _count(self.m.lane, self.m.width, row, unroll=self.m.width)
+
+    def summing(self, cell: Access, columns: Range) -> Body:
+        op, term = self.update.op, rewrite(self.update.value, before=self.reads.get)
         return (
-            Declare(tile, None, (Literal(m.width), Literal(n.width)), ftype),
-            in_registers(assign(cell, start)),
-            _count(k.lane, k.count, in_registers(Update(cell, update.op, term))),
-            merge,
+            self.in_registers(assign(cell, identity(op, self.type)), columns),
+            _count(self.k.lane, self.k.count, self.in_registers(Update(cell, op, term), columns)),
+        )
+
+    def merging(
+        self, target: Access | Variable, cell: Access, loops: Callable[[Statement], Loop]
+    ) -> Statement:
+        """The first block of the depth sets the result, if the recipe is to initialize it."""
+        op = self.update.op
+        merge = loops(Update(target, op.merge, cell))
+        if self.init is None:
+            return merge
+        init = cast(self.init, self.type)
+        first = cell if init == identity(op, self.type) else Call(op.merge, (init, cell))
+        return If(
+            call(ops.equal, self.k.block, self.k.start), (loops(assign(target, first)),), (merge,)
         )

@@ -23,6 +23,7 @@ _PURPOSES = {
     "_panels": "packs a block of an operand, so that tiles read it in order whatever its strides "
     "and type",
     "_tile": "holds a tile of the result in vector registers",
+    "_edge": "holds a tile that reaches past the edge of the result",
     "_block": "holds a block of sums until the epilogue reads them",
     "_parts": "holds a partial result for each chunk, so that threads share nothing",
     "_transposed": "is a transposed copy, since the loops run against the order of its storage",

@@ -19,8 +19,9 @@ from finchlite.tensors.mapped import Axis
 Strides = dict[Index, int]
 #: In a stage of many steps, an inner loop this short is compiled for its length, and unrolled.
 SHORT, MANY_STEPS = 8, 2**16
-#: Rows or columns that run evenly for this long are packed as they lie, with loops around them.
-LONG_RUN = 96
+#: Rows or columns that run evenly for this long are packed as they lie, with loops around them,
+#: unless each element is used so often that packing it through a table is next to free.
+LONG_RUN, MANY_USES = 96, 1024
 #: In a deeper nest, as in the transpose of a tensor of high rank, loops are joined by tables.
 MAX_LOOPS = 6
 
@@ -158,8 +159,10 @@ class Geometry:
     def arrange_contraction(self, groups: list[list[Index]]) -> None:
         batch, rows, depth, columns = (self.merged(group) for group in groups)
         if self.tables:
-            for side in (rows, columns):
-                if side[-1].size >= LONG_RUN:
+            sides = [Loop([index for loop in x for index in loop.indices]) for x in (rows, columns)]
+            for side, whole, other in zip((rows, columns), sides, sides[::-1], strict=True):
+                is_repaid = other.size >= MANY_USES and whole.axis(self.result).stride is not None
+                if side[-1].size >= LONG_RUN and not is_repaid:
                     batch, side[:] = batch + side[:-1], side[-1:]
             batch, rows, depth, columns = (
                 [Loop([index for loop in loops for index in loop.indices])] if loops else []

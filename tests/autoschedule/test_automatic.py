@@ -165,7 +165,7 @@ def test_a_large_call_chooses_a_size_class(shape, mark):
     A, B = (small_values(rng, s, "f4") for s in (shape[:2], shape[1:]))
     assert_same(matmul(A, B), A @ B)
     ran = fl.explain(matmul, A, B).stages["notation"]
-    assert mark in ran and ("_tile" in ran) == (shape[0] > 2)
+    assert mark in ran and ("C_tile" in ran) == (shape[0] > 2)
 
 
 def test_batches_and_several_summed_indices():
@@ -227,3 +227,22 @@ def test_subnormal_numbers_count_in_a_large_product(native):
     for left, right in [(1, 1), (2.0**-129, 2.0**120), (2.0**-64, 2.0**-64)]:
         a, b = (A * left).astype(fl.bfloat16), (B * right).astype(fl.bfloat16)
         assert_same(fl.matmul(a, b), (a.astype(float) @ b.astype(float)).astype(fl.bfloat16))
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_threads_share_the_columns_of_few_rows(layout):
+    rng, size_class = np.random.default_rng(0), blocking.SizeClass("columns", is_plain=True)
+    A, B = small_values(rng, (2, 7), "f4"), laid_out(small_values(rng, (7, 600), "f4"), layout)
+    tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
+    ftypes = [x.ftype for x in tensors]
+    program = build(fl.notation.parse(MATMUL), ftypes, None, "assembly", size_class=size_class)
+    assert_same(run(program, tensors, "assembly")[0].to_numpy(), A @ B)
+    assert re.search(r"for j\w* in fl.parallel", str(program.notation))
+
+
+def test_threads_share_the_rows_of_few_columns():
+    rng = np.random.default_rng(0)
+    A = small_values(rng, (7001, 3, 13), "f4")
+    for reduce in (np.sum, np.max):
+        assert_same(reduce(fl.asarray(A), axis=0).to_numpy(), reduce(A, axis=0))
+    assert "i_chunk in fl.parallel" in fl.explain(lambda x: fl.sum(x, axis=0), A).stages["notation"]
