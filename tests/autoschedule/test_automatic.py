@@ -165,7 +165,7 @@ def test_a_large_call_chooses_a_size_class(shape, mark):
     A, B = (small_values(rng, s, "f4") for s in (shape[:2], shape[1:]))
     assert_same(matmul(A, B), A @ B)
     ran = fl.explain(matmul, A, B).stages["notation"]
-    assert mark in ran and ("C_tile" in ran) == (shape[0] > 2)
+    assert mark in ran and ("_panels" in ran) == (shape[0] > 2)
 
 
 def test_batches_and_several_summed_indices():
