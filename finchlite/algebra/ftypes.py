@@ -222,3 +222,12 @@ def can_cast(source: np.dtype, target: np.dtype, casting: str) -> bool:
     if casting == "same_kind":
         return "buifc".index(kind_of(source)) <= "buifc".index(kind_of(target))
     return bool(np.can_cast(source, target, casting))  # type: ignore[arg-type]
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """As fill values compare: NaN equals NaN, and the zeros are equal."""
+    return b is not None and bool(a == b or (a != a and b != b))
+
+
+def is_narrow_float(ftype: object) -> bool:
+    return isinstance(ftype, NumberFType) and ftype.is_narrow and ftype.kind == "f"

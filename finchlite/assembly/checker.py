@@ -23,7 +23,7 @@ from finchlite.assembly.nodes import (
     Store,
     While,
 )
-from finchlite.assembly.queries import assigned, blocks, defined_after, operands
+from finchlite.assembly.queries import assigned, defined_after, operands
 from finchlite.errors import RUNTIME_ERRORS, AssemblyError, DTypeError
 from finchlite.symbolic.expressions import (
     Body,
@@ -38,6 +38,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.names import is_identifier
 from finchlite.symbolic.node import Node, fold, names_in
+from finchlite.symbolic.statements import blocks
 
 RESERVED = ("inf", "nan")
 

@@ -1,7 +1,8 @@
 """Questions about assembly, and ways through it, that several passes share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
+from finchlite.algebra import ops
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
@@ -11,29 +12,17 @@ from finchlite.assembly.nodes import (
     Load,
     Resize,
     Store,
-    While,
 )
-from finchlite.symbolic.expressions import Body, If, Statement
-from finchlite.symbolic.node import Node, contains, names_in, splice
-
-
-def blocks(statement: Statement) -> tuple[Body, ...]:
-    if isinstance(statement, If):
-        return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, For | While) else ()
-
-
-def map_blocks(statement: Statement, change: Callable[[Body], Body]) -> Statement:
-    if isinstance(statement, If):
-        return statement.replace(then=change(statement.then), otherwise=change(statement.otherwise))
-    if isinstance(statement, For | While):
-        return statement.replace(body=change(statement.body))
-    return statement
+from finchlite.symbolic.expressions import Body, Expression, If, Statement, call
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import Node, contains, names_in
+from finchlite.symbolic.simplify import simplify
+from finchlite.symbolic.statements import blocks, map_blocks, own_parts, statements
 
 
 def operands(statement: Statement) -> list[Node]:
     """What a statement reads itself, apart from the statements inside it."""
-    parts = [child for child in statement.children if not isinstance(child, Statement)]
+    parts = own_parts(statement)
     return parts[1:] if isinstance(statement, Assign | Allocate | For) else parts
 
 
@@ -45,14 +34,6 @@ def map_operands(statement: Statement, change: Callable[[Node], Node]) -> Statem
             for place, child in enumerate(statement.children)
         ]
     )
-
-
-def statements(body: Iterable[Statement]) -> Iterator[Statement]:
-    """Every statement, at any depth, in program order."""
-    stack = list(body)[::-1]
-    while stack:
-        yield (statement := stack.pop())
-        stack += splice(blocks(statement))[::-1]
 
 
 def assigned(body: Iterable[Statement]) -> set[str]:
@@ -138,3 +119,14 @@ def rewrite_loops(
     return function.replace(
         body=block(function.body, frozenset(p.name for p in function.parameters))
     )
+
+
+def trip_count(loop: For) -> int | None:
+    span = difference(loop.stop, loop.start)
+    return None if span is None else len(range(0, span, loop.step))
+
+
+def iterations(loop: For) -> Expression:
+    sign = 1 if loop.step > 0 else -1
+    span = (loop.stop - loop.start) * sign + (abs(loop.step) - 1)
+    return simplify(call(ops.maximum, span, 0) // abs(loop.step))

@@ -12,10 +12,13 @@ from collections.abc import Callable, Sequence
 from finchlite.algebra import ops
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import why_not_consecutive
+from finchlite.notation.nests import length_of, nest_of
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update
-from finchlite.notation.queries import length_of, nest_of
 from finchlite.symbolic.expressions import Body, Literal, call
 from finchlite.symbolic.linear import tidy
+
+#: The code that sets one partial result, from its update and its stretch of the summed loop.
+Task = Callable[[Update, Loop, Context], Body]
 
 
 def in_chunks(
@@ -24,9 +27,8 @@ def in_chunks(
     kept: Sequence[Loop],
     size: int,
     context: Context,
-    task: Callable[[Update, Loop, Context], Body],
+    task: Task,
 ) -> Body:
-    """`task` gives the code that sets a partial result, from its update and its stretch."""
     typing, extent = context.typing, summed.extent
     assert typing is not None and extent is not None
     ftype, count = typing.type_of(update.target), (length_of(summed) + (size - 1)) // size
@@ -36,12 +38,13 @@ def in_chunks(
     typing.add_tensor(parts, ftype, 1 + len(kept))
     declare = Declare(parts, None, (count, *map(length_of, kept)), ftype, position=update.position)
     chunks = Loop(chunk, Range(ZERO, count), (), position=summed.position)
+    tasks = chunks.replace(grain=Literal(1))
 
     cell = Access(parts, (chunk, *(tidy(x.index - x.extent.start) for x in kept if x.extent)))
     first = tidy(extent.start + chunk * size)
     stretch = summed.replace(extent=Range(first, call(ops.minimum, first + size, extent.stop)))
-    own = task(update.replace(target=cell), stretch, context.after(declare).inside(chunks))
+    own = task(update.replace(target=cell), stretch, context.after(declare).inside(tasks))
 
     *outer, row = nest_of([chunks, *kept], (update.replace(op=update.op.merge, value=cell),))
     row = row.replace(vectorized=not why_not_consecutive(row, typing))
-    return declare, chunks.replace(body=own, grain=Literal(1)), nest_of(outer, (row,))[0]
+    return declare, tasks.replace(body=own), nest_of(outer, (row,))[0]

@@ -11,8 +11,8 @@ from finchlite.autoschedule.contraction import find_contraction
 from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.strides import stride_cost
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import ZERO, Function, Loop, Range, Size
-from finchlite.notation.queries import perfect_nest
 
 #: So few rows would not read a packed panel often enough to pay for it.
 FEW_ROWS = 2

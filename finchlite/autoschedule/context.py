@@ -29,6 +29,9 @@ class Context:
     typing: Typing | None
     #: Whether it is inside no loop and no branch.
     is_top: bool = True
+    #: How many loops it is inside, and whether any of them is parallel.
+    depth: int = 0
+    is_threaded: bool = False
 
     @classmethod
     def of(cls, function: Function, typing: Typing | None = None) -> "Context":
@@ -55,6 +58,8 @@ class Context:
         return replace(
             self,
             is_top=self.is_top and not loops,
+            depth=self.depth + len(loops),
+            is_threaded=self.is_threaded or any(loop.grain is not None for loop in loops),
             facts=facts,
             defined=self.defined | {loop.index.name for loop in loops},
         )

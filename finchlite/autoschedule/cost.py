@@ -4,7 +4,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32, WEAK_INT
 from finchlite.algebra.operator import Cost, Operator
 from finchlite.autoschedule.context import Context
-from finchlite.autoschedule.strides import levels_along
+from finchlite.autoschedule.strides import is_listed
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Loop, Size, Stored, Update
 from finchlite.notation.user_operator import UserOperator
@@ -97,11 +97,11 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
 def _entries(loop: Loop, typing: Typing) -> Linear | None:
     """For a loop over stored entries: the cost of the average fiber of an argument."""
     for access in find(loop.body, Access):
-        if set(levels_along(loop, access, typing)) - {"dense"} and access.base.name in typing.given:
+        if is_listed(loop, access, typing) and access.base.name in typing.given:
             ftype = typing.variable(access.base).type
             fibers = call(ops.maximum, Size(access.base, ftype.axes[0]), 1)
             return (atom(Stored(access.base) // fibers) + 1) * ENTRY
-    is_sparse = any(set(levels_along(loop, x, typing)) - {"dense"} for x in find(loop.body, Access))
+    is_sparse = any(is_listed(loop, x, typing) for x in find(loop.body, Access))
     return Linear({}, UNKNOWN_LENGTH * ENTRY) if is_sparse else None
 
 

@@ -15,11 +15,12 @@ from finchlite.autoschedule.context import Context, with_loop
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import merge_operator
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update
-from finchlite.notation.queries import assigned_scalars, bound_names, statements, written_tensors
+from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import Linear, atom, linearize
 from finchlite.symbolic.node import Node, contains, find, rewrite, walk
+from finchlite.symbolic.statements import own_parts, statements
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Dependences:
 
     def _effects(self, body: Body, loops: tuple[Loop, ...]) -> Iterator[Effect]:
         for node in body:
-            parts = [child for child in node.children if not isinstance(child, Statement)]
+            parts = own_parts(node)
             if isinstance(node, Update | Reset):
                 target = node.target if isinstance(node, Update) else node.tensor
                 name = node.variable.name if isinstance(node, Update) else node.tensor.name

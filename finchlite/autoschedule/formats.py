@@ -9,24 +9,17 @@ from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.ftypes import NumberFType, same_value
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.initialization import covered_axis
 from finchlite.errors import NotationError
 from finchlite.lowering.places import Unstored
-from finchlite.lowering.simplify import evaluated, same_value, simplify_body, untyped
+from finchlite.lowering.simplify import evaluated, simplify_body, untyped
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Size, Update, assign
-from finchlite.notation.queries import (
-    absorbing_inits,
-    bound_names,
-    mutable_scalars,
-    nested,
-    perfect_nest,
-    statements,
-    written_once,
-    written_tensors,
-)
+from finchlite.notation.queries import bound_names, mutable_scalars, written_tensors
+from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -34,7 +27,6 @@ from finchlite.symbolic.expressions import (
     Expression,
     If,
     Literal,
-    Statement,
     Variable,
     cast,
     constant,
@@ -42,6 +34,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite
+from finchlite.symbolic.statements import own_parts, statements
 
 
 def format_of(access: Access, typing: Typing) -> Format:
@@ -145,7 +138,7 @@ class _Result:
             or u.variable.name == self.name
         ]
         reads = find(
-            [part for s in sources for part in s.children if not isinstance(part, Statement)],
+            [part for s in sources for part in own_parts(s)],
             Access,
         )
         self.operands = [x for x in reads if x.base.name != self.name and x.indices]

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from finchlite.algebra import ops
 from finchlite.autoschedule.context import Context
-from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Reset, Size, Update, assign
-from finchlite.notation.queries import nest_of, nested, perfect_nest
+from finchlite.notation.nests import loops_over, nest_of, perfect_nest
+from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update, assign
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
 from finchlite.symbolic.node import find
 
@@ -83,12 +83,25 @@ def filling(
         if axis not in fixed
     }
     context.typing.add_indices(*free.values())
-    loops = [Loop(index, Range(ZERO, Size(tensor, axis)), ()) for axis, index in free.items()]
     cell = Access(tensor, tuple((fixed | free)[axis] for axis in range(ftype.ndim)))
-    return nested(loops, (assign(cell, value),))
+    return loops_over(((i, Size(tensor, axis)) for axis, i in free.items()), assign(cell, value))
 
 
-def sink(loop: Loop, first: Pending, context: Context) -> Loop | None:
+def sink_all(loop: Loop, waiting: list[Pending], context: Context) -> tuple[Loop, list[Pending]]:
+    """The nest with the initializations that it can take in, and which those are."""
+    typing, done = context.typing, []
+    assert typing is not None
+    dense = [first for first in waiting if typing.variable(first.tensor).type.format.is_dense]
+    # A deeper place first, since each one ends the perfect nest for those after it.
+    places = [(sunk, first) for first in dense if (sunk := _sink(loop, first, context))]
+    for _, first in sorted(places, key=lambda pair: -len(perfect_nest(pair[0]))):
+        if changed := _sink(loop, first, context):
+            loop = changed
+            done.append(first)
+    return loop, done
+
+
+def _sink(loop: Loop, first: Pending, context: Context) -> Loop | None:
     """The nest with the initialization in it, if its outer loops cover axes of the tensor."""
     accesses = [access for access in find(loop, Access) if access.base == first.tensor]
     nest = perfect_nest(loop)

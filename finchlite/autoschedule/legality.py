@@ -2,14 +2,15 @@
 
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
-from finchlite.autoschedule.strides import levels_along
+from finchlite.autoschedule.strides import is_listed, levels_along
 from finchlite.errors import ScheduleError
 from finchlite.notation.checker import MAX_UNROLL
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset
-from finchlite.notation.queries import statements, written_tensors
+from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Body, If
 from finchlite.symbolic.node import find
+from finchlite.symbolic.statements import statements
 
 
 def check_tags(function: Function, typing: Typing | None = None) -> None:
@@ -39,7 +40,7 @@ def check_formats(loop: Loop, typing: Typing) -> None:
     } - written_tensors(loop.body)
     for inner in find(loop.body, Loop) if loop.vectorized else ():
         for access in find(inner.body, Access):
-            if set(levels_along(inner, access, typing)) - {"dense"}:
+            if is_listed(inner, access, typing):
                 reason = f"the format of {access.base} steers {inner.index}, inside it"
                 raise ScheduleError(f"cannot vectorize {loop.index}: {reason}", inner.position)
     if len(stepped) > 1:

@@ -19,8 +19,8 @@ from finchlite.algebra.ftypes import FLOAT32, UINT32
 from finchlite.algebra.narrow import bfloat16_format
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
+from finchlite.notation.nests import nested
 from finchlite.notation.nodes import Range, Update, assign
-from finchlite.notation.queries import nested
 from finchlite.symbolic.expressions import (
     Body,
     Call,

@@ -5,8 +5,9 @@ It stays inside a parallel loop, where lowering makes one for each share.
 
 from finchlite.algebra.formats import Format
 from finchlite.notation.nodes import Declare, Function, Loop, Reset
-from finchlite.notation.queries import bound_names, is_stable, map_blocks, mutable_scalars
+from finchlite.notation.queries import bound_names, is_stable, mutable_scalars
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
+from finchlite.symbolic.statements import map_blocks
 
 
 def reuse_workspaces(function: Function) -> Function:

@@ -14,8 +14,9 @@ from finchlite.algebra.formats import Format
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.formats import format_of, sparse_accesses, without_entries
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import ZERO, Access, Declare, Function, Loop, Range, Size, assign
-from finchlite.notation.queries import nested, perfect_nest, written_tensors
+from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Body, Literal
 from finchlite.symbolic.node import rewrite
 

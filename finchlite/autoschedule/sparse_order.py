@@ -11,19 +11,18 @@ from finchlite.autoschedule.formats import format_of, sparse_accesses, without_e
 from finchlite.autoschedule.strides import storage_of, stride_cost
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import loops_over, nested, perfect_nest
 from finchlite.notation.nodes import (
-    ZERO,
     Access,
     Declare,
     Function,
     Loop,
     Padded,
-    Range,
     Size,
     Update,
     assign,
 )
-from finchlite.notation.queries import nested, perfect_nest, written_tensors
+from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite
@@ -156,27 +155,12 @@ def _copy(
     ftype = typing.variable(source).type
     indices = tuple(names.variable(f"{source.name}_{axis}") for axis in range(ftype.ndim))
     shape = tuple(Size(source, axis) for axis in range(ftype.ndim))
-    loops = [
-        Loop(indices[axis], Range(ZERO, shape[axis]), (), position=cause.position)
-        for axis in ftype.axes
-    ]
-    levels = [
-        "dense" if ftype.format.has_dense_level and ftype.ndim == 2 else "list",
-        *["list"] * (ftype.ndim - 1),
-    ]
+    outer = "dense" if ftype.format.has_dense_level and ftype.ndim == 2 else "list"
+    format = Format(outer, *["list"] * (ftype.ndim - 1), order=order)
+    fill = ftype.fill_value
+    init = typing.declarations[source.name].init if fill is None else Literal(fill)
+    copying = assign(Access(copy, indices), Access(source, indices), position=cause.position)
     return (
-        Declare(
-            copy,
-            typing.declarations[source.name].init
-            if ftype.fill_value is None
-            else Literal(ftype.fill_value),
-            shape,
-            typing.types[source.name],
-            Format(*levels, order=order),
-            position=cause.position,
-        ),
-        *nested(
-            loops,
-            (assign(Access(copy, indices), Access(source, indices), position=cause.position),),
-        ),
+        Declare(copy, init, shape, typing.types[source.name], format, position=cause.position),
+        *loops_over(((indices[axis], shape[axis]) for axis in ftype.axes), copying),
     )

@@ -27,6 +27,11 @@ def levels_along(loop: Loop, access: Access, typing: Typing) -> list[str]:
     return [level for level, axis in pairs if loop.index.name in access.indices[axis].names]
 
 
+def is_listed(loop: Loop, access: Access, typing: Typing) -> bool:
+    """Whether a loop moves through a level that has only some entries."""
+    return any(level != "dense" for level in levels_along(loop, access, typing))
+
+
 def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) -> int:
     """The cost of one step of an index, over all the accesses in a tree."""
     return sum(
@@ -62,8 +67,8 @@ def _why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
         if (affine := affine_in(index, loop.index, bound_names(loop.body))) is None:
             return "has an index that is computed"
         if affine[0] not in (0, int(axis == storage_of(access, typing).unit_axis)):
-            is_listed = set(levels_along(loop, access, typing)) - {"dense"}
-            return f"{'has only some entries' if is_listed else 'is not contiguous'} along it"
+            listed = is_listed(loop, access, typing)
+            return f"{'has only some entries' if listed else 'is not contiguous'} along it"
     return None
 
 

@@ -13,7 +13,7 @@ from finchlite.algebra import ops
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
-from finchlite.autoschedule.strides import levels_along
+from finchlite.autoschedule.strides import is_listed
 from finchlite.codegen.target import Target
 from finchlite.errors import ScheduleError
 from finchlite.notation.nodes import Access, Loop, Range, Update
@@ -38,7 +38,7 @@ def in_strips(entries: Loop, row: Loop, context: Context, target: Target) -> Bod
             return None
     types = [typing.type_of(x) for x in find(update, Access) if row.index.name in x.names]
     if (
-        not any(set(levels_along(entries, x, typing)) - {"dense"} for x in sparse)
+        not any(is_listed(entries, x, typing) for x in sparse)
         or any(row.index.name in x.names for x in sparse)
         or entries.index.name in cell.names | extent.names
         or row.index.name not in cell.names

@@ -13,8 +13,8 @@ from finchlite.errors import ScheduleError
 from finchlite.notation.checker import MAX_UNROLL
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
+from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import Function, Loop, Range
-from finchlite.notation.queries import nested, perfect_nest
 from finchlite.symbolic.expressions import Body, Literal, call
 from finchlite.symbolic.linear import MAX_COEFFICIENT
 from finchlite.symbolic.node import find, rewrite

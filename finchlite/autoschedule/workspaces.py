@@ -11,8 +11,8 @@ transpose into a compressed matrix needs none: lowering counts its rows first.
 
 from finchlite.algebra.formats import Format
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import loops_over, perfect_nest
 from finchlite.notation.nodes import (
-    ZERO,
     Access,
     Declare,
     Function,
@@ -24,17 +24,12 @@ from finchlite.notation.nodes import (
     Update,
     assign,
 )
-from finchlite.notation.queries import (
-    map_blocks,
-    nested,
-    perfect_nest,
-    statements,
-    written_once,
-    written_tensors,
-)
+from finchlite.notation.queries import written_tensors
+from finchlite.notation.writes import written_once
 from finchlite.symbolic.expressions import Body, If, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite
+from finchlite.symbolic.statements import map_blocks, statements
 
 
 def insert_workspaces(function: Function, typing: Typing) -> Function:
@@ -156,12 +151,9 @@ class _Output:
         free = tuple(self.names.variable(f"{self.name}_{axis}") for axis in axes)
         by_axis = dict(zip(self.format.order, (*bound, *free), strict=True))
         cell = Access(self.tensor, tuple(by_axis[axis] for axis in sorted(by_axis)))
-        loops = [
-            Loop(index, Range(ZERO, size), (), position=at)
-            for index, size in zip(free, shape, strict=True)
-        ]
+        copying = assign(cell, Access(work, free), position=at)
         return (
             Declare(work, self.declare.init, shape, self.type, Format(*levels), position=at),
             *rewrite(span, redirected),
-            *nested(loops, (assign(cell, Access(work, free), position=at),)),
+            *loops_over(zip(free, shape, strict=True), copying),
         )

@@ -3,8 +3,8 @@
 import math
 
 from finchlite.assembly.nodes import Allocate, Function, Resize
-from finchlite.assembly.queries import statements
 from finchlite.symbolic.expressions import Variable, integer_value
+from finchlite.symbolic.statements import statements
 
 #: The most that one function keeps on the stack, in bytes.
 STACK_BYTES = 64 * 1024

@@ -14,8 +14,6 @@ from finchlite.algebra.ftypes import FLOAT32, FLOAT64, INT64, UINT32, NumberFTyp
 from finchlite.algebra.narrow import NARROW_FORMATS, FloatFormat, IntegerFormat, Specials
 from finchlite.codegen.expansions import (
     all_ones,
-    as_integer,
-    as_narrow,
     bits_of,
     both,
     copysign,
@@ -23,7 +21,6 @@ from finchlite.codegen.expansions import (
     eq,
     fabs,
     float_of,
-    from_half,
     ge,
     gt,
     im,
@@ -35,9 +32,9 @@ from finchlite.codegen.expansions import (
     re,
     shl,
     shr,
-    to_half,
     where,
 )
+from finchlite.codegen.hardware import as_integer, as_narrow, from_half, to_half
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Cast, Expression, call, cast
 

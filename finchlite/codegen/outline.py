@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, BufferFType
 from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Resize, Return
-from finchlite.assembly.passes.unroll import iterations
-from finchlite.assembly.queries import exposed, rewrite_loops
+from finchlite.assembly.queries import exposed, iterations, rewrite_loops
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, chain, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite, splice

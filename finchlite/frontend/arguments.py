@@ -11,7 +11,7 @@ from finchlite.errors import FinchError, FormatError
 from finchlite.frontend.array import Array, held
 from finchlite.frontend.conversion import as_storage, is_structured
 from finchlite.notation.nodes import Function, Reset, Update
-from finchlite.notation.queries import statements
+from finchlite.symbolic.statements import statements
 from finchlite.tensors.buffer import NumpyBuffer, as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
 from finchlite.tensors.interchange import is_scipy

@@ -15,7 +15,7 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import NumberFType, element_type, number
+from finchlite.algebra.ftypes import NumberFType, element_type, is_narrow_float, number
 from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError, UnsupportedError
 from finchlite.frontend.array import Array, apply, held, holding, plain
@@ -24,7 +24,6 @@ from finchlite.logic import einsum as logic
 from finchlite.logic.elementwise import convert, elementwise, stored
 from finchlite.logic.products import Semiring
 from finchlite.logic.terms import Input, Term
-from finchlite.notation.widening import is_narrow_float
 from finchlite.planning.reorder import distributes
 from finchlite.tensors.interchange import is_scipy
 

@@ -11,8 +11,8 @@ from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import number
 from finchlite.frontend.pipeline import build
 from finchlite.lowering.protocol import StorageFType
+from finchlite.notation.nests import nested
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Return, assign
-from finchlite.notation.queries import nested
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Call, Cast, If, Literal, Statement, Variable
 from finchlite.tensors.buffer import as_numpy

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import is_scalar
+from finchlite.algebra.ftypes import is_scalar, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.frontend.array import Array, apply, is_tracing
 from finchlite.logic.elementwise import constant, mapped
 from finchlite.logic.terms import Term
-from finchlite.lowering.simplify import same_value
 from finchlite.symbolic.expressions import Literal
 from finchlite.tensors.sparse import SparseTensor
 

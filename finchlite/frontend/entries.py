@@ -11,10 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import convert
+from finchlite.algebra.ftypes import convert, same_value
 from finchlite.errors import UnsupportedError
 from finchlite.frontend.conversion import converted, entries
-from finchlite.lowering.simplify import same_value
 from finchlite.notation.messages import allocating
 from finchlite.tensors.interchange import checked_shape, coordinate_tensor
 from finchlite.tensors.sparse import SparseTensor

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import is_scalar, kind_of, limits
+from finchlite.algebra.ftypes import is_scalar, kind_of, limits, same_value
 from finchlite.errors import DomainError, ShapeError
 from finchlite.frontend import creation, dtypes, elementwise, functions, manipulation, ordering
 from finchlite.frontend.array import Array, apply, as_array
@@ -18,7 +18,6 @@ from finchlite.frontend.einsum import einsum
 from finchlite.frontend.elementwise import isnan, where
 from finchlite.logic import reductions, shapes
 from finchlite.logic.terms import Term
-from finchlite.lowering.simplify import same_value
 
 Function = Callable[..., Any]
 

@@ -11,18 +11,15 @@ from finchlite.algebra.ftypes import WEAK_INT, FType, is_scalar
 from finchlite.algebra.operator import Operator
 from finchlite.frontend.pipeline import build
 from finchlite.frontend.reference import run
+from finchlite.notation.nests import loops_over
 from finchlite.notation.nodes import (
-    ZERO,
     Access,
     Declare,
     Function,
-    Loop,
-    Range,
     Return,
     Size,
     assign,
 )
-from finchlite.notation.queries import nested
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Call, Expression, If, Statement, Variable
 from finchlite.tensors.dense import BufferizedNDArray
@@ -72,10 +69,10 @@ def _copied(
 ) -> SparseTensor:
     ftype, indices = tensor.ftype, _names("i", len(shape))
     copy: Statement = assign(Access(PART, indices), Access(SOURCE, tuple(places)))
-    loops = [Loop(indices[axis], Range(ZERO, shape[axis]), ()) for axis in ftype.axes]
+    extents = [(indices[axis], shape[axis]) for axis in ftype.axes]
     body = (
         Declare(PART, ftype.fill, tuple(shape), ftype.fill.type, ftype.format),
-        *nested(loops, (copy if test is None else If(test, (copy,)),)),
+        *loops_over(extents, copy if test is None else If(test, (copy,))),
         Return(PART),
     )
     values = [x if is_scalar(x) else BufferizedNDArray.from_numpy(x) for x in arguments.values()]

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of
+from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of, same_value
 from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError
 from finchlite.frontend.array import Array, apply, is_tracing
 from finchlite.frontend.conversion import as_storage, converted
 from finchlite.frontend.exchange import require_device
 from finchlite.logic.elementwise import convert, stored
 from finchlite.logic.terms import Term
-from finchlite.lowering.simplify import same_value
 from finchlite.tensors import dlpack
 from finchlite.tensors.buffer import as_numpy, integers
 from finchlite.tensors.dense import BufferizedNDArray

@@ -22,11 +22,11 @@ from finchlite.lowering.looplets import Sequence as Then
 from finchlite.lowering.places import OUTSIDE, Unstored
 from finchlite.lowering.simplify import untyped
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Update
-from finchlite.notation.queries import blocks
 from finchlite.symbolic.expressions import Body, Statement, Variable, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find
 from finchlite.symbolic.simplify import simplify
+from finchlite.symbolic.statements import blocks
 
 #: A tree is cut off at this many lines.
 MAX_LINES = 120

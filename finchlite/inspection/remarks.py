@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 from finchlite.algebra.ftypes import NumberFType
-from finchlite.autoschedule.automatic import why_scalar
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.legality import check_formats
+from finchlite.autoschedule.tags import why_scalar
 from finchlite.codegen.target import host
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Declare, Function, Loop
-from finchlite.notation.queries import blocks
 from finchlite.runtime.program import Program
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
+from finchlite.symbolic.statements import blocks
 from finchlite.tensors.storage import declared_ftype
 
 #: Why the schedule makes a tensor, by the ending of its name.
@@ -37,11 +38,8 @@ Remark = tuple[str, Statement | None]
 def remarks(program: Program, function: Function, is_planned: bool) -> list[Remark]:
     """`function` is the program's notation. A remark comes with the statement that it is about."""
     typing = Typing(function, program.ftypes, declared_ftype)
-    return list(
-        {
-            text: (text, node) for text, node in _Remarks(program, typing, is_planned).of(function)
-        }.values()
-    )
+    found = _Remarks(program, typing, is_planned).of(function)
+    return list(dict(found).items())
 
 
 class _Remarks:
@@ -63,7 +61,7 @@ class _Remarks:
             )
         else:
             yield from self.orders(function)
-        yield from self.block(function.body, Context.of(function, self.typing), False, True)
+        yield from self.block(function.body, Context.of(function, self.typing))
         types = (x.type for x in find(self.program.assembly, Expression))
         vectors = {x for x in types if isinstance(x, NumberFType)}
         if widest := max(
@@ -78,39 +76,21 @@ class _Remarks:
                 None,
             )
         for node in find(function, Declare):
-            name, format = node.tensor.name, self.typing.variable(node.tensor).type.format
-            purpose = next(
-                (
-                    text
-                    for end, text in _PURPOSES.items()
-                    if name.rstrip("_0123456789").endswith(end)
-                ),
-                None,
-            )
-            shape = (
-                [integer_value(size) for size in node.shape]
-                if isinstance(node.shape, tuple)
-                else []
-            )
-            size = (
-                f" ({' x '.join(map(str, shape))})"
-                if shape and all(shape)
-                else ""
-                if format.is_dense
-                else f" ({format})"
-            )
-            if purpose and (node in made or (name.endswith("_row") and self.is_planned)):
-                yield (
-                    f"{'Copy' if 'transposed' in purpose else 'Workspace'}: {name}{size} "
-                    f"{purpose}.",
-                    node,
-                )
-            elif not format.is_dense:
-                yield (
-                    f"Format: {name} is {format}, with the fill "
-                    f"{node.init.value if isinstance(node.init, Literal) else node.init}.",
-                    node,
-                )
+            yield from self.declaration(node, node in made)
+
+    def declaration(self, node: Declare, is_made: bool) -> Iterator[Remark]:
+        name, format = node.tensor.name, self.typing.variable(node.tensor).type.format
+        ending = f"_{name.rstrip('_0123456789').rpartition('_')[2]}"
+        if ending in _PURPOSES and (is_made or (ending == "_row" and self.is_planned)):
+            shape = list(map(integer_value, node.shape if isinstance(node.shape, tuple) else ()))
+            detail = "" if format.is_dense else f" ({format})"
+            if shape and all(shape):
+                detail = f" ({' x '.join(map(str, shape))})"
+            kind = "Copy" if ending == "_transposed" else "Workspace"
+            yield f"{kind}: {name}{detail} {_PURPOSES[ending]}.", node
+        elif not format.is_dense:
+            fill = node.init.value if isinstance(node.init, Literal) else node.init
+            yield f"Format: {name} is {format}, with the fill {fill}.", node
 
     def orders(self, function: Function) -> Iterator[Remark]:
         """A remark for each perfect nest that was written, wherever its loops stand now."""
@@ -129,22 +109,15 @@ class _Remarks:
                     )
                     break
 
-    def block(
-        self, body: Body, context: Context, is_threaded: bool, is_top: bool
-    ) -> Iterator[Remark]:
+    def block(self, body: Body, context: Context) -> Iterator[Remark]:
         for node, here in context.along(body):
             if isinstance(node, Loop):
-                yield from self.loop(node, here, is_threaded, is_top)
-                yield from self.block(
-                    node.body, here.inside(node), is_threaded or node.grain is not None, False
-                )
-            else:
-                for inner in blocks(node):
-                    yield from self.block(inner, here, is_threaded, is_top)
+                yield from self.loop(node, here)
+                here = here.inside(node)
+            for inner in blocks(node):
+                yield from self.block(inner, here)
 
-    def loop(
-        self, loop: Loop, context: Context, is_threaded: bool, is_top: bool
-    ) -> Iterator[Remark]:
+    def loop(self, loop: Loop, context: Context) -> Iterator[Remark]:
         name, is_own = loop.index.name, loop.index.name in self.own and not self.is_recipe
         assert loop.extent is not None
         if name.endswith(("_tile", "_block")) and loop.extent.step > 1:
@@ -158,7 +131,7 @@ class _Remarks:
             when = " once there is enough work" * self.program.is_automatic
             yield f"Threads: they share {name}{by}{when}, as its iterations are independent.", loop
         elif (
-            is_top
+            not context.depth
             and is_own
             and self.program.is_automatic
             and not any(x.grain is not None for x in find(loop, Loop))
@@ -189,13 +162,10 @@ class _Remarks:
 
 def _perfect_nests(body: Body) -> Iterator[list[str]]:
     for node in body:
-        names = []
-        while isinstance(node, Loop):
-            names.append(node.index.name)
-            if len(node.body) != 1 or not isinstance(node.body[0], Loop):
-                break
-            node = node.body[0]
-        yield names
+        if isinstance(node, Loop):
+            nest = perfect_nest(node)
+            yield [loop.index.name for loop in nest]
+            node = nest[-1]
         for inner in blocks(node):
             yield from _perfect_nests(inner)
 

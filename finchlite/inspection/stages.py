@@ -10,17 +10,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from finchlite.assembly import queries as assembly
 from finchlite.assembly.passes import pipeline
 from finchlite.codegen.target import host
 from finchlite.errors import Position
 from finchlite.inspection.fibers import looplet_trees
 from finchlite.inspection.remarks import remarks
 from finchlite.lowering.functions import lower
-from finchlite.notation import queries as notation
 from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Body, Statement
 from finchlite.symbolic.printer import marked
+from finchlite.symbolic.statements import map_blocks, statements
 
 NAMES = ("plan", "notation", "looplets", "assembly", "source", "llvm", "machine_code")
 
@@ -54,7 +53,7 @@ class KernelStages:
         self._origins: dict[int, tuple[int, ...]] = {}
         prologue = len(program.typed.body) - len(program.notation.body)
         scheduled = program.notation.replace(
-            body=self._numbered(program.notation.body, notation.map_blocks, _users_line)
+            body=self._numbered(program.notation.body, _users_line)
         )
         typed = _renumbered(program.typed, prologue, scheduled)
         with compiling():
@@ -66,7 +65,6 @@ class KernelStages:
             final = final.replace(
                 body=self._numbered(
                     final.body,
-                    assembly.map_blocks,
                     (lambda _: (0, 0)) if is_edited else self._inherited,
                 )
             )
@@ -109,9 +107,7 @@ class KernelStages:
             text = "Assembly: it was edited. The remarks and passes are those from before the edit."
             self.remarks.insert(0, Line(text))
 
-    def _numbered(
-        self, body: Body, map_blocks: Any, origin: Callable[[Statement], tuple[int, ...]]
-    ) -> Body:
+    def _numbered(self, body: Body, origin: Callable[[Statement], tuple[int, ...]]) -> Body:
         def each(node: Statement) -> Statement:
             number = len(self._origins) + 1
             self._origins[-number] = (*origin(node), number)
@@ -134,13 +130,11 @@ def _users_line(node: Statement) -> tuple[int, ...]:
 
 def _renumbered(typed: Any, prologue: int, numbered: Any) -> Any:
     """The typed function has the same statements, after those that convert its parameters."""
-    positions: Iterator[Position | None] = (x.position for x in notation.statements(numbered.body))
+    positions: Iterator[Position | None] = (x.position for x in statements(numbered.body))
 
     def each(node: Statement) -> Statement:
         position = next(positions)
-        return notation.map_blocks(node, lambda inner: tuple(map(each, inner))).replace(
-            position=position
-        )
+        return map_blocks(node, lambda inner: tuple(map(each, inner))).replace(position=position)
 
     return typed.replace(body=(*typed.body[:prologue], *map(each, typed.body[prologue:])))
 

@@ -20,7 +20,8 @@ from finchlite.algebra.ftypes import (
 from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError
 from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Shape, Term
-from finchlite.notation.dtypes import Typed, applied
+from finchlite.notation.dtypes import applied
+from finchlite.notation.promotion import Typed
 from finchlite.symbolic.expressions import Literal, Variable, cast
 
 #: A scalar is an argument of the kernel, so that a new value compiles nothing. These few are worth

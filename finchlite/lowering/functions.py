@@ -13,17 +13,12 @@ from finchlite.lowering.range_checks import check_first
 from finchlite.lowering.statements import StatementLowering
 from finchlite.lowering.unfurl import is_arithmetic
 from finchlite.notation.nodes import Declare, Function
-from finchlite.notation.queries import (
-    absorbing_inits,
-    assigned_scalars,
-    mutable_scalars,
-    statements,
-    written_once,
-    written_tensors,
-)
+from finchlite.notation.queries import assigned_scalars, mutable_scalars, written_tensors
+from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.symbolic.expressions import Expression, Variable, substitute
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, names_in, walk
+from finchlite.symbolic.statements import statements
 
 
 @dataclass(frozen=True)

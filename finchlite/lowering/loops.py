@@ -15,6 +15,7 @@ from finchlite.algebra import ops
 from finchlite.assembly.nodes import Break, Reduction, Resize, TaggedFor, While
 from finchlite.lowering import affine, stepping
 from finchlite.lowering.builder import Builder
+from finchlite.lowering.collapse import collapsed
 from finchlite.lowering.looplets import (
     RANKED,
     AcceptRun,
@@ -31,11 +32,10 @@ from finchlite.lowering.looplets import (
 from finchlite.lowering.pieces import Piece
 from finchlite.lowering.places import Place, Unstored, advance, looplets_in
 from finchlite.lowering.range_checks import hoist_checks
-from finchlite.lowering.simplify import collapsed, is_steady, simplify_body
+from finchlite.lowering.simplify import is_steady, simplify_body
 from finchlite.lowering.unfurl import Unfurler
 from finchlite.notation.nodes import Loop, Update
 from finchlite.notation.queries import bound_names, written_tensors
-from finchlite.notation.queries import statements as all_statements
 from finchlite.symbolic.expressions import (
     Body,
     Expression,
@@ -49,6 +49,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, names_in, rewrite, walk
+from finchlite.symbolic.statements import statements as all_statements
 
 #: Once a kernel has this many loops, masks and padding are tested instead of split on.
 MAX_LOOPS = 96

@@ -11,8 +11,7 @@ Only a check that every iteration makes is moved, so no program fails that would
 
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Check, For, Function
-from finchlite.assembly.passes.unroll import iterations
-from finchlite.assembly.queries import assigned, reads_memory
+from finchlite.assembly.queries import assigned, iterations, reads_memory
 from finchlite.symbolic.expressions import TRUE, Body, Call, If, Statement, call, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import affine_in

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import convert
+from finchlite.algebra.ftypes import convert, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.unfurl import is_arithmetic
@@ -23,11 +23,10 @@ from finchlite.notation.nodes import (
     Loop,
     Narrow,
     Padded,
-    Reset,
     Thaw,
     Update,
 )
-from finchlite.notation.queries import assigned_scalars, bound_names, statements, written_tensors
+from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -44,6 +43,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, walk
 from finchlite.symbolic.simplify import simplify_node
+from finchlite.symbolic.statements import own_parts, statements
 
 
 def simplify_body(
@@ -116,11 +116,6 @@ def _unless_equal(update: Update, init: Literal) -> Statement:
         else Call(ops.not_equal, (wide, fill))
     )
     return If(differs, (update.replace(value=value),), position=update.position)
-
-
-def same_value(a: Any, b: Any) -> bool:
-    """As fill values compare: NaN equals NaN, and the zeros are equal."""
-    return b is not None and bool(a == b or (a != a and b != b))
 
 
 def evaluated(op: Operator, operands: list[Literal]) -> Any:
@@ -234,7 +229,7 @@ def _emptied(body: Body, tensor: Variable, fill: Unstored) -> Body:
 def _without_unread(body: Body, private: Collection[str]) -> Body:
     read: set[str] = set()
     for node in statements(body):
-        parts = [child for child in node.children if not isinstance(child, Statement)]
+        parts = own_parts(node)
         read |= names_in(
             parts[isinstance(node, Update | Declare) and isinstance(parts[0], Variable) :]
         )
@@ -248,64 +243,3 @@ def _without_unread(body: Body, private: Collection[str]) -> Body:
         )
 
     return rewrite(body, rule)
-
-
-def _ascends(value: Expression, index: Variable) -> bool:
-    if (
-        isinstance(value, Call)
-        and value.op is ops.where
-        and index.name not in value.operands[0].names
-    ):
-        return all(_ascends(x, index) for x in value.operands[1:])
-    return value == index or index.name not in value.names
-
-
-def collapsed(
-    body: Body, index: Variable, start: Expression, count: Expression, private: Collection[str]
-) -> Body | None:
-    """What `count` iterations do, at least one, if that can be said without a loop.
-
-    `s += c` becomes `s += count * c`, and an idempotent update is made once.
-    """
-    match body:
-        case (Update(target, ops.minimum, value),) if index.name not in target.names and _ascends(
-            value, index
-        ):
-            body = substitute(body, {index.name: start})  # as in the search for a first position
-    updates = [node for node in statements(body) if isinstance(node, Update)]
-    updates = [update for update in updates if update.variable.name not in private]
-    written = [update.variable.name for update in updates]
-    if (
-        index.name in names_in(body)
-        or len(set(written)) < len(written)
-        or contains(body, Declare, Reset)
-    ):
-        return None
-    for node in statements(body):
-        parts = [child for child in node.children if not isinstance(child, Statement)]
-        if isinstance(node, Update):
-            parts = [*node.target.children[1:], node.value]
-        if not names_in(parts).isdisjoint(written):
-            return None
-    if not all(u.op.idempotent or u.op.merge is ops.add or _zeroes(u) for u in updates):
-        return None
-    # A loop inside may repeat an operator with other values in between.
-    if contains(body, Loop) and any(u.op.idempotent and not u.op.commutative for u in updates):
-        return None
-
-    def scaled(node: Node) -> Node | None:
-        if not (
-            isinstance(node, Update) and node.op.merge is ops.add and node.variable.name in written
-        ):
-            return None
-        return node.replace(value=cast(count, node.value.type) * node.value)
-
-    return rewrite(body, scaled)
-
-
-def _zeroes(update: Update) -> bool:
-    """A second product with a real zero changes nothing, whatever the first one gave."""
-    match update:
-        case Update(_, ops.multiply, Literal(value)) if update.value.type.kind == "f":
-            return value == 0 and not np.signbit(value)
-    return False

@@ -30,7 +30,7 @@ from finchlite.notation.nodes import (
     Thaw,
     Update,
 )
-from finchlite.notation.queries import bound_names, defined_after, statements
+from finchlite.notation.queries import bound_names, defined_after
 from finchlite.symbolic.expressions import (
     TRUE,
     Body,
@@ -46,6 +46,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.node import Node, Tree, find, rewrite, walk
+from finchlite.symbolic.statements import statements
 
 #: The most copies of updates that splitting loops may make in one kernel, beyond those written.
 MAX_UPDATES = 4096

@@ -20,13 +20,14 @@ from finchlite.notation.nodes import (
     Thaw,
     Update,
 )
-from finchlite.notation.queries import assigned_scalars, defined_after, ranks, statements
+from finchlite.notation.queries import assigned_scalars, defined_after, ranks
 from finchlite.notation.user_operator import UserOperator, inlined_size
 from finchlite.symbolic import limits
 from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statement, Variable
 from finchlite.symbolic.linear import MAX_COEFFICIENT
 from finchlite.symbolic.names import is_identifier
 from finchlite.symbolic.node import Node, contains, find, fold, names_in, walk
+from finchlite.symbolic.statements import own_parts, statements
 
 MAX_UNROLL = 256
 _EXPRESSIONS = (
@@ -118,7 +119,7 @@ class _Checker:
             defined = defined_after(statement, defined)
 
     def statement(self, node: Statement, defined: frozenset[str]) -> None:
-        parts = [child for child in node.children if not isinstance(child, Statement)]
+        parts = own_parts(node)
         match node:
             case Declare(Variable(name)):
                 parts = parts[1:]

@@ -10,7 +10,6 @@ variable carries its FType, nothing is weak, and each operator gets exactly its 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,20 +17,16 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import (
     BOOL,
     INT64,
-    WEAK_BOOL,
     WEAK_INT,
     FType,
     NumberFType,
     TensorFType,
     can_store,
-    fits,
-    limits,
     number,
     promote,
 )
 from finchlite.algebra.operator import Operator, Signature, Types
 from finchlite.errors import DTypeError, located
-from finchlite.notation.neighbours import next_after
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -41,7 +36,6 @@ from finchlite.notation.nodes import (
     Freeze,
     Function,
     Loop,
-    Narrow,
     Padded,
     Range,
     Reset,
@@ -53,11 +47,13 @@ from finchlite.notation.nodes import (
     assign,
 )
 from finchlite.notation.normalize import split_deep_expressions
-from finchlite.notation.queries import statements
+from finchlite.notation.promotion import (
+    Typed,
+    apply_builtin,
+    choice,
+)
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
-    FALSE,
-    TRUE,
     Body,
     Call,
     Cast,
@@ -67,10 +63,10 @@ from finchlite.symbolic.expressions import (
     Statement,
     Variable,
     cast,
-    integer_value,
 )
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.statements import statements
 
 #: Chooses the storage of a declared tensor from its element type, its rank, its declaration, and
 #: whether it is returned.
@@ -79,35 +75,6 @@ Storage = Callable[[np.dtype, int, Declare | None, bool], TensorFType]
 
 def _any_storage(dtype: np.dtype, rank: int, *_: object) -> TensorFType:
     return TensorFType(dtype, rank)
-
-
-_ON_BOOLS = (
-    ops.bitwise_and,
-    ops.bitwise_or,
-    ops.bitwise_xor,
-    ops.bitwise_invert,
-    ops.minimum,
-    ops.maximum,
-    ops.where,
-)
-
-
-class Typed(NamedTuple):
-    """A typed expression, and the type it has in promotion, which may be weak."""
-
-    node: Expression
-    type: NumberFType
-
-    def to(self, ftype: NumberFType) -> Expression:
-        ftype = ftype.strong
-        narrows = self.type.weak and self.type.kind in "iu" and ftype.kind in "iu"
-        if narrows and not isinstance(self.node, Literal) and self.node.type != ftype:
-            return Narrow(self.node, ftype)
-        return cast(self.node, ftype)
-
-    @property
-    def strong(self) -> Expression:
-        return self.to(self.type)
 
 
 class Typing:
@@ -168,9 +135,8 @@ class Typing:
             elif name not in self.fixed:
                 del self.types[name]
             self._settle(sources[name])
-            if (
-                name in self.ranks
-            ):  # if only Python numbers were written, it takes their default type
+            if name in self.ranks:
+                # If only Python numbers were written, it takes their default type.
                 self.types[name] = self.types[name].strong
 
     def _learn(self, statement: Statement) -> None:
@@ -261,7 +227,7 @@ class Typing:
                     ftype.strong if name in self.fixed else ftype,
                 )
             case Conditional(condition, then, otherwise):
-                return _choice(*map(self.expression, (condition, then, otherwise)))
+                return choice(*map(self.expression, (condition, then, otherwise)))
             case Call(op, operands):
                 return applied(op, [self.expression(operand) for operand in operands])
         raise DTypeError(f"`{node}` is not a scalar")
@@ -371,34 +337,10 @@ class Typing:
 
 
 def applied(op: Operator, operands: list[Typed]) -> Typed:
-    if op in (ops.lazy_and, ops.lazy_or):
-        a, b = operands
-        # As in Python, the result is the operand that decides. A bool's value is then known.
-        decided = Typed(FALSE if op is ops.lazy_and else TRUE, a.type) if a.type.kind == "b" else a
-        return _choice(a, b, decided) if op is ops.lazy_and else _choice(a, decided, b)
-    if isinstance(op, UserOperator):
-        typed, result = specialize(op, tuple(operand.type for operand in operands))
-        return Typed(Call(typed, tuple(operand.strong for operand in operands)), result)
-    # Among Python numbers a bool is the integer 0 or 1. Beside a NumPy value it is NumPy's bool.
-    all_weak = all(operand.type.weak for operand in operands)
-    counts = all_weak and not (op in _ON_BOOLS and all(x.type.kind == "b" for x in operands))
-    as_bool = WEAK_INT if counts else BOOL
-    operands = [Typed(x.to(as_bool), as_bool) if x.type == WEAK_BOOL else x for x in operands]
-    if op is ops.clip:
-        operands = [operands[0], *(_clamped(bound, operands[0].type) for bound in operands[1:])]
-    if op in ops.COMPARISONS:
-        operands = [_comparable(*operands), _comparable(*operands[::-1])]
-    signature = op.signature(tuple(operand.type for operand in operands))
-    converted = [x.to(ftype) for x, ftype in zip(operands, signature.operands, strict=True)]
-    if op is ops.pow and isinstance(half := operands[1].node, Literal) and half.value == 0.5:
-        op, converted = ops.sqrt, converted[:1]  # as NumPy does
-    result = WEAK_BOOL if all_weak and signature.result == BOOL else signature.result
-    if op is not ops.where and any(x.type.is_narrow for x in converted):
-        wide = [Typed(cast(x, x.type.widened), x.type.widened) for x in converted]
-        if op is ops.nextafter:
-            return Typed(cast(next_after(wide[0].node, wide[1].node, result), result), result)
-        return Typed(applied(op, wide).to(result), result)
-    return Typed(Call(op, tuple(converted)), result)
+    if not isinstance(op, UserOperator):
+        return apply_builtin(op, operands)
+    typed, result = specialize(op, tuple(operand.type for operand in operands))
+    return Typed(Call(typed, tuple(operand.strong for operand in operands)), result)
 
 
 @lru_cache(maxsize=1024)
@@ -430,33 +372,6 @@ def merge_operator(op: Operator, ftype: NumberFType) -> Operator | None:
         case Typed(Call(typed, (first, _)), result) if result == ftype and first is partial.node:
             return typed
     return None
-
-
-def _choice(condition: Typed, then: Typed, otherwise: Typed) -> Typed:
-    ftype = promote(then.type, otherwise.type)
-    return Typed(Conditional(condition.to(BOOL), then.to(ftype), otherwise.to(ftype)), ftype)
-
-
-def _clamped(bound: Typed, ftype: NumberFType) -> Typed:
-    """As in NumPy, a constant bound of `clip` may lie beyond the integer type that is clipped."""
-    value = integer_value(bound.node)
-    if value is None or not bound.type.weak or ftype.kind not in "iu":
-        return bound
-    least, greatest = limits(ftype.dtype)
-    return Typed(literal := Literal(min(max(value, least), greatest)), literal.type)
-
-
-def _comparable(operand: Typed, other: Typed) -> Typed:
-    """A literal takes the integer type that it is compared with, if it fits."""
-    value = integer_value(operand.node)
-    if (
-        value is not None
-        and operand.type.weak
-        and other.type.kind in "iu"
-        and fits(value, other.type.dtype)
-    ):
-        return Typed(operand.to(other.type), other.type.strong)
-    return operand
 
 
 def _is_zero_or_one(value: Expression) -> bool:

@@ -38,6 +38,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import Linear, linearize, tidy
 from finchlite.symbolic.node import Node, find, rewrite, splice
+from finchlite.symbolic.statements import own_parts
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ class _Inference:
 
     def survey(self, body: Body, outer: dict[str, _Index], visible: frozenset[str]) -> None:
         for statement in body:
-            parts = [child for child in statement.children if not isinstance(child, Statement)]
+            parts = own_parts(statement)
             target = statement.target if isinstance(statement, Update) else None
             for access in find(parts, Access):
                 for axis, index in enumerate(access.indices):

@@ -14,11 +14,7 @@ from finchlite.notation.nodes import (
     Update,
     assign,
 )
-from finchlite.notation.queries import (
-    mutable_scalars,
-    ranks,
-    statements,
-)
+from finchlite.notation.queries import mutable_scalars, ranks
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -31,6 +27,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.limits import EXPRESSION_DEPTH
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite, walk
+from finchlite.symbolic.statements import statements
 
 _INDEX_ARITHMETIC = (
     *(ops.add, ops.subtract, ops.multiply, ops.floor_divide, ops.remainder, ops.negative),

@@ -9,6 +9,7 @@ from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.errors import UnsupportedError
 from finchlite.notation import constructs
+from finchlite.notation.nests import nested
 from finchlite.notation.nodes import (
     ZERO,
     Access,
@@ -26,7 +27,6 @@ from finchlite.notation.nodes import (
     assign,
 )
 from finchlite.notation.parse_expressions import ExpressionParser, is_ellipsis
-from finchlite.notation.queries import nested
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.symbolic.expressions import Body, Call, Expression, If, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace

@@ -4,6 +4,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType, is_scalar
 from finchlite.algebra.operator import Operator
 from finchlite.notation import nodes
+from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -22,7 +23,6 @@ from finchlite.notation.nodes import (
     Thaw,
     Update,
 )
-from finchlite.notation.queries import perfect_nest
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic import syntax
 from finchlite.symbolic.expressions import Call, Literal, Variable

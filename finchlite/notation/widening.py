@@ -10,16 +10,15 @@ The program is typed first as NumPy would type it, so its results keep those typ
 """
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, NumberFType
+from finchlite.algebra.ftypes import FLOAT32, NumberFType, is_narrow_float
 from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import loops_over
 from finchlite.notation.nodes import (
-    ZERO,
     Access,
     CastLike,
     Conditional,
     Declare,
     Function,
-    Loop,
     Padded,
     Range,
     Reset,
@@ -29,7 +28,7 @@ from finchlite.notation.nodes import (
     Update,
     assign,
 )
-from finchlite.notation.queries import map_blocks, nested, statements, written_tensors
+from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -42,13 +41,10 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, rewrite, walk
+from finchlite.symbolic.statements import map_blocks, statements
 
 #: With these, a narrow integer that wraps around only at the end is the same.
 _RING = (ops.overwrite, ops.add, ops.subtract, ops.multiply)
-
-
-def is_narrow_float(ftype: object) -> bool:
-    return isinstance(ftype, NumberFType) and ftype.is_narrow and ftype.kind == "f"
 
 
 def widen(function: Function, typing: Typing) -> Function:
@@ -205,13 +201,8 @@ class _Widening:
 
         def copy(source: Variable, target: Variable) -> Body:
             indices = tuple(self.names.variable(f"{name}_{axis}") for axis in range(len(shape)))
-            loops = [
-                Loop(index, Range(ZERO, size), (), position=at)
-                for index, size in zip(indices, shape, strict=True)
-            ]
-            return nested(
-                loops, (assign(Access(target, indices), Access(source, indices), position=at),)
-            )
+            copying = assign(Access(target, indices), Access(source, indices), position=at)
+            return loops_over(zip(indices, shape, strict=True), copying)
 
         def redirected(node: Node) -> Node | None:
             match node:

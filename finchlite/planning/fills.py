@@ -6,14 +6,13 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import INT64, convert
+from finchlite.algebra.ftypes import INT64, convert, same_value
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
 from finchlite.logic.shapes import reshape
 from finchlite.logic.terms import Map, Reduce, Term
-from finchlite.lowering.simplify import same_value
 from finchlite.planning.estimates import UNKNOWN, Estimates
 
 #: A longer product is not worth keeping in order.

@@ -3,11 +3,10 @@
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32
+from finchlite.algebra.ftypes import FLOAT32, is_narrow_float
 from finchlite.logic.elementwise import convert, elementwise
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.terms import Align, Constant, Convert, Map, Reduce, Reshape, Slice, Term
-from finchlite.notation.widening import is_narrow_float
 from finchlite.planning.contractions import sides
 from finchlite.planning.estimates import Estimates
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, BufferFType
+from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, BufferFType, same_value
 from finchlite.assembly.nodes import Allocate, Assign, Load, Store
 from finchlite.errors import AllocationError, UnsupportedError
 from finchlite.lowering.builder import Builder
@@ -17,7 +17,6 @@ from finchlite.lowering.fragments import inline
 from finchlite.lowering.looplets import AcceptRun, Child, Fiber, Leaf, Lookup, Looplet
 from finchlite.lowering.places import Unstored
 from finchlite.lowering.protocol import View
-from finchlite.lowering.simplify import same_value
 from finchlite.symbolic.expressions import (
     Expression,
     Literal,

@@ -21,7 +21,7 @@ from finchlite.assembly.nodes import (
     Store,
     store,
 )
-from finchlite.assembly.queries import assigned, map_blocks, operands, reads_memory
+from finchlite.assembly.queries import assigned, operands, reads_memory
 from finchlite.symbolic.expressions import (
     Body,
     If,
@@ -33,6 +33,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, Tree, contains, find, rewrite, walk
+from finchlite.symbolic.statements import map_blocks
 
 #: A buffer with more cells than this stays in memory.
 MAX_CELLS = 64

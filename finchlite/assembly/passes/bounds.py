@@ -7,7 +7,7 @@ y[i] = 0.0                            assert within(i, len(y)), BoundsError(...)
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Break, Check, For, Function, Lanes, Length, Load, Store, While
-from finchlite.assembly.queries import map_blocks, operands
+from finchlite.assembly.queries import operands
 from finchlite.symbolic.expressions import (
     TRUE,
     Body,
@@ -20,6 +20,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, fold, splice
+from finchlite.symbolic.statements import map_blocks
 
 
 def add_bounds_checks(function: Function) -> Function:

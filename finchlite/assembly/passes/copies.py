@@ -9,7 +9,7 @@ from functools import partial
 
 from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, For, Function, While
-from finchlite.assembly.queries import assigned, map_blocks, map_operands, reads_memory
+from finchlite.assembly.queries import assigned, map_operands, reads_memory
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -20,6 +20,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.node import Node, rewrite
 from finchlite.symbolic.simplify import simplify
+from finchlite.symbolic.statements import map_blocks
 
 #: Each variable or piece of arithmetic, with a literal or a variable that is known to equal it.
 Known = dict[Node, Expression]

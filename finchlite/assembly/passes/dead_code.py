@@ -7,9 +7,10 @@ y[i] = x[i]
 from finchlite.algebra.ftypes import BufferFType
 from finchlite.assembly.nodes import Allocate, Assign, Break, For, Function, Resize, Store, While
 from finchlite.assembly.passes.simplify import simplify
-from finchlite.assembly.queries import blocks, exposed, operands
+from finchlite.assembly.queries import exposed, operands
 from finchlite.symbolic.expressions import Body, If, Statement
 from finchlite.symbolic.node import Node, names_in, rewrite
+from finchlite.symbolic.statements import blocks
 
 Names = frozenset[str]
 

@@ -10,11 +10,12 @@ Where the body reads four neighbours, each lane loads them at once, and the bloc
 from collections import Counter
 
 from finchlite.assembly.nodes import Assign, Check, For, Join, Load, Shuffle
-from finchlite.assembly.queries import assigned, operands, statements, stored
+from finchlite.assembly.queries import assigned, operands, stored
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, substitute
 from finchlite.symbolic.linear import affine_in, linearize, tidy
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import contains, find
+from finchlite.symbolic.statements import statements
 
 #: The neighbours that are transposed together.
 BLOCK = 4

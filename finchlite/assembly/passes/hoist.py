@@ -11,18 +11,12 @@ from collections import Counter
 
 from finchlite.algebra.ftypes import BOOL, INT64
 from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Function, Load, Store
-from finchlite.assembly.queries import (
-    assigned,
-    map_blocks,
-    map_operands,
-    reads_memory,
-    rewrite_loops,
-    statements,
-)
+from finchlite.assembly.queries import assigned, map_operands, reads_memory, rewrite_loops
 from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
 from finchlite.symbolic.linear import Linear, atom, linearize
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node
+from finchlite.symbolic.statements import map_blocks, statements
 
 
 def hoist_invariants(function: Function) -> Function:

@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from finchlite.assembly.nodes import Assign, Function, Load, Store
-from finchlite.assembly.queries import assigned, map_blocks, reads_memory
+from finchlite.assembly.queries import assigned, reads_memory
 from finchlite.symbolic.expressions import Body, Statement
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, rewrite, splice
+from finchlite.symbolic.statements import map_blocks
 
 
 def share_loads(function: Function) -> Function:

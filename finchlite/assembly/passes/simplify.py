@@ -5,10 +5,9 @@ for i in range(k, k + 1):             y[k] = x[k]
 """
 
 from finchlite.assembly.nodes import Break, Check, For, Function, While
-from finchlite.assembly.queries import assigned, reads_memory
+from finchlite.assembly.queries import assigned, reads_memory, trip_count
 from finchlite.symbolic import simplify as algebra
 from finchlite.symbolic.expressions import FALSE, TRUE, substitute
-from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, rewrite
 
 #: Marks a tree in which no rule applies. The pass runs several times, and skips those.
@@ -23,11 +22,6 @@ def _marking(node: Node) -> Node | tuple[Node, ...] | None:
     if (result := _rule(node)) is None and all(_DONE in vars(x) for x in node.children):
         vars(node)[_DONE] = True
     return result
-
-
-def trip_count(loop: For) -> int | None:
-    span = difference(loop.stop, loop.start)
-    return None if span is None else len(range(0, span, loop.step))
 
 
 def _rule(node: Node) -> Node | tuple[Node, ...] | None:

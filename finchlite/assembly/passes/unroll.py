@@ -13,12 +13,12 @@ from typing import NamedTuple
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Allocate, Assign, For, Function, TaggedFor
-from finchlite.assembly.passes.simplify import trip_count
-from finchlite.assembly.queries import rewrite_loops, statements
+from finchlite.assembly.queries import iterations, rewrite_loops, trip_count
 from finchlite.symbolic.expressions import Body, Expression, Variable, call, constant, substitute
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import splice
 from finchlite.symbolic.simplify import simplify
+from finchlite.symbolic.statements import statements
 
 
 def unroll(function: Function) -> Function:
@@ -59,12 +59,6 @@ def plain(loop: For) -> For:
     return For(
         loop.index, loop.start, loop.stop, loop.body, loop.step, loop.grain, position=loop.position
     )
-
-
-def iterations(loop: For) -> Expression:
-    sign = 1 if loop.step > 0 else -1
-    span = (loop.stop - loop.start) * sign + (abs(loop.step) - 1)
-    return simplify(call(ops.maximum, span, 0) // abs(loop.step))
 
 
 class Split(NamedTuple):

@@ -24,10 +24,9 @@ from finchlite.assembly.nodes import (
 )
 from finchlite.assembly.passes.gathers import MOST_LANES, Gathers
 from finchlite.assembly.passes.lanes import Widener
-from finchlite.assembly.passes.simplify import trip_count
 from finchlite.assembly.passes.tails import masked, suits_masks
-from finchlite.assembly.passes.unroll import iterations, split
-from finchlite.assembly.queries import rewrite_loops
+from finchlite.assembly.passes.unroll import split
+from finchlite.assembly.queries import iterations, rewrite_loops, trip_count
 from finchlite.symbolic.expressions import (
     Body,
     If,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32
 from finchlite.algebra.operator import Operator
-from finchlite.codegen import expansions
+from finchlite.codegen import hardware
 from finchlite.codegen.c_backend import instructions
 from finchlite.codegen.c_backend.layout import braced
 from finchlite.codegen.c_backend.types import LOOSE, Code, c_type, compound, listed
@@ -13,7 +13,7 @@ from finchlite.codegen.c_backend.unit import Definition, Unit
 from finchlite.codegen.c_backend.vectors import by_halves, each_lane, lane
 from finchlite.codegen.target import host
 
-_HALF_CONVERSIONS = (expansions.from_half, expansions.to_half)
+_HALF_CONVERSIONS = (hardware.from_half, hardware.to_half)
 
 
 def stem(op: Operator) -> str:
@@ -36,7 +36,7 @@ def defined(unit: Unit, op: Operator, operands: Sequence[Code]) -> Definition:
 
     if op in _HALF_CONVERSIONS:
         return _half_vector(unit, op, x)
-    if op in expansions.library_where.values():
+    if op in hardware.library_where.values():
         rare, usual, _ = operands
         test = f"__builtin_expect({_any_lane(unit, rare)}, 0)"
         body, result = each_lane(unit, scalar, *operands)
@@ -54,9 +54,9 @@ def defined(unit: Unit, op: Operator, operands: Sequence[Code]) -> Definition:
 def _scalar(op: Operator, operands: Sequence[Code]) -> Definition:
     x = operands[-1]
     ctype = x.type
-    if op is expansions.from_half:
+    if op is hardware.from_half:
         return Code(f"(union {{ {ctype} bits; _Float16 half; }}){{{x}}}.half", c_type(FLOAT32))
-    if op is expansions.to_half:
+    if op is hardware.to_half:
         result = c_type(op.signature((ctype.element,)).result)
         return Code(f"(union {{ _Float16 half; {result} bits; }}){{(_Float16){x}}}.bits", result)
     if op is ops.trailing_zeros:
@@ -76,7 +76,7 @@ def _scalar(op: Operator, operands: Sequence[Code]) -> Definition:
             f"return {compound(ctype, '__real__ z', '__imag__ z')};",
         ], ctype
     name = f"__builtin_{'fma' if op is ops.multiply_add else op.name}{'f' * (ctype.width == 4)}"
-    if op in expansions.library_where.values():
+    if op in hardware.library_where.values():
         return Code(f"__builtin_expect({operands[0]}, 0) ? {name}({x}) : {operands[1]}", ctype)
     return Code(f"{name}({listed(operands)})", ctype)
 

@@ -9,7 +9,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, NumberFType, limits, scalar_ftype
 from finchlite.algebra.operator import Operator
-from finchlite.codegen import conversions, elementary, expansions
+from finchlite.codegen import conversions, elementary, expansions, hardware
 from finchlite.codegen.c_backend import casts, instructions
 from finchlite.codegen.c_backend.primitives import larger, primitive, smaller
 from finchlite.codegen.c_backend.types import PRIMARY, UNARY, Code, c_type, compound
@@ -75,10 +75,10 @@ def selected(expression: Expression, lanes: int = 1) -> Expression:
                 if (n := integer_value(b) or 0) > 0 and n.bit_count() == 1:
                     if op is ops.remainder:
                         return call(ops.bitwise_and, a, n - 1)
-                    return call(expansions.shift_right, a, n.bit_length() - 1)
+                    return call(hardware.shift_right, a, n.bit_length() - 1)
             case Call(ops.bitwise_right_shift, (a, Literal(count) as b)) if a.type == INT64:
                 if 0 <= count < 64:
-                    return call(expansions.shift_right, a, b)
+                    return call(hardware.shift_right, a, b)
         return None
 
     return rewrite(expression, rule)

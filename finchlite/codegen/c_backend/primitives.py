@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from finchlite.algebra import ops
 from finchlite.algebra.operator import Operator, common
-from finchlite.codegen import expansions
+from finchlite.codegen import hardware
 from finchlite.codegen.c_backend import instructions, library
 from finchlite.codegen.c_backend.casts import convert, mask_for, reinterpret
 from finchlite.codegen.c_backend.types import (
@@ -30,28 +30,28 @@ _INFIX = {
     ops.subtract: ("-", SUM),
     ops.multiply: ("*", PRODUCT),
     ops.divide: ("/", PRODUCT),
-    expansions.quotient: ("/", PRODUCT),
-    expansions.modulus: ("%", PRODUCT),
+    hardware.quotient: ("/", PRODUCT),
+    hardware.modulus: ("%", PRODUCT),
     ops.bitwise_and: ("&", LOOSE),
     ops.bitwise_or: ("|", LOOSE),
     ops.bitwise_xor: ("^", LOOSE),
-    expansions.shift_left: ("<<", LOOSE),
-    expansions.shift_right: (">>", LOOSE),
+    hardware.shift_left: ("<<", LOOSE),
+    hardware.shift_right: (">>", LOOSE),
 }
-_SHIFTS = (expansions.shift_left, expansions.shift_right)
-_REINTERPRETATIONS = (expansions.as_unsigned, expansions.as_float, *expansions.as_narrow.values())
+_SHIFTS = (hardware.shift_left, hardware.shift_right)
+_REINTERPRETATIONS = (hardware.as_unsigned, hardware.as_float, *hardware.as_narrow.values())
 
 
 def primitive(unit: Unit, op: Operator, operands: Sequence[Code]) -> Code:
     x = operands[-1]
     result = c_type(op.signature(tuple(v.type.element for v in operands)).result, x.type.lanes)
-    if op is expansions.make_complex:
+    if op is hardware.make_complex:
         return compound(result, *operands)
     if op in (ops.real, ops.imag):
         return parts(x)[op is ops.imag]
     if op in _REINTERPRETATIONS:
         return reinterpret(unit, x, result)
-    if op in expansions.as_integer.values():
+    if op in hardware.as_integer.values():
         return convert(unit, x, result)
     if x.type.lanes > 1:
         operands = _with_matching_masks(unit, operands)
@@ -110,7 +110,7 @@ def _operation(op: Operator, operands: Sequence[Code]) -> Code:
         return Code(f"{a.within(inner)} {symbol} {b.within(inner)}", ctype, LOOSE)
     else:
         symbol, binding = _INFIX[op]
-        if op is expansions.shift_left and ctype.kind == "i":  # undefined for a negative number
+        if op is hardware.shift_left and ctype.kind == "i":  # undefined for a negative number
             return _operation(op, [x.cast(ctype.as_kind("u")) for x in operands]).cast(ctype)
         left, right = (UNARY, UNARY) if binding == LOOSE else (binding, binding - 1)
         result = Code(f"{a.within(left)} {symbol} {b.within(right)}", ctype, binding)

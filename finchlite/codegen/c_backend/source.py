@@ -20,7 +20,7 @@ from finchlite.assembly.nodes import (
     Store,
     While,
 )
-from finchlite.assembly.queries import assigned, defined_after, operands, statements
+from finchlite.assembly.queries import assigned, defined_after, operands
 from finchlite.codegen import frame
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.c_backend import casts, memory, runtime, vectors
@@ -45,6 +45,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, names_in
 from finchlite.symbolic.printer import with_marks
+from finchlite.symbolic.statements import statements
 
 
 def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:

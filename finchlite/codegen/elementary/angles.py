@@ -24,13 +24,13 @@ from finchlite.codegen.expansions import (
     float_of,
     gt,
     isinf,
-    library_where,
     like,
     lt,
     neg,
     shl,
     where,
 )
+from finchlite.codegen.hardware import library_where
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Expression, call
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, NumberFType
 from finchlite.algebra.operator import Operator
-from finchlite.codegen import conversions, elementary, expansions
+from finchlite.codegen import conversions, elementary, expansions, hardware
 from finchlite.codegen.conversions import part_type
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
@@ -30,10 +30,10 @@ _INSTRUCTIONS = {
     ops.bitwise_and: ("and_", "and_", None),
     ops.bitwise_or: ("or_", "or_", None),
     ops.bitwise_xor: ("xor", "xor", None),
-    expansions.quotient: ("sdiv", "udiv", None),
-    expansions.modulus: ("srem", "urem", None),
-    expansions.shift_left: ("shl", "shl", None),
-    expansions.shift_right: ("ashr", "lshr", None),
+    hardware.quotient: ("sdiv", "udiv", None),
+    hardware.modulus: ("srem", "urem", None),
+    hardware.shift_left: ("shl", "shl", None),
+    hardware.shift_right: ("ashr", "lshr", None),
 }
 _INTRINSICS = {
     op: op.name
@@ -139,21 +139,21 @@ class Emitter:
         builder, kind = self.builder, ftype.kind
         if op is ops.where:
             return self.by_parts(ftype, lambda a, b: builder.select(values[0], a, b), *values[1:])
-        if op is expansions.make_complex:
+        if op is hardware.make_complex:
             return self.pair(*values)
-        if op in (expansions.as_unsigned, expansions.as_float):
+        if op in (hardware.as_unsigned, hardware.as_float):
             return builder.bitcast(values[0], self.type(op.signature((ftype,)).result))
-        if op in expansions.as_integer.values():
+        if op in hardware.as_integer.values():
             return builder.fptosi(values[0], self.type(op.signature((ftype,)).result))
-        if op in expansions.as_narrow.values():
+        if op in hardware.as_narrow.values():
             return values[0]
-        if op in (expansions.from_half, expansions.to_half):
+        if op in (hardware.from_half, hardware.to_half):
             half = ir.HalfType() if self.lanes == 1 else ir.VectorType(ir.HalfType(), self.lanes)
             result = self.type(op.signature((ftype,)).result)
-            if op is expansions.from_half:
+            if op is hardware.from_half:
                 return builder.fpext(builder.bitcast(values[0], half), result)
             return builder.bitcast(builder.fptrunc(values[0], half), result)
-        if op in expansions.library_where.values():
+        if op in hardware.library_where.values():
             return self.library_where(op.name, ftype, *values)
         if op in (ops.real, ops.imag):
             return self.parts(values[0])[op is ops.imag]

@@ -27,7 +27,6 @@ from finchlite.assembly.nodes import (
     While,
 )
 from finchlite.assembly.printer import AssemblyPrinter, signature
-from finchlite.assembly.queries import blocks
 from finchlite.codegen import frame
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.outline import Launch, Outlined, outline
@@ -45,6 +44,7 @@ from finchlite.symbolic.limits import LOOP_DEPTH
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find
 from finchlite.symbolic.printer import Text, applied, indented
+from finchlite.symbolic.statements import blocks
 from finchlite.symbolic.syntax import COMPARE
 from finchlite.symbolic.wrap import COLUMNS, INDENT
 
