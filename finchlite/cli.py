@@ -22,6 +22,7 @@ from finchlite.frontend.wrapping import asarray
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
 from finchlite.io.files import KINDS, kind_of, load, save
+from finchlite.io.values import loaded_type, naming
 
 #: `--bench` makes a sparse operand dense for NumPy only up to this many elements.
 MOST_DENSIFIED = 2**26
@@ -40,23 +41,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or exiting would flush again
+        # Exiting would flush again, and fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130
     except (FinchError, OSError, MemoryError) as error:
-        named = (
-            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
-        )
-        print(
-            "finchlite:",
-            *str(named or getattr(error, "message", error) or "out of memory").split(),
-            file=sys.stderr,
-        )
+        print("finchlite:", *_cause(error).split(), file=sys.stderr)
         return 1
     return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(getattr(error, "message", error)) or "out of memory"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -92,17 +91,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _loaded(path: str, **options: Any) -> Any:
+def _loaded(path: str, dtype: np.dtype | None = None, mmap: bool = False) -> Any:
     """The contents of a file, or of FILE:NAME the one array, still under its name."""
     splits = [(path[:n], path[n + 1 :]) for n, letter in enumerate(path) if letter == ":"]
     splits = [(file, name) for file, name in splits if os.path.isfile(file)]
     if os.path.exists(path) or not splits:
-        return load(path, **options)
-    (file, name), dtype = splits[-1], options.pop("dtype", None)
-    archive = load(file, **options)
+        return load(path, dtype=dtype, mmap=mmap)
+    file, name = splits[-1]
+    archive = load(file, mmap=mmap)  # without the dtype, which another member may refuse
     if not isinstance(archive, dict) or name not in archive:
         raise FormatError(f"{file} has no array named {name!r}")
-    return {name: archive[name] if dtype is None else asarray(archive[name], dtype=dtype)}
+    if dtype is None:
+        return {name: archive[name]}
+    with naming(path):
+        return {name: asarray(archive[name], dtype=loaded_type(archive[name].dtype, dtype))}
 
 
 def _output(path: str) -> str:
@@ -124,13 +126,7 @@ def _einsum(options: argparse.Namespace) -> None:
     operands, ours = list(map(_operand, options.files)), partial(einsum, options.spec)
     result = ours(*operands)
     if options.bench:
-        contenders: dict[str, Any] = {"finchlite": partial(ours, *operands)}
-        if all(x.size <= MOST_DENSIFIED or not isinstance(x, Array) for x in operands):
-            dense = [upcast_floating(asarray(x).to_numpy()) for x in operands]
-            contenders["numpy"] = lambda: np.einsum(options.spec, *dense, optimize=True).astype(
-                result.dtype, copy=False
-            )
-        print(benchmark(contenders))
+        _bench(options.spec, operands, result.dtype)
     if options.explain:
         explain(ours, *operands).save(options.explain)
     if options.output:
@@ -139,9 +135,19 @@ def _einsum(options: argparse.Namespace) -> None:
         _print(result)
 
 
+def _bench(spec: str, operands: list[Any], dtype: np.dtype) -> None:
+    contenders: dict[str, Any] = {"finchlite": partial(einsum, spec, *operands)}
+    if not any(isinstance(x, Array) and x.size > MOST_DENSIFIED for x in operands):
+        dense = [upcast_floating(asarray(x).to_numpy()) for x in operands]
+        theirs = partial(np.einsum, spec, *dense, optimize=True)
+        contenders["numpy"] = lambda: theirs().astype(dtype, copy=False)
+    print(benchmark(contenders))
+
+
 def _print(x: Any) -> None:
     if not isinstance(x, Array) or x.format.is_dense:
-        return print(asarray(x).to_numpy())
+        print(asarray(x).to_numpy())
+        return
     print(x)
     if x.size > WHOLE and "runs" not in x.format.levels:
         coords, values = x.to_coords()
@@ -149,28 +155,25 @@ def _print(x: Any) -> None:
             print(tuple(index), value)
         if len(values) > MOST_PRINTED:
             print("... save them all with -o")
-    return None
 
 
 def _convert(options: argparse.Namespace) -> None:
     """save a file as another kind, dtype or format"""
-    value = _loaded(options.input, dtype=options.dtype and element_type(options.dtype))
-    format = options.format
+    dtype = None if options.dtype is None else element_type(options.dtype)
+    value, format = _loaded(options.input, dtype), options.format
     if format and format not in NAMES and set(format.split(",")) <= set(LEVELS):
         format = Format(*format.split(","))
 
     def formatted(x: Any) -> Any:
         return asarray(x, format=format) if format else x
 
-    if isinstance(value, dict) and (
-        len(value) > 1 or (not format and kind_of(options.output) in ("npz", "safetensors"))
-    ):
+    keeps_names = not format and kind_of(options.output) in ("npz", "safetensors")
+    if isinstance(value, dict) and len(value) == 1 and not keeps_names:
+        (value,) = value.values()
+    if isinstance(value, dict):
         save(options.output, {name: formatted(x) for name, x in value.items()})
     else:
-        save(
-            options.output,
-            formatted(next(iter(value.values())) if isinstance(value, dict) and value else value),
-        )
+        save(options.output, formatted(value))
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -179,21 +182,12 @@ def _info(options: argparse.Namespace) -> None:
         value = _loaded(options.file, mmap=True)  # reads no data
     except FinchError:
         value = _loaded(options.file)
+    arrays = value if isinstance(value, dict) else {os.path.basename(options.file): value}
     rows: list[Sequence[object]] = [("name", "shape", "dtype", "format", "stored", "size")]
-    for name, x in (
-        value.items() if isinstance(value, dict) else [(os.path.basename(options.file), value)]
-    ):
+    for name, x in arrays.items():
+        label = name if name.isprintable() else ascii(name)
         format, stored = (x.format, x.nnz) if isinstance(x, Array) else ("dense", x.size)
-        rows.append(
-            (
-                name if name.isprintable() else ascii(name),
-                x.shape,
-                x.dtype.name,
-                format,
-                stored,
-                display.size_text(x.nbytes),
-            )
-        )
+        rows.append((label, x.shape, x.dtype.name, format, stored, display.size_text(x.nbytes)))
     print(display.text_table(rows))
 
 
@@ -204,4 +198,5 @@ def _cache(options: argparse.Namespace) -> None:
     if options.action == "clear":
         for path in entries:
             path.unlink(missing_ok=True)
-    print(f"{config.cache_folder()}: {'removed ' * (options.action == 'clear')}{summary}")
+        summary = f"removed {summary}"
+    print(f"{config.cache_folder()}: {summary}")

@@ -39,12 +39,10 @@ def highlighted(text: str, language: str = "python") -> list[str]:
     for kind, token in get_lexer_by_name(language, stripnl=False).get_tokens(text):
         style = next((name for parent, (name, _, _) in _STYLES.items() if kind in parent), None)
         for place, part in enumerate(token.split("\n")):
-            lines += [""] * bool(place)
-            lines[-1] += (
-                f'<span class="fl-{style}">{escape(part)}</span>'
-                if style and part
-                else escape(part)
-            )
+            if place:
+                lines.append("")
+            html = escape(part)
+            lines[-1] += f'<span class="fl-{style}">{html}</span>' if style and part else html
     return lines[: text.count("\n") + 1]
 
 
@@ -56,9 +54,8 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
     def row(cells: Sequence[object], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
-    return (
-        f"<table>{row(header, 'th') if header else ''}{''.join(row(x, 'td') for x in rows)}</table>"
-    )
+    head = row(header, "th") if header else ""
+    return f"<table>{head}{''.join(row(x, 'td') for x in rows)}</table>"
 
 
 def text_table(rows: Sequence[Sequence[object]]) -> str:
@@ -103,7 +100,7 @@ def size_text(count: float) -> str:
 
 
 def time_text(seconds: float) -> str:
-    scale, unit = (
-        (1e6, "us") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    )
-    return f"{seconds * scale:.3g} {unit}"
+    for unit, scale, limit in (("us", 1e6, 0.9995e-3), ("ms", 1e3, 0.9995)):
+        if seconds < limit:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"

@@ -43,16 +43,7 @@ def test_einsum(run, tmp_path):
 
 def test_convert_and_info(run):
     run("convert a.npy a.npz --format csc --dtype float32")
-    assert run("info a.npz").split()[6:] == [
-        "a.npz",
-        "(2,",
-        "2)",
-        "float32",
-        "csc",
-        "3",
-        "60",
-        "bytes",
-    ]
+    assert " ".join(run("info a.npz").split()[6:]) == "a.npz (2, 2) float32 csc 3 60 bytes"
     run("convert s.mtx dense.npy --format dense")
     assert_same(fl.load("dense.npy"), A)
     run("convert two.npz two.safetensors --dtype bfloat16")
@@ -100,6 +91,20 @@ def test_a_member_keeps_its_name(run):
     run("convert odd.npz:a:b one.safetensors --dtype float32")
     assert_same(fl.load("one.safetensors")["a:b"], A.astype(np.float32))
     assert ".npy, .npz" in run("convert a.npy a.csv", 2)
+
+
+@pytest.mark.parametrize("source", ["z.npz", "z.npz:z"])
+def test_imaginary_parts_are_never_dropped(run, source):
+    fl.save("z.npz", {"z": A * 1j})
+    assert "imaginary parts" in run(f"convert {source} real.npy --dtype float32", 1)
+
+
+def test_running_out_of_memory_is_said(run, monkeypatch):
+    def fail(*arguments, **options):
+        raise MemoryError
+
+    monkeypatch.setattr("finchlite.cli.load", fail)
+    assert run("info a.npy", 1) == "finchlite: out of memory\n"
 
 
 def test_a_large_sparse_result_prints_its_entries(run):

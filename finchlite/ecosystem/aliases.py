@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 _NAMES = (
-    *("cross", "cumprod", "cumsum", "gradient", "isin", "median"),
-    *("pad", "quantile", "transpose", "lib"),
-)
+    "cross", "cumprod", "cumsum", "gradient", "isin", "median", "pad", "quantile", "transpose",
+    "lib",
+)  # fmt: skip
 
 
 def numpy_alias(name: str) -> Any:

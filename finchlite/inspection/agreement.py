@@ -31,25 +31,24 @@ def disagreement(a: Any, b: Any, tolerance: float | None) -> str | None:
     a, b = map(_array, (a, b))
     if a.shape != b.shape:
         return f"the shapes are {a.shape} and {b.shape}"
-    x, y = _comparable(a, b)
+    return _difference(*_comparable(a, b), tolerance)
+
+
+def _difference(x: np.ndarray, y: np.ndarray, tolerance: float | None) -> str | None:
     floats = [t for t in (x.dtype, y.dtype) if kind_of(t) in "fc"]
     if not tolerance and not floats:
         return None if (x == y).all() else f"{np.count_nonzero(x != y)} elements differ"
-    tolerance = (
-        max(float(ml_dtypes.finfo(t).eps) ** 0.5 for t in floats)
-        if tolerance is None
-        else tolerance
-    )
+    if tolerance is None:
+        tolerance = max(float(ml_dtypes.finfo(t).eps) ** 0.5 for t in floats)
+    wide = complex if "c" in (x.dtype.kind, y.dtype.kind) else float
     with np.errstate(all="ignore"):
-        x, y = (v.astype(complex if "c" in (x.dtype.kind, y.dtype.kind) else float) for v in (x, y))
+        x, y = x.astype(wide), y.astype(wide)
         scale = abs(y[np.isfinite(y)]).max(initial=0)
         errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, abs(x - y))
-    worst = errors.max(initial=0)
-    return (
-        None
-        if worst <= tolerance * scale
-        else f"they differ by up to {worst:.3g}, where {tolerance * scale:.3g} is allowed"
-    )
+    worst, allowed = errors.max(initial=0), tolerance * scale
+    if worst <= allowed:
+        return None
+    return f"they differ by up to {worst:.3g}, where {allowed:.3g} is allowed"
 
 
 def _array(x: Any) -> Any:
@@ -70,6 +69,7 @@ def _comparable(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
     else:
         union, places = np.unique(np.hstack([first, second]), axis=1, return_inverse=True)
         count, places = union.shape[1], places.reshape(-1)
-    x, y = (np.full(count + (count < a.size), v.fill_value, v.dtype) for v in (a, b))
+    length = min(count + 1, a.size)  # one more for the fills, unless no element has them
+    x, y = (np.full(length, v.fill_value, v.dtype) for v in (a, b))
     x[places[: len(left)]], y[places[len(left) :]] = left, right
     return x, y

@@ -6,40 +6,19 @@ import numbers
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from finchlite import display
-from finchlite.errors import ArgumentError, DisagreementError, DomainError, UnsupportedError
-from finchlite.frontend.array import Array, held
+from finchlite.errors import ArgumentError, DisagreementError, DomainError
 from finchlite.inspection.agreement import disagreement
-from finchlite.inspection.results import leaves, snapshot
+from finchlite.inspection.comparison import Comparison, Timing
+from finchlite.inspection.results import finished, snapshot
 
 #: Idle BLAS and OpenMP threads spin for about this long, and would slow the next contender.
 PAUSE = 0.06
 #: A turn lasts at least this long, and a measurement long enough for the clock.
 TURN, MEASUREMENT = 0.02, 2e-4
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One contender at one size. Times are in seconds, and a ratio is to the first contender."""
-
-    name: str
-    size: Any
-    #: How much longer the first call took than a warm one.
-    compile_time: float
-    #: The best time of each round.
-    times: tuple[float, ...]
-    #: Of the best times, and the least and the greatest of the rounds' own ratios.
-    ratio: float
-    spread: tuple[float, float]
-
-    @property
-    def best(self) -> float:
-        return min(self.times)
 
 
 def benchmark(
@@ -50,15 +29,14 @@ def benchmark(
     setup: Callable[[Any], Any] | None = None,
     rounds: int = 5,
     tolerance: float | None = None,
-) -> "Comparison":
+) -> Comparison:
     """Check that the contenders agree on these arguments, and then time them in turns.
 
     For a sweep, `setup(size)` makes the arguments for each of `sizes`. `tolerance` is relative to
     the largest element. A ratio above 1 means that the first contender is ahead.
     """
-    if not (
-        isinstance(contenders, Mapping) and contenders and all(map(callable, contenders.values()))
-    ):
+    functions = contenders.values() if isinstance(contenders, Mapping) else ()
+    if not functions or not all(map(callable, functions)):
         raise ArgumentError(
             "fl.benchmark takes a dict of functions by name, and then their arguments"
         )
@@ -75,9 +53,8 @@ def benchmark(
     timings = []
     for size in importlib.import_module("tqdm").tqdm(sizes, "sizes", leave=False):
         made = setup(size)
-        timings += _race(
-            contenders, made if isinstance(made, tuple) else (made,), size, rounds, tolerance
-        )
+        arguments = made if isinstance(made, tuple) else (made,)
+        timings += _race(contenders, arguments, size, rounds, tolerance)
     return Comparison(timings)
 
 
@@ -88,40 +65,42 @@ def _race(
     rounds: int,
     tolerance: float | None,
 ) -> list[Timing]:
-    first, expected, cold = next(iter(contenders)), None, {}
     # Each starts from copies, so that one which works in place is checked by what it leaves.
     own = {name: _copies(arguments) for name in contenders}
-    for name, function in contenders.items():
-        start = time.perf_counter()
-        result = _finished(function(*own[name]))
-        cold[name] = time.perf_counter() - start
-        result = tuple(x for x in own[name] if _is_mutable(x)) if result is None else result
-        if name == first:
-            expected = snapshot(result)  # the next one may write to the same buffer
-        elif problem := disagreement(result, expected, tolerance):
-            raise DisagreementError(
-                f"{name} and {first} disagree{'' if size is None else f' at size {size}'}: "
-                f"{problem}"
-            )
-    del expected, result
+    cold = _first_calls(contenders, own, size, tolerance)
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
             times[name].append(_turn(function, own[name]))
-    ratios = {
-        name: [a / b for a, b in zip(x, times[first], strict=True)] for name, x in times.items()
-    }
-    return [
-        Timing(
-            name,
-            size,
-            max(cold[name] - statistics.median(x), 0),
-            tuple(x),
-            min(x) / min(times[first]),
-            (min(ratios[name]), max(ratios[name])),
-        )
-        for name, x in times.items()
-    ]
+    baseline, timings = next(iter(times.values())), []
+    for name, warm in times.items():
+        compile_time = max(cold[name] - statistics.median(warm), 0)
+        ratios = [a / b for a, b in zip(warm, baseline, strict=True)]
+        ratio, spread = min(warm) / min(baseline), (min(ratios), max(ratios))
+        timings.append(Timing(name, size, compile_time, tuple(warm), ratio, spread))
+    return timings
+
+
+def _first_calls(
+    contenders: Mapping[str, Callable[..., Any]],
+    own: Mapping[str, tuple[Any, ...]],
+    size: Any,
+    tolerance: float | None,
+) -> dict[str, float]:
+    """How long each takes the first time, if its result agrees with the first contender's."""
+    first, expected, cold = next(iter(contenders)), None, {}
+    for name, function in contenders.items():
+        start = time.perf_counter()
+        result = finished(function(*own[name]))
+        cold[name] = time.perf_counter() - start
+        if result is None:
+            result = tuple(filter(_is_mutable, own[name]))
+        if name == first:
+            expected = snapshot(result)  # the next one may write to the same buffer
+        elif problem := disagreement(result, expected, tolerance):
+            where = "" if size is None else f" at size {size}"
+            raise DisagreementError(f"{name} and {first} disagree{where}: {problem}")
+    return cold
 
 
 def _is_mutable(x: Any) -> bool:
@@ -139,19 +118,10 @@ def _with_same_strides(x: np.ndarray) -> np.ndarray:
         return x.copy("K")
     reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     memory = np.empty(sum(map(abs, reaches)) + x.itemsize, np.uint8)
-    copy = np.ndarray(x.shape, x.dtype, memory, -sum(min(r, 0) for r in reaches), x.strides)
+    offset = -sum(reach for reach in reaches if reach < 0)
+    copy = np.ndarray(x.shape, x.dtype, memory, offset, x.strides)
     copy[...] = x
     return copy
-
-
-def _finished(result: Any) -> Any:
-    """Once the work that a lazy or asynchronous library has put off is done."""
-    for item in leaves(result):
-        if isinstance(item, Array):
-            held(item)
-        elif hasattr(item, "block_until_ready"):
-            item.block_until_ready()
-    return result
 
 
 def _turn(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
@@ -160,80 +130,7 @@ def _turn(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
     while calls < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         for _ in range(count):
-            _finished(function(*arguments))
+            finished(function(*arguments))
         best, calls = min(best, (time.perf_counter() - start) / count), calls + 1
         count = max(int(MEASUREMENT / max(best, 1e-8)), 1)
     return best
-
-
-class Comparison:
-    """The result of `fl.benchmark`. It prints, and shows in a notebook, as a table."""
-
-    def __init__(self, timings: list[Timing]) -> None:
-        self.timings = timings
-
-    @property
-    def table(self) -> str:
-        return display.text_table(self._rows())
-
-    def _rows(self) -> list[list[str]]:
-        rows = [["size", "contender", "compile", "run", "ratio", "spread"]]
-        for x in self.timings:
-            rows.append(
-                [
-                    str(x.size),
-                    str(x.name),
-                    *map(display.time_text, (x.compile_time, x.best)),
-                    f"{x.ratio:.2f}",
-                    "{:.2f} to {:.2f}".format(*x.spread),
-                ]
-            )
-        return rows if any(x.size is not None for x in self.timings) else [row[1:] for row in rows]
-
-    def __repr__(self) -> str:
-        return self.table
-
-    def _repr_html_(self) -> str:
-        header, *rows = self._rows()
-        return display.card("", display.table(rows, header))
-
-    def plot(self, axes: Any = None) -> Any:
-        """Draw the times with matplotlib, as bars or against the size, and give the axes."""
-        if axes is None:
-            try:
-                pyplot = importlib.import_module("matplotlib.pyplot")
-            except ImportError:
-                raise UnsupportedError(
-                    "plot needs matplotlib, which is in the extra `plot`"
-                ) from None
-            _, axes = pyplot.subplots(layout="constrained")
-        names = list(dict.fromkeys(x.name for x in self.timings))
-        if all(x.size is None for x in self.timings):
-            slower = [max(x.times) - x.best for x in self.timings]
-            axes.barh(
-                list(map(_label, names)),
-                [x.best for x in self.timings],
-                xerr=[[0] * len(slower), slower],
-            )
-            axes.invert_yaxis()
-            axes.set_xlabel("seconds: the best round, and up to the worst")
-            return axes
-        is_numeric = all(
-            isinstance(x.size, int | float | np.number) and x.size > 0 for x in self.timings
-        )
-        lines = []
-        for name in names:
-            own = [x for x in self.timings if x.name == name]
-            sizes = [x.size if is_numeric else _label(x.size) for x in own]
-            lines += axes.plot(sizes, [x.best for x in own], marker="o", label=_label(name))
-            axes.fill_between(sizes, [x.best for x in own], [max(x.times) for x in own], alpha=0.2)
-        axes.set(
-            xlabel="size", ylabel="seconds", yscale="log", **{"xscale": "log"} if is_numeric else {}
-        )
-        axes.legend(lines, list(map(_label, names)))
-        return axes
-
-
-def _label(name: Any) -> str:
-    """Matplotlib would read what stands between dollar signs as a formula."""
-    return str(name).replace("$", r"\$")

@@ -6,10 +6,9 @@ from html import escape
 from typing import Any
 
 from finchlite.errors import ArgumentError
-from finchlite.frontend.array import Array, held
 from finchlite.frontend.execution import Plan
 from finchlite.inspection.page import page
-from finchlite.inspection.results import leaves
+from finchlite.inspection.results import finished
 from finchlite.inspection.stages import NAMES, KernelStages
 from finchlite.io.atomic import replacing
 from finchlite.runtime.program import Program
@@ -26,25 +25,21 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
             f"fl.explain takes a function and its arguments, not a {type(function).__name__}"
         )
     with watching() as seen:
-        result = function(*arguments, **keywords)
-        for item in leaves(result):
-            if isinstance(item, Array):
-                held(item)
-    kernels: dict[int, KernelStages] = {}
+        finished(function(*arguments, **keywords))
     plans = [event for event in seen if isinstance(event, Plan)]
-    for program in seen:
-        if isinstance(program, Program) and id(program) not in kernels:
-            own = dict.fromkeys(
-                x.text
-                for x in plans
-                if any(getattr(step.run, "program", None) is program for step in x.steps)
-            )
-            kernels[id(program)] = KernelStages(program, list(own))
-    return Report(
-        getattr(function, "__name__", None) or repr(function),
-        list(kernels.values()),
-        [x.text for x in plans],
-    )
+    programs = {id(event): event for event in seen if isinstance(event, Program)}
+    kernels = [KernelStages(program, _plans_of(program, plans)) for program in programs.values()]
+    title = getattr(function, "__name__", None) or repr(function)
+    return Report(title, kernels, [plan.text for plan in plans])
+
+
+def _plans_of(program: Program, plans: list[Plan]) -> list[str]:
+    """The different texts of the plans that run this program."""
+
+    def runs_it(plan: Plan) -> bool:
+        return any(getattr(step.run, "program", None) is program for step in plan.steps)
+
+    return list(dict.fromkeys(plan.text for plan in plans if runs_it(plan)))
 
 
 class Report:
@@ -54,11 +49,9 @@ class Report:
         self._title, self._kernels = title, kernels
         #: The text of each stage, by name. Those of several kernels follow one another.
         self.stages = {name: "\n\n".join(str(x.stages[name]) for x in kernels) for name in NAMES}
-        self.stages["plan"] = "\n\n".join(
-            dict.fromkeys(
-                [*(text for x in kernels for text in x.plans or [str(x.stages["plan"])]), *plans]
-            )
-        )
+        # Kernels may share a plan, and a plan may run no kernel.
+        own = [text for x in kernels for text in x.plans or [str(x.stages["plan"])]]
+        self.stages["plan"] = "\n\n".join(dict.fromkeys(own + plans))
         #: What was decided, and why.
         self.remarks = [line.text for kernel in kernels for line in kernel.remarks]
 
@@ -72,10 +65,8 @@ class Report:
     def __str__(self) -> str:
         parts = [] if self._kernels else [f"{self._title} ran no kernel."]
         for kernel in self._kernels:
-            parts += [
-                f"==== {kernel.signature} ====",
-                "\n".join(f"- {line.text}" for line in kernel.remarks),
-            ]
+            parts.append(f"==== {kernel.signature} ====")
+            parts.append("\n".join(f"- {line.text}" for line in kernel.remarks))
             parts += [f"---- {name} ----\n{kernel.stages[name]}" for name in NAMES[:4]]
         return "\n\n".join(filter(None, parts))
 

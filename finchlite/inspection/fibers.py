@@ -45,7 +45,9 @@ def looplet_trees(function: Function) -> Iterator[tuple[str, Statement]]:
     for title, (_, statement, access, is_written) in found.items():
         tree = _Tree(access, is_written, access.base.name in fills)
         lines = [f"# {' '.join(title.split())}", *tree.lines]
-        for line in [*lines[:MAX_LINES], *["..."] * (len(lines) > MAX_LINES), ""]:
+        if len(lines) > MAX_LINES:
+            lines[MAX_LINES:] = ["..."]
+        for line in [*lines, ""]:
             yield line, statement
 
 
@@ -62,9 +64,8 @@ class _Tree:
         self.code = code = Builder(Namespace(access.names), set())
         tensor = access.base
         if is_declared:
-            shape = [
-                code.scalar(f"{tensor.name}_size{axis}") for axis in range(len(access.indices))
-            ]
+            axes = range(len(access.indices))
+            shape = [code.scalar(f"{tensor.name}_size{axis}") for axis in axes]
             self.view = tensor.type.allocate(code, tensor, shape)
             if not is_written:
                 self.view.freeze(code)
@@ -92,17 +93,14 @@ class _Tree:
                 if isinstance(self.access.tensor, Padded):
                     looplet = window(constant(0), looplet, self.view.shape[axes[0]], Run(OUTSIDE))
                 return self.add(looplet, axes, depth, f"{role}along {self.index(axes[0])}: ")
-            case Leaf(value) if part is OUTSIDE:
+            case Leaf() if part is OUTSIDE:
                 text = f"Leaf({untyped(self.access.tensor.children[1])})  # the padding"
             case Leaf(value, increment):
-                remark = (
-                    "  # unstored"
-                    if isinstance(value, Unstored)
-                    else "  # appended"
-                    if increment and not value.children
-                    else ""
-                )
-                text = f"Leaf({show(value)}){remark}"
+                text = f"Leaf({show(value)})"
+                if isinstance(value, Unstored):
+                    text += "  # unstored"
+                elif increment and not value.children:
+                    text += "  # appended"
             case Probe():
                 text = "Probe()  # found at each use"
             case Lookup(child):
@@ -117,9 +115,8 @@ class _Tree:
                 inner = make(code)
                 if not code.body:
                     return self.add(inner, axes, depth, role)
-                setup = (
-                    [str(simplify(x)) for x in code.body] if len(code.body) <= 3 else ["# a search"]
-                )
+                is_search = len(code.body) > 3
+                setup = ["# a search"] if is_search else [str(simplify(x)) for x in code.body]
                 text, below = "Thunk", [("", inner)]
             case Switch(condition, then, otherwise):
                 text = f"Switch({show(condition)})"

@@ -7,28 +7,17 @@ from importlib.resources import files
 from finchlite import display
 from finchlite.inspection.stages import NAMES, KernelStages, Line, Stage
 
+_PANES = (*NAMES[:3], "passes", *NAMES[3:])
 _OPEN = ("notation", "assembly", "source")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def page(title: str, kernels: Sequence[KernelStages]) -> str:
     style, script = ((files(__package__) / name).read_text() for name in ("page.css", "page.js"))
-    tabs = (
-        "".join(
-            _button(f"{n + 1}. {x.name}", f'data-kernel="{n}"', not n)
-            for n, x in enumerate(kernels)
-        )
-        if len(kernels) > 1
-        else ""
-    )
-    names = [*NAMES[:3], "passes", *NAMES[3:]]
-    toggles = "".join(
-        _button(name.replace("_", " "), f'data-stage="{name}"', name in _OPEN) for name in names
-    )
-    body = (
-        "".join(_kernel(n, kernel, names) for n, kernel in enumerate(kernels))
-        or "<p>The call ran no kernel.</p>"
-    )
+    buttons = (_button(f"{n + 1}. {x.name}", "kernel", n, n == 0) for n, x in enumerate(kernels))
+    tabs = "".join(buttons) if len(kernels) > 1 else ""
+    toggles = "".join(_button(_spaced(name), "stage", name, name in _OPEN) for name in _PANES)
+    body = "".join(_kernel(n, x) for n, x in enumerate(kernels)) or "<p>The call ran no kernel.</p>"
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>{escape(title)} - finchlite</title>
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
@@ -40,52 +29,60 @@ def page(title: str, kernels: Sequence[KernelStages]) -> str:
 """
 
 
-def _button(text: str, attributes: str, is_pressed: bool) -> str:
-    return f'<button {attributes} aria-pressed="{str(is_pressed).lower()}">{escape(text)}</button>'
+def _button(text: str, key: str, value: int | str, is_pressed: bool) -> str:
+    state = str(is_pressed).lower()
+    return f'<button data-{key}="{value}" aria-pressed="{state}">{escape(text)}</button>'
+
+
+def _spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _hidden(is_hidden: bool) -> str:
+    return " hidden" if is_hidden else ""
 
 
 def _origin(line: Line) -> str:
     return f' data-origin="{" ".join(map(str, line.origin))}"' if line.origin else ""
 
 
-def _code(stage: Stage, attributes: str = "") -> str:
+def _code(stage: Stage, is_hidden: bool = False) -> str:
     html = display.highlighted(str(stage), stage.language)
-    return (
-        f"<pre{attributes}>"
-        + "".join(
-            f'<span class="line"{_origin(line)}>{text}\n</span>'
-            for line, text in zip(stage.lines, html, strict=False)
-        )
-        + "</pre>"
+    lines = "".join(
+        f'<span class="line"{_origin(line)}>{text}\n</span>'
+        for line, text in zip(stage.lines, html, strict=False)
     )
+    return f"<pre{_hidden(is_hidden)}>{lines}</pre>"
 
 
-def _kernel(number: int, kernel: KernelStages, names: Sequence[str]) -> str:
-    options = "".join(
-        f"<option>{n + 1}. {escape(name.replace('_', ' '))}</option>"
-        for n, (name, _) in enumerate(kernel.passes)
-    )
-    stepper = (
-        '<button data-step="-1" aria-label="Previous pass">&larr;</button>'
-        f'<select aria-label="Pass">{options}</select>'
-        '<button data-step="1" aria-label="Next pass">&rarr;</button>'
-    )
-    panes = []
-    for name in names:
-        content = (
-            "".join(_code(stage, " hidden" * bool(n)) for n, (_, stage) in enumerate(kernel.passes))
-            if name == "passes"
-            else _code(kernel.stages[name])
-        )
-        heading = name.replace("_", " ") + stepper * (name == "passes")
-        panes.append(
-            f'<section data-stage="{name}"{" hidden" * (name not in _OPEN)}>'
-            f"<h2>{heading}</h2>{content}</section>"
-        )
+def _kernel(number: int, kernel: KernelStages) -> str:
+    panes = "".join(_pane(name, kernel) for name in _PANES)
     notes = "".join(f"<li{_origin(line)}>{escape(line.text)}</li>" for line in kernel.remarks)
     doc = f"<p>{escape(kernel.doc)}</p>" if kernel.doc else ""
     return (
-        f'<main data-kernel="{number}"{" hidden" * bool(number)}><details open>'
+        f'<main data-kernel="{number}"{_hidden(number > 0)}><details open>'
         f"<summary>{escape(kernel.signature)}</summary>"
-        f'{doc}<ul>{notes}</ul></details><div class="panes">{"".join(panes)}</div></main>'
+        f'{doc}<ul>{notes}</ul></details><div class="panes">{panes}</div></main>'
+    )
+
+
+def _pane(name: str, kernel: KernelStages) -> str:
+    heading = _spaced(name)
+    if name == "passes":
+        heading += _stepper([step for step, _ in kernel.passes])
+        content = "".join(_code(stage, n > 0) for n, (_, stage) in enumerate(kernel.passes))
+    else:
+        content = _code(kernel.stages[name])
+    hidden = _hidden(name not in _OPEN)
+    return f'<section data-stage="{name}"{hidden}><h2>{heading}</h2>{content}</section>'
+
+
+def _stepper(passes: Sequence[str]) -> str:
+    options = "".join(
+        f"<option>{n}. {escape(_spaced(name))}</option>" for n, name in enumerate(passes, 1)
+    )
+    return (
+        '<button data-step="-1" aria-label="Previous pass">&larr;</button>'
+        f'<select aria-label="Pass">{options}</select>'
+        '<button data-step="1" aria-label="Next pass">&rarr;</button>'
     )

@@ -3,21 +3,31 @@
 import copy
 from typing import Any
 
-from finchlite.frontend.array import Array
+from finchlite.frontend.array import Array, held
 
 
 def is_nest(x: Any) -> bool:
     """A list of plain numbers counts as an array."""
-    return isinstance(x, tuple | dict) or (
-        isinstance(x, list) and not (x and isinstance(x[0], int | float | complex))
-    )
+    if isinstance(x, list):
+        return not (x and isinstance(x[0], int | float | complex))
+    return isinstance(x, tuple | dict)
 
 
-def leaves(result: Any) -> list[Any]:
+def finished(result: Any) -> Any:
+    """The result, once the work that a lazy or asynchronous library has put off is done."""
+    for item in _leaves(result):
+        if isinstance(item, Array):
+            held(item)
+        elif hasattr(item, "block_until_ready"):
+            item.block_until_ready()
+    return result
+
+
+def _leaves(result: Any) -> list[Any]:
     if not is_nest(result):
         return [result]
     items = result.values() if isinstance(result, dict) else result
-    return [leaf for item in items for leaf in leaves(item)]
+    return [leaf for item in items for leaf in _leaves(item)]
 
 
 def snapshot(result: Any) -> Any:

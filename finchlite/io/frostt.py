@@ -23,9 +23,10 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> Array:
             f"not {shown(' '.join(words))}"
         )
     lines.put_back()
-    types = text.EXACT if dtype is not None and dtype.kind in "iu" else (text.FLOAT64,)
+    is_exact = dtype is not None and dtype.kind in "iu"
+    types = text.EXACT if is_exact else (text.FLOAT64,)
     coords, values = lines.entries([MAX_AXIS] * rank, 1, types)
-    if len(types) > 1 and values.dtype.kind == "f" and (abs(values) >= 2**53).any():
+    if is_exact and values.dtype.kind == "f" and (abs(values) >= 2**53).any():
         raise FormatError(
             "its values are not all integers of one 64-bit type, and float64 would round the "
             "largest"
@@ -41,9 +42,10 @@ def write(stream: Any, x: Any) -> None:
     if not array.ndim or 0 in array.shape:
         raise ShapeError(f"FROSTT has only entries, so it cannot hold the shape {array.shape}")
     coords, values = text.coordinates(array)
-    for value in values[(values > 2**53) | (values < -(2**53))] if values.dtype.kind != "f" else ():
-        if float(value) != int(value):
-            raise FormatError(f"FROSTT's values are read as float64, which cannot hold {value}")
+    if values.dtype.kind != "f":
+        for value in values[(values > 2**53) | (values < -(2**53))].tolist():
+            if float(value) != value:
+                raise FormatError(f"FROSTT's values are read as float64, which cannot hold {value}")
     text.write_columns(stream, [*coords, values])
     # Readers take the shape from the largest indices, so a zero in the last corner preserves it.
     if tuple(coords.max(axis=1, initial=0)) != array.shape:

@@ -46,9 +46,9 @@ def is_start(data: bytes) -> bool:
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Array:
     lines = text.Lines(source, "%", mmap)
     rank, layout, field, symmetry = _banner(lines)
-    sizes = _sizes(lines, rank + (layout == "coordinate"))
+    sizes = _sizes(lines, rank + 1 if layout == "coordinate" else rank)  # and a count of entries
     shape = sizes[:rank]
-    if symmetry != "general" and shape != shape[:1] * 2:
+    if symmetry != "general" and (rank != 2 or shape[0] != shape[1]):
         raise lines.error(f"a {symmetry} matrix is square, not of shape {shape}")
     if layout == "array":
         source.allowance = min(TEXT_ALLOWANCE + _LONG_ENTRY * math.prod(shape), ARRAY_ALLOWANCE)
@@ -81,11 +81,14 @@ def _banner(lines: text.Lines) -> tuple[int, str, str, str]:
 def _sizes(lines: text.Lines, count: int) -> tuple[int, ...]:
     if not (words := lines.take_words()):
         raise FormatError("it is cut short: there is no line of sizes")
-    if len(words) != count or not all(
-        word.isdecimal() and len(word) < 100 and int(word) <= MAX_AXIS for word in words
-    ):
+    if len(words) != count or not all(map(_is_size, words)):
         raise lines.error(f"expected {count} sizes from 0 to 2**56, not {shown(' '.join(words))}")
     return tuple(map(int, words))
+
+
+def _is_size(word: str) -> bool:
+    # `int` refuses thousands of digits.
+    return word.isdecimal() and len(word) < 100 and int(word) <= MAX_AXIS
 
 
 def _values(numbers: np.ndarray, field: str) -> np.ndarray:
@@ -105,11 +108,14 @@ def _values(numbers: np.ndarray, field: str) -> np.ndarray:
 
 
 def _array(lines: text.Lines, shape: tuple[int, ...], field: str, symmetry: str) -> np.ndarray:
-    size, gap = shape[0], int(symmetry == "skew-symmetric")
-    count = math.prod(shape) if symmetry == "general" else size * (size + 1) // 2 - gap * size
-    values = _values(lines.entries((), *_FIELDS[field], count=count)[1], field)
+    def listed(count: int) -> np.ndarray:
+        return _values(lines.entries((), *_FIELDS[field], count=count)[1], field)
+
     if symmetry == "general":
-        return values.reshape(shape, order="F")
+        return listed(math.prod(shape)).reshape(shape, order="F")
+    # The lower triangle, by columns. A skew-symmetric one leaves out its diagonal.
+    size, gap = shape[0], int(symmetry == "skew-symmetric")
+    values = listed(size * (size + 1) // 2 - gap * size)
     columns, rows = np.triu_indices(size, gap)
     array = np.zeros(shape, values.dtype)
     array[columns, rows] = _mirrored(values, symmetry)
@@ -123,11 +129,10 @@ def _both_triangles(
     rows, columns = coords
     below, above = rows > columns, rows < columns
     if below.any() and above.any():
-        pairs = np.concatenate(
-            [np.unique(half, axis=1) for half in (coords[:, below], coords[::-1, above])], axis=1
-        )
-        pairs, counts = np.unique(pairs, axis=1, return_counts=True)
-        for i, j in pairs.T[counts > 1][:1] + 1:
+        halves = [np.unique(half, axis=1) for half in (coords[:, below], coords[::-1, above])]
+        pairs, counts = np.unique(np.hstack(halves), axis=1, return_counts=True)
+        if (counts > 1).any():
+            i, j = pairs.T[counts > 1][0] + 1
             raise FormatError(
                 f"a {symmetry} file has one triangle, but this has both ({i}, {j}) and ({j}, {i}); "
                 "if it lists every entry, change the symmetry to general"
@@ -144,6 +149,7 @@ def _both_triangles(
 def _mirrored(values: np.ndarray, symmetry: str) -> np.ndarray:
     if symmetry != "skew-symmetric":
         return values.conj() if symmetry == "hermitian" else values
+    # Where negation wraps around, it keeps the sign.
     if values.dtype.kind in "iu" and ((values != 0) & ((values < 0) == (-values < 0))).any():
         raise FormatError(f"it is skew-symmetric, but {values.dtype} cannot hold a negated value")
     return -values

@@ -50,10 +50,7 @@ def _header(source: Source) -> dict[str, Any]:
     major, minor = source.exactly(2, "the version")
     if major not in (1, 2, 3) or minor:
         raise FormatError(f"there is no version {major}.{minor} of .npy")
-    length = int.from_bytes(source.exactly(2 if major == 1 else 4, "the header's length"), "little")
-    if length > _MAX_HEADER:
-        raise FormatError(f"the header claims {length} bytes, but the limit is {_MAX_HEADER}")
-    data = source.exactly(length, "the header")
+    data = source.header(2 if major == 1 else 4, _MAX_HEADER)
     try:
         text = data.decode("utf-8" if major == 3 else "latin-1")
         header = _literal(text)

@@ -19,7 +19,9 @@ from finchlite.io.expansion import ARRAY_ALLOWANCE, require_plausible
 from finchlite.io.source import Source
 from finchlite.io.values import members, naming, shown, tensor
 
-MAGICS = (b"PK\x03\x04", _END := b"PK\x05\x06")
+_MEMBER, _END = b"PK\x03\x04", b"PK\x05\x06"
+#: An empty zip starts with its last record.
+MAGICS = (_MEMBER, _END)
 #: The last record of a zip, as far as its signature and its count of members.
 _END_RECORD = struct.Struct("<4s6xH10x")
 _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError, struct.error)
@@ -48,7 +50,8 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.nda
 def _seekable(source: Source) -> Iterator[Any]:
     """The directory of a zip is at its end, so a pipe has to be copied first."""
     stream = source.stream
-    if not isinstance(stream, gzip.GzipFile) and getattr(stream, "seekable", bool)():
+    claims_to_seek = hasattr(stream, "seekable") and stream.seekable()
+    if claims_to_seek and not isinstance(stream, gzip.GzipFile):
         yield stream
         return
     with tempfile.TemporaryFile() as copy:

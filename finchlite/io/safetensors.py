@@ -47,7 +47,8 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.nda
         if key != _METADATA:
             with naming(shown(key)):
                 entries[key] = _entry(description)
-    in_order, end = sorted(entries.items(), key=lambda item: item[1][:2]), 0
+    in_order = sorted(entries.items(), key=lambda item: (item[1].begin, item[1].end))
+    end = 0
     for key, entry in in_order:
         if entry.begin != end:
             raise FormatError(f"{shown(key)} starts at {entry.begin}, but should start at {end}")
@@ -62,10 +63,7 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.nda
 
 
 def _header(source: Source) -> dict[str, Any]:
-    length = int.from_bytes(source.exactly(8, "the header's length"), "little")
-    if length > _MAX_HEADER:
-        raise FormatError(f"the header claims {length} bytes, but the limit is {_MAX_HEADER}")
-    data = source.exactly(length, "the header")
+    data = source.header(8, _MAX_HEADER)
     try:
         header = json.loads(data.decode(), object_pairs_hook=_without_repeats)
     except (RecursionError, ValueError) as error:

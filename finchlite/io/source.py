@@ -61,6 +61,13 @@ class Source:
             raise truncated(what, count, len(data))
         return data
 
+    def header(self, width: int, limit: int) -> bytes:
+        """A header that follows its own length, which takes `width` bytes."""
+        length = int.from_bytes(self.exactly(width, "the header's length"), "little")
+        if length > limit:
+            raise FormatError(f"the header claims {length} bytes, but the limit is {limit}")
+        return self.exactly(length, "the header")
+
     def require(self, count: int, what: str) -> None:
         """Check that so many bytes follow, if that can be known without reading them."""
         if self.descriptor is not None:

@@ -37,7 +37,7 @@ def from_fields(format: str, fields: dict[str, np.ndarray], dtype: np.dtype | No
         return field
 
     shape, data = tuple(indices("shape").tolist()), fields["data"]
-    has_rank = len(shape) == 2 or (shape and format == "coo") or (len(shape), format) == (1, "csr")
+    has_rank = {"coo": len(shape) >= 1, "csr": len(shape) in (1, 2)}.get(format, len(shape) == 2)
     if not has_rank or not all(0 <= size <= MAX_AXIS for size in shape):
         raise FormatError(f"no sparse array in {format} has the shape {shown(shape)}")
     if not _is_scipy_type(data.dtype) or data.ndim != _RANK_OF_DATA[format]:

@@ -1,7 +1,6 @@
 """AlphaGenome's tensors: a `Tensor` message that holds its bytes, or is followed by chunks."""
 
 import math
-import threading
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finchlite.errors import ArgumentError, DomainError, DTypeError, FormatError, ShapeError
-from finchlite.io import threads
+from finchlite.io import threads, zstd
 from finchlite.io.convert import contiguous
 from finchlite.io.elements import as_bytes, settle_bools
 from finchlite.io.extras import require
@@ -21,8 +20,6 @@ from finchlite.tensors.buffer import integer
 _ZSTD = COMPRESSIONS.index("zstd")
 #: A message must be under 2 GiB, and this leaves room for its other fields.
 _MAX_DATA = 2**31 - 1024
-#: A block of zstd takes at least 4 bytes, and gives at most 128 KiB.
-_MAX_RATIO = 2**15
 
 
 class _Piece(NamedTuple):
@@ -51,20 +48,15 @@ def pack_tensor(
         raise DomainError(f"bytes_per_chunk={limit} is less than one element of {array.dtype}")
     step = limit - limit % array.itemsize if limit > 0 else max(array.nbytes, 1)
     if compression != _ZSTD:
-        _check_size(min(step, array.nbytes))
+        _check_size(min(step, array.nbytes))  # before anything is copied
     new_tensor, new_chunk = message_class("Tensor"), message_class("TensorChunk")
-    zstandard = require("zstandard", "alphagenome") if compression == _ZSTD else None
-    data, local = as_bytes(contiguous(array)), threading.local()
+    compress = zstd.compressor() if compression == _ZSTD else bytes
+    data = as_bytes(contiguous(array))
 
     def encoded(start: int) -> bytes:
-        if zstandard is None:
-            return data[start : start + step].tobytes()
-        # A compressor is costly to make, and cannot be shared between threads.
-        if not hasattr(local, "compressor"):
-            local.compressor = zstandard.ZstdCompressor(level=3)
-        frame = local.compressor.compress(data[start : start + step].data)
-        _check_size(len(frame))
-        return frame
+        content = compress(data[start : start + step].data)
+        _check_size(len(content))
+        return content
 
     tensor = new_tensor(shape=array.shape, data_type=DATA_TYPES.index(array.dtype.name))
     if limit <= 0:
@@ -114,7 +106,7 @@ def unpack_proto(tensor: Any, chunks: Iterable[Any] = ()) -> np.ndarray:
         def place(piece: _Piece) -> None:
             size = piece.stop - piece.start
             with naming(piece.subject):
-                data = _decompressed(piece.data, size) if piece.is_compressed else piece.data
+                data = zstd.decompressed(piece.data, size) if piece.is_compressed else piece.data
             memory[piece.start : piece.stop] = np.frombuffer(data, np.uint8)
 
         threads.each(place, pieces, result.nbytes)
@@ -157,36 +149,11 @@ def _piece(subject: str, given: Any, start: int, nbytes: int) -> _Piece:
         if not 0 <= chunk.compression_type < len(COMPRESSIONS):
             raise FormatError(f"{chunk.compression_type} is not the number of a compression")
         data, is_compressed = chunk.data, chunk.compression_type == _ZSTD
-        size = _content_size(data) if is_compressed else len(data)
-        if size < 0:
+        size = zstd.content_size(data) if is_compressed else len(data)
+        if size is None:
             # A streaming compressor records no size, so the frame has to be opened to place it.
-            data = _decompressed(data, min(nbytes - start, _MAX_RATIO * len(data)))
+            data = zstd.decompressed(data, nbytes - start)
             size, is_compressed = len(data), False
         if start + size > nbytes:
             raise FormatError(f"it goes past the {nbytes} bytes that the shape and type need")
     return _Piece(subject, data, is_compressed, start, start + size)
-
-
-def _content_size(frame: bytes) -> int:
-    """The size that a frame declares, or -1."""
-    zstandard = require("zstandard", "alphagenome")
-    try:
-        size = zstandard.get_frame_parameters(frame).content_size
-    except zstandard.ZstdError as error:
-        raise FormatError(f"the data is not a zstd frame: {error}") from None
-    if size == zstandard.CONTENTSIZE_UNKNOWN:
-        return -1
-    if size > _MAX_RATIO * len(frame) or not frame.startswith(zstandard.FRAME_HEADER):
-        raise FormatError(f"these {len(frame)} bytes of zstd cannot hold the {size} they declare")
-    return size
-
-
-def _decompressed(frame: bytes, limit: int) -> bytes:
-    zstandard = require("zstandard", "alphagenome")
-    try:
-        with allocating("a chunk", (limit,)):
-            return zstandard.ZstdDecompressor().decompress(
-                frame, max_output_size=max(limit, 1), allow_extra_data=False
-            )
-    except zstandard.ZstdError as error:
-        raise FormatError(f"the zstd frame is damaged or too long: {error}") from None

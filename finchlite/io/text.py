@@ -97,11 +97,7 @@ class Lines:
             self._next, self.number = len(self._block), self.number + len(lines)
         if count is not None and found < count:
             raise FormatError(f"it is cut short: it declares {count} entries, but has {found}")
-        if UINT64 in (block.dtype for block in values) and all(
-            block.dtype.kind != "f" and (block >= 0).all() for block in values
-        ):
-            values = [block.view(UINT64) for block in values]
-        return np.concatenate(coords).T, np.concatenate(values)
+        return np.concatenate(coords).T, _joined(values)
 
     def _refill(self) -> bool:
         while self._next == len(self._block):
@@ -128,7 +124,7 @@ class Lines:
         rows = [_FORTRAN_EXPONENT.sub("e", line) for line in lines if self._words(line)]
         if (table := parsed(rows)) is not None:
             return table
-        low, high = 0, len(rows)
+        low, high = 0, len(rows)  # bisect for the first bad row
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (low, middle) if parsed(rows[low:middle]) is None else (middle, high)
@@ -143,6 +139,14 @@ class Lines:
         """An error about one row of the table that these lines hold."""
         self.number += 1 + [n for n, line in enumerate(lines) if self._words(line)][row]
         return self.error(cause)
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    """NumPy would join int64 and uint64 as float64, even where no value is negative."""
+    has_unsigned = any(block.dtype == UINT64 for block in blocks)
+    if has_unsigned and all(block.dtype.kind != "f" and (block >= 0).all() for block in blocks):
+        blocks = [block.view(UINT64) for block in blocks]
+    return np.concatenate(blocks)
 
 
 def _blocks(source: Source) -> Iterator[list[str]]:

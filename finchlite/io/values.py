@@ -21,7 +21,7 @@ ML_DTYPES = {
     for name, kind in vars(ml_dtypes).items()
     if isinstance(kind, type) and issubclass(kind, np.generic)
 }
-NUMBERS = {**ELEMENT_TYPES, "float16": np.dtype(np.float16), **ML_DTYPES}
+NUMBERS = ELEMENT_TYPES | ML_DTYPES
 MAX_RANK = 64
 
 

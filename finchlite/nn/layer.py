@@ -11,8 +11,7 @@ from finchlite.algebra.ftypes import element_type, kind_of
 from finchlite.errors import DTypeError, ParameterError, ShapeError
 from finchlite.frontend.array import plain, term_of
 from finchlite.frontend.jit import jit, lazy
-
-Shape = tuple[int, ...]
+from finchlite.logic.terms import Shape
 
 
 class Layer(ABC):

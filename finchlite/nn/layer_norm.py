@@ -12,7 +12,11 @@ from finchlite.errors import DomainError, ShapeError
 from finchlite.frontend.elementwise import maximum, sqrt
 from finchlite.frontend.functions import astype, mean, upcast_floating
 from finchlite.logic.shapes import axes_of
-from finchlite.nn.layer import Layer, Shape
+from finchlite.logic.terms import Shape
+from finchlite.nn.layer import Layer
+
+#: Each parameter, and its value where no initializer is given.
+_DEFAULTS = {"scale": 1, "offset": 0}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,17 +42,13 @@ class LayerNorm(Layer):
     def __post_init__(self) -> None:
         if not (isinstance(self.eps, Real) and float(self.eps) >= 0):
             raise DomainError(f"eps must be a number that is not negative, not {self.eps!r}")
-        for name in ("scale", "offset"):
-            init = getattr(self, f"{name}_init")
-            if init is not None and not getattr(self, f"create_{name}"):
+        for name in _DEFAULTS:
+            if (init := getattr(self, f"{name}_init")) is None:
+                continue
+            if name not in self._created:
                 raise DomainError(f"{name}_init is given, but create_{name} is false")
-            if not (
-                init is None
-                or callable(init)
-                or is_scalar(init)
-                or hasattr(init, "shape")
-                or isinstance(init, list)
-            ):
+            is_value = is_scalar(init) or hasattr(init, "shape") or isinstance(init, list)
+            if not (is_value or callable(init)):
                 raise DomainError(
                     f"{name}_init must be a number, an array or a function of a shape and a dtype, "
                     f"not {init!r}"
@@ -60,30 +60,26 @@ class LayerNorm(Layer):
         dtype = number(dtype).widened.dtype if self.upcast else dtype
         params = {}
         for name, own in self._shapes(shape).items():
-            init = getattr(self, f"{name}_init")
-            value = np.asarray(
-                int(name == "scale")
-                if init is None
-                else init(own, dtype)
-                if callable(init)
-                else init
-            )
+            if (init := getattr(self, f"{name}_init")) is None:
+                init = _DEFAULTS[name]
+            value = np.asarray(init(own, dtype) if callable(init) else init)
             if value.shape not in ((), own):
                 raise ShapeError(f"{name}_init gives the shape {value.shape}, not {own}")
             params[name] = np.full(own, value, dtype)
         return params
 
+    @property
+    def _created(self) -> list[str]:
+        return [name for name in _DEFAULTS if getattr(self, f"create_{name}")]
+
     def _shapes(self, shape: Shape) -> dict[str, Shape]:
-        self._axes(len(shape))
-        names = ["scale"] * self.create_scale + ["offset"] * self.create_offset
-        return dict.fromkeys(names, (shape[self._param_axis(len(shape))],))
+        self._axes(len(shape))  # so that `init` refuses a bad axis too
+        return dict.fromkeys(self._created, (shape[self._param_axis(len(shape))],))
 
     def _axes(self, rank: int) -> tuple[int, ...]:
-        return (
-            tuple(range(rank)[self.axis])
-            if isinstance(self.axis, slice)
-            else axes_of(self.axis, rank)
-        )
+        if isinstance(self.axis, slice):
+            return tuple(range(rank)[self.axis])
+        return axes_of(self.axis, rank)
 
     def _param_axis(self, rank: int) -> int:
         if len(axes := axes_of(-1 if self.param_axis is None else self.param_axis, rank)) != 1:
@@ -91,7 +87,8 @@ class LayerNorm(Layer):
         return axes[0]
 
     def _forward(self, params: Mapping[str, Any], x: Any) -> Any:
-        axes, along = self._axes(x.ndim), (-1, *[1] * (x.ndim - 1 - self._param_axis(x.ndim)))
+        axes = self._axes(x.ndim)
+        along = (-1,) + (1,) * (x.ndim - 1 - self._param_axis(x.ndim))
         y = upcast_floating(x) if self.upcast else x
         centre = mean(y, axis=axes, keepdims=True)
         if self.use_fast_variance:
@@ -99,8 +96,9 @@ class LayerNorm(Layer):
         else:
             variance = mean((y - centre) ** 2, axis=axes, keepdims=True)
         factor = 1 / sqrt(variance + float(self.eps))
-        result = (params["scale"].reshape(along) * factor if self.create_scale else factor) * (
-            y - centre
-        )
-        result = result + params["offset"].reshape(along) if self.create_offset else result
+        if self.create_scale:
+            factor = params["scale"].reshape(along) * factor
+        result = factor * (y - centre)
+        if self.create_offset:
+            result = result + params["offset"].reshape(along)
         return result if y.dtype == x.dtype else astype(result, x.dtype)

@@ -12,7 +12,8 @@ from finchlite.algebra.ftypes import number, promote
 from finchlite.errors import DomainError, ShapeError
 from finchlite.frontend.functions import astype, tensordot
 from finchlite.logic.shapes import integers
-from finchlite.nn.layer import Layer, Shape
+from finchlite.logic.terms import Shape
+from finchlite.nn.layer import Layer
 
 #: The variance of the weights, times the fan-in.
 GAINS = {"linear": 1, "relu": 2, "zeros": 0}
@@ -60,7 +61,8 @@ class Linear(Layer):
         shape, dtype = self._described(x)
         shapes, rng = self._shapes(shape), np.random.default_rng(seed)
         gain = GAINS[self.initializer]
-        gain = min(gain, 1) if self.fast_scalar_mode and not self.num_input_dims else gain
+        if self.fast_scalar_mode and not self.num_input_dims:
+            gain = min(gain, 1)
         draws = rng.standard_normal(shapes["weights"]) if gain else np.zeros(shapes["weights"])
         while (outside := abs(draws) > 2).any():
             draws[outside] = rng.standard_normal(outside.sum())
@@ -74,11 +76,9 @@ class Linear(Layer):
 
     @property
     def _precisions(self) -> tuple[Any, ...]:
-        return (
-            tuple(self.precision)
-            if isinstance(self.precision, tuple | list)
-            else (self.precision,) * 2
-        )
+        if isinstance(self.precision, tuple | list):
+            return tuple(self.precision)
+        return self.precision, self.precision
 
     def _inputs(self, shape: Shape) -> Shape:
         if len(shape) < self.num_input_dims:
@@ -94,11 +94,12 @@ class Linear(Layer):
         return {"weights": weights} | ({"bias": outputs} if self.use_bias else {})
 
     def _forward(self, params: Mapping[str, Any], x: Any) -> Any:
-        dtype, weights, last = x.dtype, params["weights"], range(-self.num_input_dims, 0)
+        dtype, weights = x.dtype, params["weights"]
         for parameter in params.values():
             dtype = promote(number(dtype), number(parameter.dtype)).dtype
         if is_highest := "highest" in self._precisions:
             x, weights = astype(x, np.float64, copy=False), astype(weights, np.float64, copy=False)
-        y = tensordot(x, weights, axes=(last, last if self.transpose_weights else range(len(last))))
+        first, last = range(self.num_input_dims), range(-self.num_input_dims, 0)
+        y = tensordot(x, weights, axes=(last, last if self.transpose_weights else first))
         y = y + params["bias"] if self.use_bias else y
         return astype(y, dtype) if is_highest else y

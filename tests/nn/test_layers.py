@@ -155,6 +155,10 @@ def test_layers_fuse_and_pickle():
 X = np.ones((2, 3), np.float32)
 
 
+def test_an_option_may_be_a_numpy_bool():
+    assert list(LayerNorm(create_scale=np.False_, create_offset=np.True_).init(X)) == ["offset"]
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

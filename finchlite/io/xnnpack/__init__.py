@@ -8,7 +8,7 @@ from finchlite.io.xnnpack.graph import (
     XValue,
 )  # fmt: skip
 from finchlite.io.xnnpack.header import XNNHeader
-from finchlite.io.xnnpack.model import load
+from finchlite.io.xnnpack.loading import load
 from finchlite.io.xnnpack.nodes import (
     XNN_INVALID_VALUE_ID, XNNAbs, XNNAdd, XNNApproxGelu, XNNArgMaxPooling2d, XNNAvgPooling2d,
     XNNBatchMatrixMultiply, XNNCeiling, XNNClamp, XNNConcatenate2, XNNConcatenate3, XNNConcatenate4,

@@ -1,11 +1,10 @@
 """One payload, checked from end to end and ready to run."""
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,48 +17,15 @@ from finchlite.io.xnnpack.graph import (
     EXTERNAL_INPUT,
     EXTERNAL_OUTPUT,
     MAX_EXTERNALS,
-    MAX_RANK,
-    XNNDatatype,
     XNNQuantizedTensorValue,
     XNode,
 )
 from finchlite.io.xnnpack.nodes import XNNConvert, XNNFullyConnected
 from finchlite.io.xnnpack.payload import Payload
+from finchlite.io.xnnpack.spec import DTYPES, Spec, checked_spec, reshaped
 
-DTYPES: dict[XNNDatatype, np.dtype] = {
-    XNNDatatype.xnn_datatype_fp32: np.dtype(np.float32),
-    XNNDatatype.xnn_datatype_fp16: np.dtype(np.float16),
-}
-_MAX_ELEMENTS = 2**48
-
-
-class Spec(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
-
-    def takes(self, shape: Sequence[int]) -> bool:
-        """ExecuTorch declares a scalar with the shape (1,)."""
-        return self.shape == tuple(shape) or {self.shape, tuple(shape)} == {(), (1,)}
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def array(self, data: memoryview) -> np.ndarray:
-        if len(data) != self.nbytes:
-            raise FormatError(f"{self} needs {self.nbytes} bytes, but its data has {len(data)}")
-        return np.frombuffer(data, self.dtype.newbyteorder("<")).reshape(self.shape)
-
-
-def checked_spec(dims: Sequence[int], dtype: np.dtype) -> Spec:
-    if len(dims) > MAX_RANK:
-        raise FormatError(f"its rank is {len(dims)}, and the most is {MAX_RANK}")
-    if min(dims, default=0) < 0 or math.prod(size or 1 for size in dims) > _MAX_ELEMENTS:
-        raise FormatError(f"the shape {shown(dims)} is impossible")
-    return Spec(tuple(dims), dtype)
+#: A function, with the ids of the values that it takes and of those that it gives.
+_Step = tuple[Callable[..., Any], list[int], list[int]]
 
 
 class Delegate:
@@ -146,24 +112,22 @@ class Delegate:
         alike = operands[:1] if isinstance(node, XNNFullyConnected) else operands
         if not isinstance(node, XNNConvert) and any(x.dtype != result.dtype for x in alike):
             raise FormatError("it mixes fp32 and fp16")
-        if isinstance(node, meanings.PLACING):
+        if _is_placing(entry):
             shape = meanings.placement(node, [x.shape for x in operands])[0]
         else:
             blanks = [lazy(np.broadcast_to(np.zeros((), x.dtype), x.shape)) for x in operands]
             try:
-                shape = meanings.computed(entry, blanks, len(result.shape), result.dtype).shape
+                shape = meanings.computed(entry, blanks, result).shape
             except ShapeError as error:
                 raise FormatError(error.message) from None
         if not result.takes(shape):
             raise FormatError(f"it gives the shape {shape}, but its result is declared as {result}")
 
-    def _scheduled(self) -> list[tuple[Any, list[int], list[int]]]:
-        """Functions, each with the ids of what it takes and gives. Unused nodes are left out."""
-        steps: list[tuple[Any, list[int], list[int]]] = []
+    def _scheduled(self) -> list[_Step]:
+        """Nodes are fused up to each one that places its operands. Unused nodes are left out."""
+        steps: list[_Step] = []
         wanted = set(self.outputs.values())
-        for is_placing, group in groupby(
-            reversed(self.graph.xnodes), lambda x: isinstance(x.xnode_union, meanings.PLACING)
-        ):
+        for is_placing, group in groupby(reversed(self.graph.xnodes), _is_placing):
             later, run = set(wanted), []
             for entry in group:
                 if entry.xnode_union.output_id in wanted:
@@ -183,20 +147,18 @@ class Delegate:
             node = entry.xnode_union
             operands = [values[id] for id in meanings.operand_ids(node)]
             spec = self.specs[node.output_id]
-            if isinstance(node, meanings.PLACING):
+            if _is_placing(entry):
                 dense = [x.to_numpy() if isinstance(x, Array) else np.asarray(x) for x in operands]
                 result = meanings.placed(node, dense)
             else:
-                result = meanings.computed(entry, [*map(lazy, operands)], len(spec[0]), spec.dtype)
+                result = meanings.computed(entry, list(map(lazy, operands)), spec)
             values[node.output_id] = reshaped(result, spec)
         return [values[id] for id in gives]
 
 
-def reshaped(x: Any, spec: Spec) -> Any:
-    return x if x.shape == spec.shape else x.reshape(spec.shape)
+def _is_placing(entry: XNode) -> bool:
+    return isinstance(entry.xnode_union, meanings.PLACING)
 
 
-@contextmanager
-def _naming_node(place: int, entry: XNode) -> Iterator[None]:
-    with naming(f"node {place}, {type(entry.xnode_union).__name__}"):
-        yield
+def _naming_node(place: int, entry: XNode) -> AbstractContextManager[None]:
+    return naming(f"node {place}, {type(entry.xnode_union).__name__}")

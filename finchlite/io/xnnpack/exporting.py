@@ -13,10 +13,10 @@ from finchlite.io.values import native
 from finchlite.io.xnnpack import graph as g
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack import pte
-from finchlite.io.xnnpack.delegate import DTYPES
 from finchlite.io.xnnpack.operations import UNBOUNDED, Operation, refusal, value_of
 from finchlite.io.xnnpack.payload import serialize
-from finchlite.io.xnnpack.translation import require_float, translate
+from finchlite.io.xnnpack.spec import DTYPES
+from finchlite.io.xnnpack.translation import SPARSE, require_elements, require_float, translate
 from finchlite.io.xnnpack.writing import ALIGNMENT
 from finchlite.logic.graph import ordered
 from finchlite.logic.terms import Input, Term
@@ -56,10 +56,9 @@ def _traced(fn: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Term]
             return x
         value = plain(x)[0]
         if not isinstance(value, np.ndarray | np.generic | Term):
-            raise refusal("a sparse array: XNNPACK has only dense ones")
+            raise refusal(SPARSE)
         like = term_of(value)
-        if not like.size:
-            raise refusal(f"an empty array, of shape {like.shape}")
+        require_elements(like)
         require_float(like)
         blank = np.broadcast_to(np.zeros((), native(like.type.dtype)), like.shape)
         inputs.append(input_term(blank, object()))
@@ -111,7 +110,8 @@ class _Writer:
         externals = list(range(len(inputs)))
         for term in outputs:
             if (id := self.ids[term]) in externals:  # a value is only one argument
-                self.nodes.append(g.XNode(n.XNNCopy(id, id := self.declared(term), 0)))
+                original, id = id, self.declared(term)
+                self.nodes.append(g.XNode(n.XNNCopy(original, id, 0)))
             externals.append(id)
         for place, id in enumerate(externals):
             self.values[id].external_id = place

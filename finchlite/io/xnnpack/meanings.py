@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.errors import AllocationError, FormatError, UnsupportedError, filled, too_large
+from finchlite.errors import FormatError, UnsupportedError
 from finchlite.frontend import elementwise as ew
 from finchlite.frontend import functions as fn
 from finchlite.io.convert import copy_into
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack.graph import TRANSPOSED, XNode
+from finchlite.io.xnnpack.spec import Spec
+from finchlite.logic.terms import Shape
+from finchlite.notation.messages import allocating
 
-Shape = tuple[int, ...]
 _KEEP_DIMS = 0x40
 
 
@@ -88,9 +90,9 @@ def operand_ids(node: Any) -> list[int]:
     return ids[: _JOINED.get(type(node))]
 
 
-def computed(entry: XNode, operands: list[Any], rank: int, dtype: np.dtype) -> Any:
-    """The pending result of a node that can be fused. It is declared with this rank and dtype."""
-    result = _unbounded(entry.xnode_union, operands, rank, dtype)
+def computed(entry: XNode, operands: list[Any], declared: Spec) -> Any:
+    """The pending result of a node that can be fused."""
+    result = _unbounded(entry.xnode_union, operands, declared)
     # A pooling is a unary node in the schema, but the runtime gives it bounds.
     if entry.output_min_max and isinstance(entry.xnode_union, (*BOUNDED, n.XNNGlobalAvgPooling2d)):
         low, high = entry.output_min_max.output_min, entry.output_min_max.output_max
@@ -100,11 +102,11 @@ def computed(entry: XNode, operands: list[Any], rank: int, dtype: np.dtype) -> A
     return result
 
 
-def _unbounded(node: Any, operands: list[Any], rank: int, dtype: np.dtype) -> Any:
-    x = operands[0]
+def _unbounded(node: Any, operands: list[Any], declared: Spec) -> Any:
+    x, rank = operands[0], len(declared.shape)
     match node:
         case n.XNNConvert():
-            return fn.astype(x, dtype)
+            return fn.astype(x, declared.dtype)
         case n.XNNFullyConnected():
             # The weights of a model need not have the type of its activations.
             weights, *bias = (y if y.dtype == x.dtype else y.astype(x.dtype) for y in operands[1:])
@@ -155,10 +157,8 @@ def placement(node: Any, shapes: list[Shape]) -> tuple[Shape, list[tuple[slice, 
 
 def placed(node: Any, operands: list[np.ndarray]) -> np.ndarray:
     shape, boxes = placement(node, [x.shape for x in operands])
-    try:
+    with allocating(type(node).__name__, shape):
         result = np.empty(shape, operands[0].dtype.newbyteorder("="))
-    except MemoryError:
-        raise AllocationError(filled(too_large(type(node).__name__, len(shape)), shape)) from None
     if isinstance(node, n.XNNStaticConstantPad):
         with np.errstate(over="ignore"):
             result.fill(node.padding_value)

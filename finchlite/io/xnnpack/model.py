@@ -1,45 +1,24 @@
-"""`load`: a payload or a .pte as a function."""
+"""A loaded model: a function that calls its payloads in turn."""
 
-import os
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.errors import ArgumentError, DTypeError, FormatError, ShapeError, UnsupportedError
+from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from finchlite.frontend.array import finished, holding, is_tracing, plain
-from finchlite.io.values import naming, native, shown
-from finchlite.io.xnnpack import pte
-from finchlite.io.xnnpack.delegate import Delegate, Spec, checked_spec, reshaped
+from finchlite.io.values import native
+from finchlite.io.xnnpack.delegate import Delegate
 from finchlite.io.xnnpack.graph import XNNGraph
-from finchlite.io.xnnpack.payload import as_bytes, named_bytes, read_payload
-from finchlite.io.xnnpack.reading import part
-
-T = TypeVar("T")
+from finchlite.io.xnnpack.spec import Spec, reshaped
 
 
-def load(path_or_bytes: Any, *, named_data: Mapping[str, Any] | None = None) -> "Model":
-    """Read and check an XNNPACK payload, or a .pte that is fully delegated to XNNPACK.
+class Call(NamedTuple):
+    """A payload, with the values of the model that it takes and gives."""
 
-    `named_data` has the bytes of the constants that are kept outside the file, by key. Kernels are
-    compiled at the model's first call.
-    """
-    if not isinstance(named_data, Mapping | None):
-        raise ArgumentError(f"named_data maps keys to bytes, and is not a {type(named_data)}")
-    if isinstance(path_or_bytes, str | os.PathLike):
-        name = os.fsdecode(path_or_bytes)
-        data = memoryview(Path(name).read_bytes())
-    else:
-        name, data = "<bytes>", as_bytes(path_or_bytes, "a model that is not a path")
-    with naming(name):
-        if data[4:8] == pte.IDENTIFIER:
-            return _ProgramReader(data, named_data or {}).model()
-        delegate = Delegate(read_payload(data, named_data or {}))
-    inputs, outputs = list(delegate.inputs.values()), list(delegate.outputs.values())
-    return Model(delegate.specs, inputs, outputs, [(delegate, inputs, outputs)])
+    delegate: Delegate
+    needs: list[int]
+    gives: list[int]
 
 
 @dataclass(eq=False, repr=False)
@@ -49,14 +28,13 @@ class Model:
     _specs: dict[int, Spec]
     _inputs: list[int]
     _outputs: list[int]
-    #: Each payload, with the values that it takes and gives.
-    _calls: list[tuple[Delegate, list[int], list[int]]]
+    _calls: list[Call]
     _constants: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
     def graphs(self) -> list[XNNGraph]:
         """A .pte may call several payloads in turn."""
-        return [delegate.graph for delegate, _, _ in self._calls]
+        return [call.delegate.graph for call in self._calls]
 
     @property
     def graph(self) -> XNNGraph:
@@ -103,103 +81,3 @@ def _accepted(given: Any, spec: Spec, place: int) -> tuple[Any, bool]:
     if not spec.takes(x.shape):
         raise ShapeError(f"input {place} of the model needs the shape {spec.shape}, not {x.shape}")
     return x, is_array
-
-
-def _item(items: Sequence[T], index: int, what: str) -> T:
-    if not 0 <= index < len(items):
-        raise FormatError(f"it refers to {what} {index}, but has {len(items)}")
-    return items[index]
-
-
-class _ProgramReader:
-    def __init__(self, data: memoryview, named: Mapping[str, Any]) -> None:
-        self.program, self.segments = pte.read_program(data)
-        own = {
-            x.key: _item(self.segments, x.segment_index, "segment") for x in self.program.named_data
-        }
-        self.named = ChainMap[str, Any](own, named)  # type: ignore[arg-type]
-        if not (plans := self.program.execution_plan):
-            raise FormatError("the program has no method")
-        if len(plans) > 1 and "forward" not in (names := [x.name for x in plans]):
-            raise UnsupportedError(f"none of the methods {shown(names)} is `forward`")
-        self.plan = next((x for x in plans if x.name == "forward"), plans[0])
-        self.specs: dict[int, Spec] = {}
-        self.constants: dict[int, np.ndarray] = {}
-        self.delegates: dict[tuple[int, int], Delegate] = {}
-
-    def model(self) -> Model:
-        plan = self.plan
-        if plan.operators:
-            names = ", ".join(dict.fromkeys(x.name for x in plan.operators))
-            raise UnsupportedError(f"the model is not fully delegated: it also calls {names}")
-        calls = [self.call(x.call) for chain in plan.chains for x in chain.instructions]
-        if len(set(plan.inputs)) < len(plan.inputs) or not plan.outputs:
-            raise FormatError("the method repeats an input, or has no output")
-        known = set(plan.inputs)
-        for index in (*plan.inputs, *plan.outputs):
-            self.spec(index)
-        for needs, gives in [*(call[1:] for call in calls), (plan.outputs, [])]:
-            for index in set(needs) - known:
-                with naming(f"tensor {index}"):
-                    self.constants[index] = self.constant(index)
-            known.update(needs)
-            if known & set(gives) or len(set(gives)) < len(gives):
-                raise FormatError("a delegate writes to a tensor that is already set")
-            known.update(gives)
-        return Model(self.specs, plan.inputs, plan.outputs, calls, self.constants)
-
-    def call(self, call: Any) -> tuple[Delegate, list[int], list[int]]:
-        if not isinstance(call, pte.DelegateCall):
-            raise UnsupportedError(f"the model is not fully delegated: it has a {shown(call)}")
-        delegate = self.delegate(_item(self.plan.delegates, call.delegate_index, "delegate"))
-        for external, id in (delegate.inputs | delegate.outputs).items():
-            outer, inner = self.spec(_item(call.args, external, "argument")), delegate.specs[id]
-            if outer.dtype != inner.dtype or not inner.takes(outer.shape):
-                raise FormatError(f"argument {external} is {outer}, but the payload has {inner}")
-        needs, gives = ([call.args[x] for x in ids] for ids in (delegate.inputs, delegate.outputs))
-        return delegate, needs, gives
-
-    def delegate(self, entry: pte.BackendDelegate) -> Delegate:
-        if entry.id != pte.BACKEND:
-            raise UnsupportedError(f"the backend {shown(entry.id)} is not {pte.BACKEND}")
-        location, index = key = entry.processed.location, entry.processed.index
-        if key not in self.delegates:
-            if location not in (0, 1):
-                raise FormatError(f"a payload has the unknown location {location}")
-            data = (
-                _item(self.segments, index, "segment")
-                if location
-                else memoryview(_item(self.program.backend_delegate_data, index, "payload").storage)
-            )
-            self.delegates[key] = Delegate(read_payload(data, self.named))
-        return self.delegates[key]
-
-    def spec(self, index: int) -> Spec:
-        tensor = _item(self.plan.values, index, "value").value
-        with naming(f"tensor {index}"):
-            if not isinstance(tensor, pte.Tensor):
-                raise UnsupportedError(f"an argument of type {type(tensor).__name__} is no tensor")
-            if tensor.scalar_type not in pte.SCALAR_TYPES:
-                raise UnsupportedError(f"the scalar type {tensor.scalar_type} is not fp32 or fp16")
-            if tensor.dim_order != list(range(len(tensor.sizes))) or tensor.storage_offset:
-                raise UnsupportedError(f"dim_order {shown(tensor.dim_order)} is not row-major")
-            self.specs[index] = checked_spec(tensor.sizes, pte.SCALAR_TYPES[tensor.scalar_type])
-        return self.specs[index]
-
-    def constant(self, index: int) -> np.ndarray:
-        tensor, spec = self.plan.values[index].value, self.specs[index]
-        extra, place = tensor.extra_tensor_info, tensor.data_buffer_idx
-        is_outside = extra is not None and extra.location == 1
-        if not (place or is_outside):
-            raise FormatError("it is read, but is not an input, a constant or a result")
-        if tensor.allocation_info:
-            raise UnsupportedError("a mutable buffer is not supported")
-        if is_outside:
-            return spec.array(named_bytes(self.named, extra.name))
-        if (where := self.program.constant_segment) and where.offsets:
-            data = _item(self.segments, where.segment_index, "segment")
-            start = _item(where.offsets, place, "constant")
-        else:
-            data = memoryview(_item(self.program.constant_buffer, place, "constant").storage)
-            start = 0
-        return spec.array(part(data, start, spec.nbytes, "its data"))

@@ -76,9 +76,13 @@ def _gelu(term: Term) -> Term | None:
     scale, factors = _factors(term)
     if scale == 1 and len(factors) == 1 and is_call(factors[0], n.XNNGelu):
         return factors[0]  # the half came last
-    for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
+    if len(factors) != 2:
+        return None
+    for x, gate in (factors, factors[::-1]):
         for half in (1, 0.5):  # the half may be multiplied into the sum
-            match (summand := _beside(gate, ops.add, half)) and _factors(summand):
+            if (summand := _beside(gate, ops.add, half)) is None:
+                continue
+            match _factors(summand):
                 case weight, [Map((z,), ops.erf)] if weight == half and _is_over_root_two(z, x):
                     gelu, rest = _unary(n.XNNGelu, x, term), 2 * scale * half
                     return gelu if rest == 1 else elementwise(ops.multiply, gelu, scalar(rest))

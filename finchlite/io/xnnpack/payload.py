@@ -47,19 +47,20 @@ class Payload:
     named: Mapping[str, Any]
 
     def constant(self, index: int) -> memoryview:
-        entries: Any = self.graph.constant_data
         if self.inline is None:
-            entries = self.graph.constant_buffer or []
-        if index >= len(entries):
-            raise FormatError(f"it is constant {index}, but {len(entries)} are listed")
-        entry = entries[index]
-        if self.inline is None:
-            return memoryview(entry.storage)
+            return memoryview(_listed(self.graph.constant_buffer or [], index).storage)
+        entry = _listed(self.graph.constant_data, index)
         if not entry.named_key:
             return part(self.inline, entry.offset, entry.size, f"constant {index}")
         if len(data := named_bytes(self.named, entry.named_key)) != entry.size:
             raise FormatError(f"{shown(entry.named_key)} has {len(data)} bytes, not {entry.size}")
         return data
+
+
+def _listed(entries: list[Any], index: int) -> Any:
+    if index >= len(entries):
+        raise FormatError(f"it is constant {index}, but {len(entries)} are listed")
+    return entries[index]
 
 
 def named_bytes(named: Mapping[str, Any], key: str) -> memoryview:

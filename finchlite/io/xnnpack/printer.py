@@ -43,7 +43,8 @@ def _node(entry: Any, types: dict[int, str]) -> str:
         if name.startswith("output"):
             results.append(types.get(value, f"%{value}"))
         elif name.endswith("_id"):
-            operands += [f"%{value}"] * int(value != XNN_INVALID_VALUE_ID)
+            if value != XNN_INVALID_VALUE_ID:
+                operands.append(f"%{value}")
         elif name != "num_dims" and (name != "flags" or value):
             options.append(f"{name}={value}")
     name = type(entry.xnode_union).__name__.removeprefix("XNN")

@@ -59,7 +59,8 @@ def _pair(a: Term, b: Term, summed: set[int]) -> Term:
     product = elementwise(ops.multiply, a, b)
     if not depth:
         return product
-    if not a.is_traced or (not (rows or columns) and (batch or b.is_traced)):
+    is_filter = not (batch or b.is_traced)
+    if not a.is_traced or not (rows or columns or is_filter):
         return reduce(ops.add, product, depth, keepdims=True)
     lead = [batch] if batch else []
     x, natural = _grouped(a, [*lead, rows, depth]), _grouped(b, [*lead, depth, columns])
@@ -69,10 +70,10 @@ def _pair(a: Term, b: Term, summed: set[int]) -> Term:
     y = flipped if is_flipped else natural
     # Without the flag, a filter has its depth last, and a second matrix has it first.
     node: type
-    if batch or b.is_traced:
-        node, flags = n.XNNBatchMatrixMultiply, TRANSPOSED * is_flipped
+    if is_filter:
+        node, flags = n.XNNFullyConnected, 0 if is_flipped else TRANSPOSED
     else:
-        node, flags = n.XNNFullyConnected, TRANSPOSED * (not is_flipped)
+        node, flags = n.XNNBatchMatrixMultiply, TRANSPOSED if is_flipped else 0
     result = operation(node, x, y, shape=shape, type=product.type, flags=flags)
     kept = batch + rows + columns
     whole = tuple(size if axis in kept else 1 for axis, size in enumerate(product.shape))

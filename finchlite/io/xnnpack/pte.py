@@ -16,6 +16,8 @@ from finchlite.io.xnnpack.writing import aligned, write
 
 IDENTIFIER, BACKEND = b"ET12", "XnnpackBackend"
 SCALAR_TYPES: dict[int, np.dtype] = {5: np.dtype(np.float16), 6: np.dtype(np.float32)}
+#: The locations of a payload: in `backend_delegate_data`, or in `segments`.
+INLINE, IN_SEGMENT = 0, 1
 #: XNNPACK may read this far past the end of a tensor.
 _SPARE_BYTES = 128
 
@@ -88,7 +90,6 @@ class Operator:
 
 @dataclass
 class DataReference:
-    #: 0 for `backend_delegate_data`, and 1 for `segments`.
     location: I8
     index: U32
 
@@ -153,7 +154,9 @@ def read_program(data: memoryview) -> tuple[Program, list[memoryview]]:
         size, base = struct.unpack("<QQ", part(data, 16, 16, "the extended header"))
         if 0 < base < size:
             raise FormatError(f"its segments start at {base}, inside a program of {size} bytes")
-        data, rest = part(data, 0, size, "the program"), data[base:] if base else rest
+        if base:
+            rest = data[base:]
+        data = part(data, 0, size, "the program")
     program = read(data, Program)
     return program, [
         part(rest, x.offset, x.size, f"segment {place}") if x.size else rest[:0]
@@ -172,7 +175,7 @@ def wrap(payload: bytes, externals: Sequence[tuple[Sequence[int], np.dtype]], in
     every = list(range(len(values)))
     ends = every[:inputs], every[inputs:]
     chain = Chain(*ends, [Instruction(DelegateCall(0, every))])
-    delegate = BackendDelegate(BACKEND, DataReference(0, 0), [])
+    delegate = BackendDelegate(BACKEND, DataReference(INLINE, 0), [])
     sizes = [0, arena + _SPARE_BYTES]
     plan = ExecutionPlan("forward", values, *ends, [chain], [], [delegate], sizes)
     no_constants = [DataSegment(0, 0)], SubsegmentOffsets(0, [0])

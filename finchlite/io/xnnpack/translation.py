@@ -4,12 +4,14 @@ All arithmetic is in float32. As in a kernel, float16 is rounded only at a cast 
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+
+import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32, NumberFType
+from finchlite.algebra.ops import Operator
 from finchlite.io.xnnpack import nodes as n
-from finchlite.io.xnnpack.delegate import DTYPES
 from finchlite.io.xnnpack.graph import MAX_RANK
 from finchlite.io.xnnpack.meanings import BOUNDED
 from finchlite.io.xnnpack.operations import (
@@ -26,6 +28,7 @@ from finchlite.io.xnnpack.operations import (
     window,
 )
 from finchlite.io.xnnpack.patterns import recognised
+from finchlite.io.xnnpack.spec import DTYPES
 from finchlite.logic.graph import Rewriter, ordered
 from finchlite.logic.terms import Align, Convert, Input, Keep, Map, Reduce, Reshape, Slice, Term
 
@@ -52,24 +55,31 @@ _NODES = {
 _POWERS = {2.0: n.XNNSquare, 0.5: n.XNNSquareRoot, -0.5: n.XNNReciprocalSquareRoot}
 #: FullyConnected adds its terms one by one, so a longer sum is taken in blocks.
 _BLOCK = 1024
+SPARSE = "a sparse array: XNNPACK has only dense ones"
 
 
 def translate(outputs: Sequence[Term]) -> list[Term]:
     """The outputs as graphs of `Operation`s on the arguments and on constant terms."""
     for term in ordered(outputs):
         if term.has_sparse:
-            raise refusal("a sparse array: XNNPACK has only dense ones")
-        if not term.size:
-            raise refusal(f"an empty array, of shape {term.shape}")
-    graph = Rewriter(Rewriter(outputs).apply(lambda _: None))
-    terms = ordered(found := graph.apply(lambda term: recognised(term, graph.shared)))
+            raise refusal(SPARSE)
+        require_elements(term)
+    found = _rewritten(outputs, recognised)
+    terms = ordered(found)
     _refuse_unsupported([term for term in terms if term.is_traced] + found)
     new: dict[Term, Term] = {}
     for term in terms:
         new[term] = _lowered(term, [new[x] for x in term.operands]) if term.is_traced else term
-    graph = Rewriter([_converted(new[x], y.type) for x, y in zip(found, outputs, strict=True)])
-    graph = Rewriter(graph.apply(lambda _: None))
-    return graph.apply(lambda term: _fused(term, graph.shared))
+    results = [_converted(new[x], y.type) for x, y in zip(found, outputs, strict=True)]
+    return _rewritten(results, _fused)
+
+
+def _rewritten(
+    outputs: Sequence[Term], rule: Callable[[Term, Container[Term]], Term | None]
+) -> list[Term]:
+    """Equal terms are merged first, so that the rule is told which are really shared."""
+    graph = Rewriter(Rewriter(outputs).apply(lambda _: None))
+    return graph.apply(lambda term: rule(term, graph.shared))
 
 
 def _refuse_unsupported(terms: Sequence[Term]) -> None:
@@ -82,16 +92,23 @@ def _refuse_unsupported(terms: Sequence[Term]) -> None:
         if isinstance(x, Reduce) and x.detail.op not in (ops.add, ops.maximum, ops.minimum)
     ]
     if names:
-        hint = " (but for erf in x * (1 + erf(x / sqrt(2))))" * ("erf" in names)
+        hint = " (but for erf in x * (1 + erf(x / sqrt(2))))" if "erf" in names else ""
         raise refusal(f"{', '.join(dict.fromkeys(names))}: XNNPACK has no such node{hint}")
     for term in terms:
         require_float(term)
 
 
+def require_elements(term: Term) -> None:
+    if not term.size:
+        raise refusal(f"an empty array, of shape {term.shape}")
+
+
 def require_float(term: Term) -> None:
     if (dtype := term.type.dtype) not in DTYPES.values():
-        hint = ". A NumPy float64, unlike a Python float, widens what it meets" * (dtype == "f8")
-        raise refusal(f"a value of type {dtype}: only float32 and float16 are supported{hint}")
+        cause = f"a value of type {dtype}: only float32 and float16 are supported"
+        if dtype == np.float64:
+            cause += ". A NumPy float64, unlike a Python float, widens what it meets"
+        raise refusal(cause)
 
 
 def _converted(x: Term, ftype: NumberFType) -> Term:
@@ -127,7 +144,7 @@ def _lowered(term: Term, operands: list[Term]) -> Term:
     raise refusal(type(term).__name__)
 
 
-def _mapped(op: object, x: Term, *rest: Term) -> Term:
+def _mapped(op: Operator, x: Term, *rest: Term) -> Term:
     if op is ops.positive:
         return x
     if op is ops.reciprocal:
@@ -141,7 +158,7 @@ def _mapped(op: object, x: Term, *rest: Term) -> Term:
             if y.is_traced and (bound := number_of(other)) is not None and math.isfinite(bound):
                 bounds = (bound, math.inf) if op is ops.maximum else (-math.inf, bound)
                 return operation(n.XNNClamp, y, bounds=bounds)
-    return operation(_NODES[op], x, *rest)  # type: ignore[index]
+    return operation(_NODES[op], x, *rest)
 
 
 def _power(x: Term, exponent: float | None) -> Term:
@@ -157,7 +174,7 @@ def _power(x: Term, exponent: float | None) -> Term:
     return operation(n.XNNMultiply, even, x) if exponent % 2 else even
 
 
-def _reduced(op: object, x: Term, axes: tuple[int, ...]) -> Term:
+def _reduced(op: Operator, x: Term, axes: tuple[int, ...]) -> Term:
     length = math.prod(x.shape[a] for a in axes)
     x = transpose(x, [*(a for a in range(x.ndim) if a not in axes), *axes])
     x = reshape(x, (rows := x.size // length, length))
@@ -223,8 +240,9 @@ def _fused(term: Term, shared: Container[Term]) -> Term | None:
             continue
         if is_call(term, n.XNNClamp) and x.detail.node in BOUNDED:
             (low, high), (least, most) = term.detail.bounds, x.detail.bounds
-            if (bounds := (max(low, least), min(high, most)))[0] < bounds[1]:
-                return Operation(x.operands, x.detail._replace(bounds=bounds), x.shape, x.type)
+            low, high = max(low, least), min(high, most)
+            if low < high:
+                return Operation(x.operands, x.detail._replace(bounds=(low, high)), x.shape, x.type)
         if not is_call(x, n.XNNFullyConnected) or term.shape[-1:] != x.shape[-1:]:
             continue
         source, *weights = x.operands
