@@ -149,7 +149,7 @@ def _print(x: Any) -> None:
         print(asarray(x).to_numpy())
         return
     print(x)
-    if x.size > WHOLE and "runs" not in x.format.levels:
+    if x.size > WHOLE and not x.format.has_runs:
         coords, values = x.to_coords()
         for index, value in zip(coords.T[:MOST_PRINTED].tolist(), values, strict=False):
             print(tuple(index), value)

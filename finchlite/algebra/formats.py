@@ -2,10 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from finchlite.errors import FormatError
 
-LEVELS = ("dense", "list", "coo", "bytemap", "hash", "runs", "band", "blocks")
+
+class Traits(NamedTuple):
+    """What scheduling needs to know of a level. Its code is in `tensors/levels/`, by its name."""
+
+    #: Every index has a position, so that memory grows with the length of the axis.
+    is_full: bool = False
+    #: A fiber is one interval of indices, and stores all of them.
+    is_interval: bool = False
+    #: Neighbouring indices tend to have neighbouring positions.
+    is_contiguous: bool = False
+    #: One position stands for a range of indices.
+    has_runs: bool = False
+
+
+LEVELS = {
+    "dense": Traits(is_full=True, is_interval=True, is_contiguous=True),
+    "list": Traits(),
+    "coo": Traits(),
+    "bytemap": Traits(is_full=True),
+    "hash": Traits(),
+    "runs": Traits(has_runs=True),
+    "band": Traits(is_interval=True, is_contiguous=True),
+    "blocks": Traits(is_contiguous=True),
+}
 NAMES = ("dense", "csr", "csc", "coo", "dcsr", "csf")
 
 
@@ -24,7 +48,7 @@ class Format:
         self, *levels: str, order: Sequence[int] | None = None, pattern: bool = False
     ) -> None:
         for level in levels:
-            if level not in LEVELS:
+            if not isinstance(level, str) or level not in LEVELS:
                 raise FormatError(f"{level!r} is not a level; these are: {', '.join(LEVELS)}")
         natural = tuple(range(len(levels)))
         if order is not None and not (
@@ -33,7 +57,7 @@ class Format:
             and all(axis in order for axis in natural)
         ):
             raise FormatError(f"{order!r} is not an order of {len(levels)} axes")
-        if pattern and (not levels or levels[-1] in ("dense", "band")):
+        if pattern and (not levels or LEVELS[levels[-1]].is_interval):
             raise FormatError("a pattern's last level must store only the entries that are there")
         object.__setattr__(self, "levels", levels)
         object.__setattr__(self, "order", natural if order is None else tuple(map(int, order)))
@@ -46,7 +70,12 @@ class Format:
     @property
     def has_dense_level(self) -> bool:
         """Whether the memory that it takes grows with the length of an axis."""
-        return "dense" in self.levels or "bytemap" in self.levels
+        return any(LEVELS[level].is_full for level in self.levels)
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether a few stored entries may stand for very many elements."""
+        return any(LEVELS[level].has_runs for level in self.levels)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):

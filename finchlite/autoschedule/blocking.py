@@ -114,13 +114,10 @@ def blocking(
     spare = vectors * len(contraction.right) + (1 if fuses else 4)
     rows = min(max((target.vector_registers - spare) // vectors, 2), MOST_ROWS)
     row = vectors * target.vector_bytes
-    block = (
-        TASK_ROW_BYTES
-        if size_class.shared == "columns"
-        else EPILOGUE_ROW_BYTES
-        if contraction.epilogue
-        else BLOCK_BYTES // DEPTH
-    )
+    if size_class.shared == "columns":
+        block = TASK_ROW_BYTES
+    else:
+        block = EPILOGUE_ROW_BYTES if contraction.epilogue else BLOCK_BYTES // DEPTH
     return Blocking(
         rows, vectors * lanes, lanes, *(max(x // row, 1) for x in (GROUP_BYTES // DEPTH, block))
     )

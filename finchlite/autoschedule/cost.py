@@ -128,17 +128,12 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
         return Linear({}, UNKNOWN_LENGTH)
     if not context.facts.is_small(length):
         # A parameter may be of a narrow type, in which sums and products would overflow.
-        return (
-            atom(Cast(high, WEAK_INT))
-            if high.names <= context.defined
-            else Linear({}, UNKNOWN_LENGTH)
-        )
+        is_known = high.names <= context.defined
+        return atom(Cast(high, WEAK_INT)) if is_known else Linear({}, UNKNOWN_LENGTH)
     step = abs(loop.extent.step)
-    return (
-        linearize(length if step == 1 else length // step)
-        if integer_value(length) is None
-        else Linear({}, max(linearize(length).constant // step, 0))
-    )
+    if (count := integer_value(length)) is not None:
+        return Linear({}, max(count // step, 0))
+    return linearize(length if step == 1 else length // step)
 
 
 def is_costly(op: Operator) -> bool:

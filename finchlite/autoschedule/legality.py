@@ -1,5 +1,6 @@
 """Check the tags of a program, whoever put them there."""
 
+from finchlite.algebra.formats import LEVELS
 from finchlite.autoschedule.context import Context, rewrite_loops
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.strides import is_listed, levels_along
@@ -36,7 +37,7 @@ def check_formats(loop: Loop, typing: Typing) -> None:
     stepped = {
         access.base.name
         for access in find(loop.body, Access)
-        if set(levels_along(loop, access, typing)) - {"dense", "band"}
+        if not all(LEVELS[level].is_interval for level in levels_along(loop, access, typing))
     } - written_tensors(loop.body)
     for inner in find(loop.body, Loop) if loop.vectorized else ():
         for access in find(inner.body, Access):

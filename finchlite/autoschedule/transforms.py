@@ -17,7 +17,7 @@ from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import Function, Loop, Range
 from finchlite.symbolic.expressions import Body, Literal, call
 from finchlite.symbolic.linear import MAX_COEFFICIENT
-from finchlite.symbolic.node import find, rewrite
+from finchlite.symbolic.node import Node, find, rewrite
 
 #: A transform is applied when it is asked for, and again, with types, when there are arguments.
 Transform = Callable[[Function, Typing | None], Function]
@@ -146,14 +146,13 @@ def _tagged(
     tags: Callable[[str], dict[str, Any]],
 ) -> Function:
     _require_loops(function, indices, action)
-    result = rewrite(
-        function,
-        lambda node: (
-            node.replace(**tags(node.index.name))
-            if isinstance(node, Loop) and node.index.name in indices
-            else None
-        ),
-    )
+
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, Loop) and node.index.name in indices:
+            return node.replace(**tags(node.index.name))
+        return None
+
+    result = rewrite(function, rule)
     check_tags(result, typing)
     return result
 

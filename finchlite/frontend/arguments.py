@@ -38,14 +38,10 @@ def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
         if type(x) is Array:
             key.append(Array)
             x = held(x)
-        kind = type(x)
-        key.append(
-            (x.dtype, x.shape, x.strides, x.flags.num)
-            if kind is np.ndarray
-            else x.signature
-            if kind is SparseTensor
-            else kind
-        )
+        if (kind := type(x)) is np.ndarray:
+            key.append((x.dtype, x.shape, x.strides, x.flags.num))
+        else:
+            key.append(x.signature if kind is SparseTensor else kind)
         plain.append(x)
     return tuple(key), plain
 

@@ -166,11 +166,12 @@ class Array(Methods, Exchange):
 
     def tolist(self) -> Any:
         """The elements of a dense array, as nested lists."""
+        computed(self)
         return np.asarray(self).tolist()
 
     def _element(self) -> Any:
+        computed(self)  # first, since a traced array has more to say
         if self.size != 1:
-            held(self)  # a traced array has more to say
             raise ShapeError(f"an array of shape {self.shape} is not one number")
         return self.to_numpy().reshape(())[()]
 

@@ -81,16 +81,10 @@ def _program(
     copy: Statement = assign(Access(B, indices), value)
     if prunes and not format.is_dense:
         is_nan = bool(np.isnan(fill.value))
-        copy = If(
-            Call(ops.equal, (value, value)) if is_nan else Call(ops.not_equal, (value, fill)),
-            (copy,),
-        )
-    loops = [
-        Loop(indices[axis], None, ())
-        for axis in (
-            source.axes if format.is_dense or isinstance(source, SparseFType) else format.order
-        )
-    ]
+        is_entry = Call(ops.equal, (value, value)) if is_nan else Call(ops.not_equal, (value, fill))
+        copy = If(is_entry, (copy,))
+    order = source.axes if format.is_dense or isinstance(source, SparseFType) else format.order
+    loops = [Loop(indices[axis], None, ()) for axis in order]
     body = (Declare(B, fill, A, number(dtype), format), *nested(loops, (copy,)), Return(B))
     with compiling():
         return build(Function("convert", (A,), body), [source], (), backend)

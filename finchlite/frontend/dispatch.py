@@ -13,7 +13,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.spellings import find_operator
 from finchlite.errors import TraceError
-from finchlite.frontend.array import Array, apply
+from finchlite.frontend.array import Array, apply, computed
 from finchlite.frontend.numpy_functions import FUNCTIONS
 from finchlite.logic import products, reductions
 from finchlite.logic.elementwise import mapped
@@ -25,7 +25,10 @@ _signature = cache(inspect.signature)
 def _unwrapped(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(_unwrapped, x))
-    return np.asarray(x) if isinstance(x, Array) else x
+    if not isinstance(x, Array):
+        return x
+    computed(x)  # a trace that has captured it depends on its values
+    return np.asarray(x)
 
 
 def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:

@@ -81,16 +81,15 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     """The type that arrays, dtypes and weak Python numbers promote to."""
     if not arrays_and_dtypes:
         raise DomainError("result_type needs at least one array or dtype")
-    types = [
-        scalar_ftype(x)
-        if ftypes.is_scalar(x)
-        else x._held.type
-        if isinstance(x, Array) and isinstance(x._held, Term)
-        else number(_dtype_of(x))
-        for x in arrays_and_dtypes
-    ]
+    types = map(_ftype_of, arrays_and_dtypes)
     # Promotion is not associative: NumPy takes the integers to a float one by one.
     return reduce(promote, sorted(types, key=lambda t: (t.weak, t.kind in "biu"))).dtype
+
+
+def _ftype_of(x: Any) -> ftypes.NumberFType:
+    if isinstance(x, Array) and isinstance(x._held, Term):
+        return x._held.type
+    return scalar_ftype(x) if ftypes.is_scalar(x) else number(_dtype_of(x))
 
 
 def _dtype_of(x: Any) -> np.dtype:

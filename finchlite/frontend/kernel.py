@@ -156,19 +156,13 @@ class Kernel:
         self, ftypes: tuple[FType, ...], backend: Any, edited: str | None, size_class: SizeClass
     ) -> Program:
         if (program := self._programs.get(key := (backend, ftypes, edited, size_class))) is None:
-            program = self._programs[key] = (
-                build(
-                    self._written.replace(defaults={}),
-                    ftypes,
-                    self._steps,
-                    backend,
-                    size_class=size_class,
-                )
-                if edited is None
-                else self._program(ftypes, backend, None, size_class).with_assembly(
-                    parse_assembly(edited)
-                )
-            )
+            if edited is None:
+                function = self._written.replace(defaults={})
+                program = build(function, ftypes, self._steps, backend, size_class=size_class)
+            else:
+                unedited = self._program(ftypes, backend, None, size_class)
+                program = unedited.with_assembly(parse_assembly(edited))
+            self._programs[key] = program
         notation = program.notation.replace(defaults=self._written.defaults)
         return replace(program, notation=notation, written=self._written)
 

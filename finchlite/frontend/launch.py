@@ -1,32 +1,21 @@
 """One kernel of a plan, ready to be called again on values like those that it was planned for."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
-from finchlite.autoschedule.blocking import SizeClass
+from finchlite.algebra.ftypes import is_scalar, scalar_ftype
 from finchlite.frontend import replay
-from finchlite.frontend.pipeline import build
+from finchlite.frontend.pipeline import built
 from finchlite.frontend.reference import interpreted
 from finchlite.logic.terms import Term
 from finchlite.notation.messages import allocating
-from finchlite.notation.nodes import Function
 from finchlite.planning.emit import Emitted
-from finchlite.runtime.program import Program, compiling
+from finchlite.runtime.program import Program
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.mapped import MappedTensor
-
-
-@lru_cache(maxsize=2048)
-def compiled(
-    function: Function, ftypes: tuple[FType, ...], size_class: SizeClass, backend: Any
-) -> Program:
-    with compiling():
-        return build(function, ftypes, None, backend, size_class=size_class)
 
 
 class Launch:
@@ -48,12 +37,8 @@ class Launch:
         values[self.count : self.count] = self.rulers
         if len(values) < len(self.mappings):
             values.append(self.allocate())
-        if (
-            self.replay
-            and (result := self.replay(values, values.copy(), threads)) is not replay.DECLINED
-        ):
-            return result
-        return self.first_call(values)
+        result = self.replay(values, values.copy(), threads) if self.replay else replay.DECLINED
+        return self.first_call(values) if result is replay.DECLINED else result
 
     def allocate(self) -> np.ndarray:
         try:
@@ -66,17 +51,11 @@ class Launch:
     def first_call(self, values: Sequence[Any]) -> Any:
         if self.mappings and not values[-1].size:
             return values[-1]
-        tensors = [
-            MappedTensor(x, mapping)
-            if mapping
-            else BufferizedNDArray.from_numpy(x)
-            if isinstance(x, np.ndarray)
-            else x
-            for x, mapping in zip(values, self.mappings or [None] * len(values), strict=True)
-        ]
+        mappings = self.mappings or [None] * len(values)
+        tensors = [_tensor(*pair) for pair in zip(values, mappings, strict=True)]
         if (program := self.program) is None:
             ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in tensors)
-            self.program = program = compiled(self.function, ftypes, self.size_class, self.backend)
+            self.program = program = built(self.function, ftypes, self.backend, self.size_class)
         if self.backend == "notation":
             results = interpreted(program, tensors)
             return values[-1] if self.mappings else _plain(results[0])
@@ -87,6 +66,12 @@ class Launch:
         )
         self.replay = replay.record(program, values, tensors, (), finish)
         return values[-1] if self.mappings else _plain([*tensors, *returned][place])
+
+
+def _tensor(value: Any, mapping: Any) -> Any:
+    if mapping:
+        return MappedTensor(value, mapping)
+    return BufferizedNDArray.from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
 def _plain(storage: Any) -> Any:

@@ -1,26 +1,17 @@
 """Kernels that copy a part of a sparse tensor in storage order, and so need no lists of entries."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from finchlite import config
-from finchlite.algebra.ftypes import WEAK_INT, FType, is_scalar
+from finchlite.algebra.ftypes import WEAK_INT, is_scalar
 from finchlite.algebra.operator import Operator
-from finchlite.frontend.pipeline import build
+from finchlite.frontend.pipeline import built
 from finchlite.frontend.reference import run
 from finchlite.notation.nests import loops_over
-from finchlite.notation.nodes import (
-    Access,
-    Declare,
-    Function,
-    Return,
-    Size,
-    assign,
-)
-from finchlite.runtime.program import Program, compiling
+from finchlite.notation.nodes import Access, Declare, Function, Return, Size, assign
 from finchlite.symbolic.expressions import Call, Expression, If, Statement, Variable
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseTensor
@@ -78,11 +69,5 @@ def _copied(
     values = [x if is_scalar(x) else BufferizedNDArray.from_numpy(x) for x in arguments.values()]
     ftypes = (ftype, *(getattr(x, "ftype", WEAK_INT) for x in values))
     backend = config.current().backend
-    program = _program(Function(name, (SOURCE, *arguments), body), ftypes, backend)
+    program = built(Function(name, (SOURCE, *arguments), body), ftypes, backend)
     return run(program, [tensor, *values], backend)[0]
-
-
-@lru_cache(maxsize=256)
-def _program(function: Function, ftypes: tuple[FType, ...], backend: Any) -> Program:
-    with compiling():
-        return build(function, ftypes, None, backend)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Function
 from finchlite.notation.queries import assigned_scalars, written_tensors
 from finchlite.notation.widening import widen
-from finchlite.runtime.program import Program, compile_program
+from finchlite.runtime.program import Program, compile_program, compiling
 from finchlite.tensors.sparse import SparseFType
 from finchlite.tensors.storage import declared_ftype
 
@@ -84,11 +84,19 @@ def build(
     )
 
 
+@lru_cache(maxsize=2048)
+def built(
+    function: Function, ftypes: tuple[FType, ...], backend: Any, size_class: SizeClass | None = None
+) -> Program:
+    """A program that finchlite wrote itself, scheduled automatically and compiled once."""
+    with compiling():
+        return build(function, ftypes, None, backend, size_class=size_class)
+
+
 def extents_of(function: Function, ftypes: Sequence[FType]) -> Extents | None:
     """Where a call's size class comes from, if the automatic schedule has a use for one."""
     function = elaborate(function, ftypes)
-    storage = partial(declared_ftype, index_type=np.dtype(np.int64))
-    return contraction_extents(function, Typing(function, ftypes, storage))
+    return contraction_extents(function, Typing(function, ftypes, declared_ftype))
 
 
 def _has_narrow_indices(function: Function, ftypes: Sequence[FType]) -> bool:

@@ -137,7 +137,7 @@ def _whole(tensor: Any) -> str:
 
 def _can_list(tensor: SparseTensor) -> bool:
     """A few runs can stand for more elements than there is memory for."""
-    if "runs" not in tensor.ftype.format.levels or math.prod(tensor.shape) <= MOST_DRAWN:
+    if not tensor.ftype.format.has_runs or math.prod(tensor.shape) <= MOST_DRAWN:
         return True
     x, fill = input_term(tensor), tensor.ftype.fill_value
     is_entry = (

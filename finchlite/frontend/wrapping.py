@@ -46,13 +46,9 @@ def asarray(
     storage = given = as_storage(_as_typed(x, dtype) if dtype is not None and is_python else x)
     ftype = storage.ftype
     wanted = Array(storage).format if format is None else resolve(format, ftype.ndim)
-    dtype = (
-        element_type(dtype)
-        if dtype is not None
-        else BOOL.dtype
-        if wanted.pattern and not ftype.format.pattern
-        else ftype.element_type
-    )
+    if dtype is None:
+        dtype = BOOL.dtype if wanted.pattern and not ftype.format.pattern else ftype.element_type
+    dtype = element_type(dtype)
     fill = _fill(
         ftype.fill_value if fill_value is None else fill_value, dtype, exact=fill_value is not None
     )

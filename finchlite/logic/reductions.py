@@ -57,10 +57,18 @@ def mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = False) -
 def var(
     x: Term, axis: Any = None, correction: float = 0, keepdims: bool = False, dtype: Any = None
 ) -> Term:
-    x = x if dtype is None else convert(x, element_type(dtype))
+    x = _for_spread(x, dtype)
     square = _squared(elementwise(ops.subtract, x, mean(x, axis, keepdims=True)))
     freedom = scalar(float(max(_length(x, axis) - correction, 0)))
     return elementwise(ops.divide, reduce(ops.add, square, axis, keepdims), freedom)
+
+
+def _for_spread(x: Term, dtype: Any) -> Term:
+    if dtype is None:
+        return x
+    if x.type.kind == "c" and element_type(dtype).kind != "c":
+        raise DTypeError(f"a variance in {element_type(dtype)} would drop the imaginary parts")
+    return convert(x, element_type(dtype))
 
 
 def _squared(x: Term) -> Term:
@@ -81,7 +89,7 @@ def nan_mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = Fals
 
 
 def nan_var(x: Term, axis: Any, correction: float, keepdims: bool, dtype: Any) -> Term:
-    x = x if dtype is None else convert(x, element_type(dtype))
+    x = _for_spread(x, dtype)
     square = _squared(elementwise(ops.subtract, x, nan_mean(x, axis, keepdims=True)))
     return _over_numbers(square, x, axis, correction, keepdims)
 

@@ -19,15 +19,9 @@ from finchlite.symbolic.limits import RANK
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
     """One alone may go without a tuple."""
+    is_several = isinstance(values, Sequence) or bool(getattr(values, "shape", None))
     try:
-        return tuple(
-            map(
-                index,
-                values
-                if isinstance(values, Sequence) or bool(getattr(values, "shape", None))
-                else (values,),
-            )
-        )
+        return tuple(map(index, values if is_several else (values,)))
     except FinchError:
         raise
     except TypeError:

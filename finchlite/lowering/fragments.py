@@ -43,21 +43,20 @@ while found < limit:
 """
 
 
+def _named(code: Builder, name: str, value: Expression | int) -> Expression:
+    """A fragment may use a value many times, so a compound one is computed first."""
+    if isinstance(value, int):
+        return constant(value)
+    return code.bind(name, value) if value.children else value
+
+
 def inline(code: Builder, text: str, /, **given: Expression | int | Key) -> dict[str, Variable]:
     """Emit a fragment, and give its own variables by name.
 
     Each of `given` stands for the name in the text. A function stands for a buffer of int64.
     """
     keys = {name: value for name, value in given.items() if callable(value)}
-    values = {
-        name: constant(value)
-        if isinstance(value, int)
-        else code.bind(name, value)
-        if value.children
-        else value
-        for name, value in given.items()
-        if not callable(value)
-    }
+    values = {name: _named(code, name, x) for name, x in given.items() if not callable(x)}
     # A buffer of int32 indices is used as if it were one of int64.
     short = {
         x

@@ -14,11 +14,9 @@ from finchlite.lowering.statements import StatementLowering
 from finchlite.lowering.unfurl import is_arithmetic
 from finchlite.notation.nodes import Declare, Function
 from finchlite.notation.queries import assigned_scalars, mutable_scalars, written_tensors
-from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.symbolic.expressions import Expression, Variable, substitute
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, names_in, walk
-from finchlite.symbolic.statements import statements
 
 
 @dataclass(frozen=True)
@@ -60,17 +58,7 @@ def lower(function: Function) -> Lowered:
     )
     code = Builder(names, mutable_scalars(function))
     code.position = function.position
-    lowering = StatementLowering(code)
-    written = written_tensors(function.body)
-    lowering.update_count = -len(list(statements(function.body)))
-    lowering.once = {
-        d.tensor.name
-        for d in function.body
-        if isinstance(d, Declare)
-        and written_once(d.tensor.name, tuple(s for s in function.body if s is not d))
-    }
-    lowering.defined = frozenset(p.name for p in function.parameters)
-    lowering.inits = absorbing_inits(function)
+    lowering, written = StatementLowering(code, function), written_tensors(function.body)
     parameters: list[Variable] = []
     values: list[Expression] = []
 

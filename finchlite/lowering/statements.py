@@ -22,6 +22,7 @@ from finchlite.notation.nodes import (
     Conditional,
     Declare,
     Freeze,
+    Function,
     Loop,
     Range,
     Reset,
@@ -31,6 +32,7 @@ from finchlite.notation.nodes import (
     Update,
 )
 from finchlite.notation.queries import bound_names, defined_after
+from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.symbolic.expressions import (
     TRUE,
     Body,
@@ -53,13 +55,18 @@ MAX_UPDATES = 4096
 
 
 class StatementLowering(ExpressionLowering):
-    def __init__(self, code: Builder) -> None:
+    def __init__(self, code: Builder, function: Function) -> None:
         self.code = code
         self.views: dict[str, View] = {}
         #: The declared tensors that the caller makes and passes in.
         self.provided: set[str] = set()
         #: The tensors in which no element is updated twice, and the workspaces that need no order.
-        self.once: set[str] = set()
+        self.once = {
+            d.tensor.name
+            for d in function.body
+            if isinstance(d, Declare)
+            and written_once(d.tensor.name, tuple(s for s in function.body if s is not d))
+        }
         self.unordered: set[str] = set()
         #: The views that a loop fills by counting first.
         self.counted: set[View] = set()
@@ -67,11 +74,12 @@ class StatementLowering(ExpressionLowering):
         self.in_lanes = False
         #: Whether the statement stands for a whole run of equal iterations.
         self.in_run = False
-        self.depth = self.loop_count = self.update_count = 0
+        self.depth = self.loop_count = 0
+        self.update_count = -len(list(statements(function.body)))
         #: The names that have a value at the present statement.
-        self.defined: frozenset[str] = frozenset()
+        self.defined = frozenset(p.name for p in function.parameters)
         #: Spellings of the first value of each tensor, where writing that again does nothing.
-        self.inits: dict[str, tuple[Expression, ...]] = {}
+        self.inits = absorbing_inits(function)
 
     def opened(self, tree: Tree, name: str) -> Tree:
         """With the accesses to a tensor, and its sizes, in terms of its view."""

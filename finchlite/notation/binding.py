@@ -92,16 +92,13 @@ class _Binder:
             whole = [node.tensor, getattr(node, "dtype", None)]
         elif isinstance(node, Return):
             whole = [value for value in node.values if isinstance(value, Variable)]
-        return node.with_children(
-            [
-                self.statement(child)
-                if isinstance(child, Statement)
-                else child
-                if any(child is x for x in whole)
-                else self.expression(child, node)
-                for child in node.children
-            ]
-        )
+
+        def bound(child: Node) -> Node:
+            if isinstance(child, Statement):
+                return self.statement(child)
+            return child if any(child is x for x in whole) else self.expression(child, node)
+
+        return node.with_children(list(map(bound, node.children)))
 
     def expression(self, root: Node, statement: Statement) -> Node:
         def checked(node: Node) -> Node | None:

@@ -206,10 +206,8 @@ class ExpressionParser:
             with self.scope.evaluating(node):
                 return Literal(complex(*parts))
         if op is None:  # math.pow, which works in floats
-            op, operands[:1] = (
-                ops.pow,
-                [applied(BY_SYNTAX[ast.Mult], x, Literal(1.0)) for x in operands[:1]],
-            )
+            op = ops.pow
+            operands[:1] = [applied(BY_SYNTAX[ast.Mult], x, Literal(1.0)) for x in operands[:1]]
         variadic = (callee is min or callee is max) and len(operands) > 2
         if node.keywords or (len(operands) != op.arity and not variadic):
             raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
@@ -223,11 +221,8 @@ class ExpressionParser:
     def _clip(self, node: ast.Call) -> Expression:
         given = dict(zip(("x", "min", "max"), node.args, strict=False))
         given |= {str(keyword.arg).removeprefix("a_"): keyword.value for keyword in node.keywords}
-        if len(given) < len(node.args) + len(node.keywords) or given.keys() | {"min", "max"} != {
-            "x",
-            "min",
-            "max",
-        }:
+        is_each_once = len(given) == len(node.args) + len(node.keywords)
+        if not is_each_once or given.keys() - {"min", "max"} != {"x"}:
             raise self.fail(f"{_quote(node.func)} takes (x, min=, max=)", node)
         parts = {
             name: self.expression(x)
@@ -237,11 +232,9 @@ class ExpressionParser:
         if "max" not in parts:
             low = parts["min"] if "min" in parts else self._repeated(parts["x"], node)
             return Call(ops.maximum, (parts["x"], low))
-        return (
-            Call(ops.clip, (parts["x"], parts["min"], parts["max"]))
-            if "min" in parts
-            else Call(ops.minimum, (parts["x"], parts["max"]))
-        )
+        if "min" not in parts:
+            return Call(ops.minimum, (parts["x"], parts["max"]))
+        return Call(ops.clip, (parts["x"], parts["min"], parts["max"]))
 
 
 def is_ellipsis(node: ast.expr) -> bool:

@@ -90,13 +90,9 @@ class _Widening:
                 return node.replace(value=self.stored(value, tensor))
             case Return():
                 return node.with_children([self.result(value) for value in node.values])
+        index = getattr(node, "index", None)
         return node.with_children(
-            [
-                x
-                if isinstance(x, Statement) or x is getattr(node, "index", None)
-                else self.value(x)
-                for x in node.children
-            ]
+            [x if isinstance(x, Statement) or x is index else self.value(x) for x in node.children]
         )
 
     def stored(self, value: Expression, tensor: Variable) -> Expression:
@@ -116,13 +112,9 @@ class _Widening:
 
     def as_float32(self, node: Expression) -> Expression:
         ftype, value = self.typing.type_of(node), self.value(node)
-        return (
-            value
-            if is_narrow_float(ftype) or ftype == FLOAT32
-            else cast(value, FLOAT32)
-            if isinstance(value, Literal)
-            else Cast(value, FLOAT32)
-        )
+        if is_narrow_float(ftype) or ftype == FLOAT32:
+            return value
+        return cast(value, FLOAT32) if isinstance(value, Literal) else Cast(value, FLOAT32)
 
     def value(self, node: Node) -> Expression:
         """With float32 in place of a narrow type."""

@@ -24,14 +24,11 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
         stays_sparse = isinstance(term, POINTWISE) and estimates[term].fill is UNKNOWN
         if isinstance(term, Keep | Align):
             return term
-        return term.over(
-            *(
-                stored(x)
-                if estimates[x].fill is UNKNOWN and not (stays_sparse and x.size == term.size)
-                else x
-                for x in term.operands
-            )
-        )
+
+        def must_wait(x: Term) -> bool:
+            return estimates[x].fill is UNKNOWN and not (stays_sparse and x.size == term.size)
+
+        return term.over(*(stored(x) if must_wait(x) else x for x in term.operands))
 
     def rule(term: Term) -> Term:
         if term.has_sparse:
@@ -51,15 +48,11 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
             merged[term] = max(parts, key=len) if is_product else frozenset().union(*parts)
             spelled[term] = 1 + sum(spelled.get(x, 0) for x in term.operands)
             is_large |= len(merged[term]) >= MAX_MERGED or spelled[term] >= MAX_SPELLED
-        return (
-            stored(term)
-            if is_large
-            and not term.type.weak
-            and (isinstance(term, Reduce) or not _is_spread(term))
-            else term
-        )
+        if is_large and not term.type.weak and (isinstance(term, Reduce) or not is_spread(term)):
+            return stored(term)
+        return term
 
-    def _is_spread(term: Term) -> bool:
+    def is_spread(term: Term) -> bool:
         """Whether broadcasting has made it far larger than its sources, with room to go on."""
         sources = [x.size for inner in fused[term] for x in inner.operands if x not in fused[term]]
         return (

@@ -6,7 +6,8 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import INT64, convert, same_value
+from finchlite.algebra.ftypes import INT64, UINT64, NumberFType, convert, same_value
+from finchlite.algebra.operator import Operator
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
 from finchlite.logic.graph import Rewriter
@@ -69,26 +70,18 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         gaps = elementwise(
             ops.subtract, scalar(length), reduce(ops.add, build.convert(is_entry, INT64), axes)
         )
-        if not (op.idempotent or term.type.kind == "b"):
-            fill = (
-                elementwise(ops.multiply, fill, build.convert(gaps, term.type))
-                if op is ops.add
-                else build.convert(
-                    elementwise(
-                        ops.pow,
-                        fill,
-                        gaps if term.type.kind != "u" else build.convert(gaps, np.dtype(np.uint64)),
-                    ),
-                    term.type,
-                )
-            )
-        return build.stored(
-            elementwise(
-                ops.where,
-                elementwise(ops.greater, gaps, constant(0)),
-                elementwise(op, entries, fill),
-                entries,
-            )
-        )
+        joined = elementwise(op, entries, _repeated(op, fill, gaps, term.type))
+        has_gaps = elementwise(ops.greater, gaps, constant(0))
+        return build.stored(elementwise(ops.where, has_gaps, joined, entries))
 
     return graph.apply(rule)
+
+
+def _repeated(op: Operator, x: Term, count: Term, ftype: NumberFType) -> Term:
+    """The reduction of one or more copies of `x`."""
+    if op.idempotent or ftype.kind == "b":
+        return x
+    if op is ops.add:
+        return elementwise(ops.multiply, x, build.convert(count, ftype))
+    exponent = build.convert(count, UINT64) if ftype.kind == "u" else count
+    return build.convert(elementwise(ops.pow, x, exponent), ftype)

@@ -63,14 +63,12 @@ class Geometry:
         order = [index for group in groups for index in group] if groups else self.order(top)
         #: The result's indices, from the outermost in memory.
         self.result_order = [index for index in order if index in stage.indices]
-        self.result = (
-            result
-            if result is not None
-            else {
+        if result is None:
+            result = {
                 index: math.prod(x.size for x in self.result_order[place + 1 :])
                 for place, index in enumerate(self.result_order)
             }
-        )
+        self.result = result
         self.operands = [*operands, self.result]
         if groups:
             self.arrange_contraction(groups)

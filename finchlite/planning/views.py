@@ -74,12 +74,12 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
                 return sliced(x, ranges)
             case Reshape((Map() | Convert() as x,)) if can_reshape(x):
                 return reshaped(x, term.shape)
-            case Reshape((Map() | Convert() | Reduce() as x,)) if not estimates[x].is_sparse:
-                return term.over(Keep((x,), Format(*["dense"] * x.ndim), x.shape, x.type))
-            case Reshape((Align((Map() | Convert() | Reduce(),)) as x,)) if not estimates[
-                x
-            ].is_sparse:
+            case Reshape((x,)) if _is_computed(x) and not estimates[x].is_sparse:
                 return term.over(Keep((x,), Format(*["dense"] * x.ndim), x.shape, x.type))
         return None
 
     return graph.apply(rule)
+
+
+def _is_computed(term: Term) -> bool:
+    return isinstance(term.operands[0] if isinstance(term, Align) else term, Map | Convert | Reduce)

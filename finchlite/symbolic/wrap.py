@@ -45,13 +45,10 @@ def _spaces(line: str) -> Iterator[tuple[int, _Space]]:
     for place, character in enumerate(line):
         if character == " ":
             before, after = line[place - 1], line[place + 1 : place + 3]
-            cost = (
-                0
-                if before == "," or (before == "=" and not depth)
-                else 2
-                if after in ("+ ", "- ")
-                else 5
-            )
+            if before == "," or (before == "=" and not depth):
+                cost = 0
+            else:
+                cost = 2 if after in ("+ ", "- ") else 5
             yield place, _Space(cost + 4 * depth + 20 * bool(quote), depth > 0, quote)
         if quote:
             quote = "" if character == quote and not escaped else quote

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.formats import Format
+from finchlite.algebra.formats import LEVELS, Format
 from finchlite.algebra.ftypes import INT64, convert, kind_of
 from finchlite.codegen.frame import address_of
 from finchlite.errors import FormatError, UnsupportedError
@@ -62,9 +62,7 @@ class SparseFType(StorageFType):
 
     @property
     def unit_axis(self) -> int | None:
-        return (
-            self.levels.order[-1] if self.levels.levels[-1] in ("dense", "band", "blocks") else None
-        )
+        return self.levels.order[-1] if LEVELS[self.levels.levels[-1]].is_contiguous else None
 
     def parameter(self, code: Builder, name: str, writable: bool) -> View:
         if writable:
@@ -139,14 +137,8 @@ class SparseTensor:
         count, rest = 1, list(self.buffers)
         for kind, axes in level_groups(self.ftype.format):
             own = {name: rest.pop(0) for name in kind.buffer_names(len(axes))}
-            if "flags" in own and axes[-1] == self.ftype.format.order[-1]:
-                return len(own["indices"])
-            is_full = not own or "flags" in own
-            count = (
-                count * self.shape[axes[0]]
-                if is_full
-                else int(own.get("offsets", own["pointers"])[-1])
-            )
+            is_last = axes[-1] == self.ftype.format.order[-1]
+            count = kind.stored(own, count, self.shape[axes[0]], is_last)
         return count
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.formats import Format
+from finchlite.algebra.formats import LEVELS, Format
 from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, BufferFType, same_value
 from finchlite.assembly.nodes import Allocate, Assign, Load, Store
 from finchlite.errors import AllocationError, UnsupportedError
@@ -28,7 +28,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.tensors.counted import Append, counted_appends
 from finchlite.tensors.indices import require_room
-from finchlite.tensors.levels import LEVELS, Level, Runs
+from finchlite.tensors.levels import CLASSES, Level
 from finchlite.tensors.levels.base import LevelFiber, Span
 
 #: The most positions that dense levels may make of one, so that none can overflow.
@@ -55,7 +55,7 @@ def level_groups(format: Format) -> list[tuple[type[Level], tuple[int, ...]]]:
     pairs = list(zip(format.levels, format.order, strict=True))
     groups = groupby(pairs, lambda pair: pair[0] if pair[0] == "coo" else pair)
     return [
-        (LEVELS[group[0][0]], tuple(axis for _, axis in group))
+        (CLASSES[group[0][0]], tuple(axis for _, axis in group))
         for group in (list(g) for _, g in groups)
     ]
 
@@ -124,7 +124,7 @@ class SparseView(View):
         dense = [
             cast(self.shape[a], FLOAT64)
             for level, a in zip(self.format.levels, self.order, strict=True)
-            if level in ("dense", "bytemap")
+            if LEVELS[level].is_full
         ]
         if dense:
             fits = call(ops.less, chain(ops.multiply, dense), constant(_MAX_DENSE, FLOAT64))
@@ -191,8 +191,7 @@ class SparseView(View):
             inline(
                 code, _FINISH, values=self.values, count=count, filled=self.filled, fill=self.fill
             )
-        if isinstance(last := self.levels[-1], Runs):
-            last.join(code, parents, self.values)
+        self.levels[-1].compact(code, parents, self.values)
 
 
 def _positions(levels: Sequence[Level], fibers: Expression) -> Expression:
@@ -217,7 +216,7 @@ class _Appender(Fiber):
     spans: tuple[Span, ...]
 
     def unfurl(self, code: Builder) -> Looplet:
-        if self.view.format.levels[len(self.spans)] == "runs":
+        if LEVELS[self.view.format.levels[len(self.spans)]].has_runs:
             return AcceptRun(lambda _, start, stop: self.further(start, stop))
         return Lookup(lambda _, i: self.further(i, i + 1))
 

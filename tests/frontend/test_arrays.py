@@ -27,14 +27,14 @@ def interpreted():
 @pytest.fixture
 def kernels(monkeypatch):
     """The scheduled notation of each kernel that is planned from here on."""
-    seen, compiled = [], launch.compiled
+    seen, compiled = [], launch.built
 
     def spy(*arguments):
         program = compiled(*arguments)
         seen.append(str(program.notation))
         return program
 
-    monkeypatch.setattr(launch, "compiled", spy)
+    monkeypatch.setattr(launch, "built", spy)
     monkeypatch.setattr(execution, "_plans", {})
     return seen
 
@@ -279,9 +279,9 @@ def test_a_repeated_call_neither_plans_nor_compiles(monkeypatch):
         )
 
     work(40, 2.5)
-    compiles = launch.compiled.cache_info().misses
+    compiles = launch.built.cache_info().misses
     work(57, 3.5)
-    assert launch.compiled.cache_info().misses == compiles
+    assert launch.built.cache_info().misses == compiles
     monkeypatch.setattr(execution, "_Planner", None)
     work(57, 4.5)
 
@@ -408,6 +408,23 @@ def test_a_captured_matrix_that_is_copied(interpreted):
     for value in (1, 2):
         S.data[:] = value
         assert product(np.ones(3)).tolist() == [value] * 3
+
+
+@pytest.mark.parametrize("read", [np.median, float, lambda a: a.tolist()[0]])
+def test_a_trace_follows_a_captured_array_whose_values_it_read(interpreted, read):
+    scale = fl.asarray(np.ones(1))
+    scaled = fl.jit(lambda x: x * read(scale))
+    for value in (2, 3):
+        scale[0] = value
+        assert scaled(np.ones(2)).tolist() == [value] * 2
+
+
+@pytest.mark.parametrize("spread", [np.var, np.std, np.nanvar])
+def test_a_variance_never_drops_imaginary_parts(interpreted, spread):
+    z = np.array([1j, 3j, 2])
+    assert np.isclose(float(spread(fl.asarray(z), dtype=np.complex64)), spread(z))
+    with pytest.raises(fl.DTypeError, match="imaginary"):
+        spread(fl.asarray(z), dtype=np.float64)
 
 
 def test_an_update_of_a_traced_array_keeps_its_type(interpreted):

@@ -64,11 +64,9 @@ class _Hoister:
     def statement(self, node: Statement) -> Statement:
         if isinstance(node, Check):
             return node
-        hint = (
-            f"{node.children[0]}_{'end' if isinstance(node, For) else 'base'}"
-            if isinstance(node, For | Assign | Store)
-            else "fixed"
-        )
+        hint = "fixed"
+        if isinstance(node, For | Assign | Store):
+            hint = f"{node.children[0]}_{'end' if isinstance(node, For) else 'base'}"
         if isinstance(node, Store):
             node = node.replace(index=self.expression(node.index, f"{node.buffer.name}_at"))
         return map_blocks(map_operands(node, lambda x: self.expression(x, hint)), self.block)

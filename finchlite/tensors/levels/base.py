@@ -5,9 +5,11 @@ again gives the same position.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
+
+import numpy as np
 
 from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, Load
@@ -66,6 +68,13 @@ class Level(ABC):
     def buffer_names(cls, axes: int) -> tuple[str, ...]:
         return cls.buffers
 
+    @classmethod
+    def stored(
+        cls, buffers: Mapping[str, np.ndarray], parents: int, size: int, is_last: bool
+    ) -> int:
+        """`positions`, outside a kernel. A last level counts only those that hold an entry."""
+        return int(buffers["pointers"][-1])
+
     def at(self, buffer: str, position: Expression) -> Expression:
         return cast(Load(self.state[buffer], position), INT64)
 
@@ -75,9 +84,8 @@ class Level(ABC):
     def children(self, code: Builder, parent: Expression) -> Span:
         """The positions that `pointers` gives a fiber."""
         parent = code.simplify(parent)
-        return code.index(f"{self.name}_first", self.at("pointers", parent)), code.index(
-            f"{self.name}_last", self.at("pointers", parent + 1)
-        )
+        first = code.index(f"{self.name}_first", self.at("pointers", parent))
+        return first, code.index(f"{self.name}_last", self.at("pointers", parent + 1))
 
     def entries(
         self,
@@ -126,6 +134,10 @@ class Level(ABC):
     @abstractmethod
     def finish(self, code: Builder, parents: Expression) -> Expression:
         """Complete a level of so many fibers, and give the number of its positions."""
+
+    def compact(self, code: Builder, parents: Expression, values: Variable | None) -> None:
+        """A finished last level may now shrink by what its values turned out to be."""
+        return
 
 
 @dataclass(frozen=True, eq=False)

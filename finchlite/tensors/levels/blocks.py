@@ -1,7 +1,9 @@
 """The blocks level: several dense intervals in each fiber, with the fill between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
+
+import numpy as np
 
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Lookup, Looplet, Run, Stepper, Thunk
@@ -32,6 +34,12 @@ offsets[count] = total
 class Blocks(Level):
     buffers = ("pointers", "stops", "offsets")
     counters: ClassVar[dict[str, int]] = Level.counters | {"total": 0}
+
+    @classmethod
+    def stored(
+        cls, buffers: Mapping[str, np.ndarray], parents: int, size: int, is_last: bool
+    ) -> int:
+        return int(buffers["offsets"][-1])
 
     def unfurl(self, code: Builder, parent: Expression) -> Looplet:
         def block(code: Builder, q: Expression) -> Looplet:

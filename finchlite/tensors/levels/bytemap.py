@@ -1,6 +1,8 @@
 """The bytemap level: a list, and a flag and a child for every index, to find any at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from finchlite.assembly.nodes import Load
 from finchlite.lowering.builder import Builder
@@ -22,6 +24,12 @@ for parent in range(parents):
 class Bytemap(List):
     buffers = ("pointers", "indices", "flags")
     leaves_gaps = True
+
+    @classmethod
+    def stored(
+        cls, buffers: Mapping[str, np.ndarray], parents: int, size: int, is_last: bool
+    ) -> int:
+        return len(buffers["indices"]) if is_last else parents * size
 
     def unfurl(self, code: Builder, parent: Expression) -> Looplet:
         return self.entries(

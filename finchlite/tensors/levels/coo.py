@@ -11,7 +11,7 @@ from finchlite.symbolic.expressions import Expression
 from finchlite.tensors.levels.base import Level, Span
 
 
-class Coordinates(Level):
+class Coo(Level):
     @classmethod
     def buffer_names(cls, axes: int) -> tuple[str, ...]:
         return "pointers", *(f"indices{axis}" for axis in range(axes))
@@ -56,7 +56,7 @@ class Coordinates(Level):
 class _Group(Fiber):
     """The entries from `first` on that have one index on an axis."""
 
-    level: Coordinates
+    level: Coo
     axis: int
     first: Expression
     limit: Expression

@@ -71,8 +71,8 @@ class Runs(Level):
         self.run(code, _TRIM)
         return self.state["count"]
 
-    def join(self, code: Builder, parents: Expression, values: Variable | None) -> None:
-        """In a finished last level, make one run of neighbours that have one value."""
+    def compact(self, code: Builder, parents: Expression, values: Variable | None) -> None:
+        """Make one run of neighbours that have one value."""
         if values is None:
             self.run(code, _JOIN.format(same="True", move="pass") + _TRIM, parents=parents)
         else:

@@ -22,7 +22,7 @@ from finchlite.lowering.looplets import (
 )
 from finchlite.lowering.protocol import View
 from finchlite.symbolic.expressions import Expression, Variable, constant
-from finchlite.tensors.levels import Coordinates
+from finchlite.tensors.levels.coo import Coo
 from finchlite.tensors.sparse import SparseFType
 from finchlite.tensors.sparse_view import fill_leaf, require_fill
 
@@ -40,9 +40,7 @@ class Workspace(View):
             "count": code.variable(f"{name}_count", constant(0)),
         }
         #: The touched entries in order, once it is frozen.
-        self.sorted = Coordinates(
-            name, [shape[a] for a in self.order], fill_leaf(self.fill), self.entry
-        )
+        self.sorted = Coo(name, [shape[a] for a in self.order], fill_leaf(self.fill), self.entry)
         self.setup(code)
 
     def buffer(
