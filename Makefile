@@ -7,6 +7,10 @@ ALPHAGENOME := alphagenome==0.10.0 immutabledict
 # Likewise: its runtime needs only what tests/interop/requirements.txt lists.
 EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 
+# Packages are installed uncompiled. Without bytecode, each process that a test starts would spend
+# seconds on compiling what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint pytest test-lowest bench fuzz interop format clean
 
 demo: $(VENV)/core.ready

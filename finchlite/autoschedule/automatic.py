@@ -10,6 +10,7 @@ from functools import partial
 
 from finchlite.autoschedule import initialization, strides
 from finchlite.autoschedule.blocking import SizeClass
+from finchlite.autoschedule.columns import by_columns
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction, find_contraction
 from finchlite.autoschedule.dependence import Dependences
@@ -79,6 +80,9 @@ class _Planner:
         def recipe(contraction: Contraction) -> Scheduled:
             return packed(contraction, waiting, context, self.target, self.size_class)
 
+        if self.size_class.has_few_columns and not found.epilogue:
+            plain = replace(self, size_class=SizeClass(is_plain=True))
+            return by_columns(found, context, plain.block), []
         if not (self.size_class.is_paired and (pairing := in_pairs(found, context))):
             return recipe(found)
         body, initialized = recipe(pairing.contraction)

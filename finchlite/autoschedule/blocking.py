@@ -28,6 +28,8 @@ EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
 LEAST_CLASSED = 2**22
 #: With a shorter side, pairing terms saves less than it costs to search and pack the operands.
 LEAST_PAIRED = 32
+#: So few are taken one at a time.
+FEW_COLUMNS = 2
 
 Shared = Literal["rows", "columns", "depth", "batch"]
 
@@ -45,6 +47,8 @@ class SizeClass:
     is_plain: bool = False
     #: Whether it would gain by summing products of short floats in pairs.
     is_paired: bool = False
+    #: Whether a pass over the left operand for each column beats tiles that are nearly empty.
+    has_few_columns: bool = False
 
     @classmethod
     def of_sums(cls, depth: int, columns: int) -> "SizeClass":
@@ -63,6 +67,9 @@ class SizeClass:
         dtypes: Iterable[np.dtype],
     ) -> "SizeClass":
         """`right_runs_deep` says that packing the operand with the columns would transpose it."""
+        is_long = min(rows, depth) >= 16 and rows * depth >= 2**16
+        if columns <= FEW_COLUMNS and batch == 1 and is_long:
+            return cls(columns=8, has_few_columns=True)
         if batch * rows * depth * columns < LEAST_CLASSED:
             return cls()
         if (

@@ -30,6 +30,7 @@ _PURPOSES = {
     "_transposed": "is a transposed copy, since the loops run against the order of its storage",
     "_work": "is a workspace, since the result is not written in the order of its storage",
     "_row": "keeps one row at hand, since it is used several times",
+    "_column": "holds one of a contraction's few columns, so that vectors can run along it",
     "_sum": "accumulates in a wider type, so that the result rounds once",
 }
 Remark = tuple[str, Statement | None]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.autoschedule import blocking, recipe
+from finchlite.autoschedule import blocking, columns, recipe
 from finchlite.frontend.pipeline import build
 from finchlite.frontend.reference import run
 from tests.helpers import (
@@ -116,6 +116,28 @@ def contract(A, B):
     assert_round_trips(compiled)
 
 
+@pytest.mark.parametrize("name", CONTRACTIONS)
+def test_a_column_at_a_time(name, monkeypatch):
+    monkeypatch.setattr(columns, "LENGTH", 16)
+    update, init, dtype, expected = CONTRACTIONS[name]
+    function = fl.notation.parse(f"""{OPERATOR}
+def contract(A, B):
+    C = fl.declare({init})
+    for i, k, j in fl.loops():
+        {update.format("C[i, j]")}
+    return C""")
+    rng = np.random.default_rng(list(CONTRACTIONS).index(name))
+    size_class = blocking.SizeClass(has_few_columns=True)
+    for layout in ("C", "F", "stepped"):
+        A, B = (laid_out(small_values(rng, s, dtype), layout) for s in ((19, 37), (37, 2)))
+        tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
+        ftypes = [x.ftype for x in tensors]
+        program = build(function, ftypes, None, "assembly", size_class=size_class)
+        result = run(program, tensors, "assembly")[0].to_numpy()
+        assert_same(result, expected(A[:, :, None], B[None]))
+        assert "C_column" in str(program.notation) and "BoundsError" not in str(program.assembly)
+
+
 EPILOGUE = """
 def contract(A, B):
     C = fl.declare(0)
@@ -158,14 +180,15 @@ def test_real_blocks(shape, layout, matmul=fl.kernel(MATMUL)):  # noqa: B008
 
 
 @pytest.mark.parametrize(
-    ("shape", "mark"), [((8, 2**16, 8), "k_chunk"), ((2, 1500, 1500), "C[i, j] += ")]
+    ("shape", "mark"),
+    [((8, 2**16, 8), "k_chunk"), ((2, 1500, 1500), "C[i, j] += "), ((301, 4200, 1), "B_column")],
 )
 def test_a_large_call_chooses_a_size_class(shape, mark):
     rng, matmul = np.random.default_rng(0), fl.kernel(MATMUL)
     A, B = (small_values(rng, s, "f4") for s in (shape[:2], shape[1:]))
     assert_same(matmul(A, B), A @ B)
     ran = fl.explain(matmul, A, B).stages["notation"]
-    assert mark in ran and ("_panels" in ran) == (shape[0] > 2)
+    assert mark in ran and ("_panels" in ran) == (min(shape) > 2)
 
 
 def test_batches_and_several_summed_indices():

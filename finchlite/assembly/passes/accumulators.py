@@ -19,11 +19,13 @@ from finchlite.assembly.nodes import (
     Function,
     Load,
     Store,
+    While,
     store,
 )
 from finchlite.assembly.queries import assigned, operands, reads_memory
 from finchlite.symbolic.expressions import (
     Body,
+    Expression,
     If,
     Statement,
     Variable,
@@ -45,43 +47,59 @@ def hold_accumulators(function: Function) -> Function:
     def block(body: Body) -> Body:
         done: list[Statement] = []
         for node in (map_blocks(statement, block) for statement in body):
-            cells = _steady_cells(node) if isinstance(node, For) else []
+            cells = _steady_cells(node) if isinstance(node, For | While) else []
             if not cells:
                 done.append(node)
                 continue
-            assert isinstance(node, For)
+            assert isinstance(node, For | While)
             held = {c: names.variable(_name(c), c.type) for c in cells}
             unread = [c for c in cells if not _take_store(done, c, held[c])]
             # A cell that was just stored is in bounds. Any other is so only if the loop runs.
-            runs = call(ops.less if node.step > 0 else ops.greater, node.start, node.stop)
             loads = [Assign(held[c], c, position=node.position) for c in unread]
             stores = {c: store(c, held[c]).replace(position=node.position) for c in cells}
             guarded = (*loads, _in_variables(node, held), *map(stores.pop, unread))
-            done += [If(runs, guarded, position=node.position)] if unread else guarded
+            done += [If(_runs(node), guarded, position=node.position)] if unread else guarded
             done += stores.values()
         return tuple(done)
 
     return function.replace(body=block(function.body))
 
 
-def _steady_cells(loop: For) -> list[Load]:
+def _runs(loop: For | While) -> Expression:
+    if isinstance(loop, While):
+        return loop.condition
+    return call(ops.less if loop.step > 0 else ops.greater, loop.start, loop.stop)
+
+
+def _steady_cells(loop: For | While) -> list[Load]:
     """The elements that every iteration accesses, of the buffers that it accesses nowhere else."""
     # A check or a break may be what keeps an access in bounds.
     if (
-        loop.grain is not None
+        (isinstance(loop, For) and loop.grain is not None)
         or contains(loop.body, Check, Break)
         or any(map(reads_memory, operands(loop)))
     ):
         return []
     changing = assigned((loop,))
-    stores = [node for node in loop.body if isinstance(node, Store)]
-    certain = [*stores, *find([x for node in loop.body for x in operands(node)], Load)]
+    stored, loaded = _on_every_path(loop.body)
     found: list[Load] = []
-    for buffer in dict.fromkeys(node.buffer for node in stores):
+    for buffer in dict.fromkeys(cell.buffer for cell in stored):
         cells = _cells(list(walk(loop.body)), buffer)
         steady = all(changing.isdisjoint(c.names) and not reads_memory(c.index) for c in cells)
-        found += cells if steady and set(cells) <= set(_cells(certain, buffer)) else []
+        found += cells if steady and set(cells) <= {*stored, *loaded} else []
     return found
+
+
+def _on_every_path(body: Body) -> tuple[list[Load], list[Load]]:
+    """The cells that a body is sure to store to, and those that it is sure to load."""
+    stored = [node.target for node in body if isinstance(node, Store)]
+    loaded = find([x for node in body for x in operands(node)], Load)
+    for node in body:
+        if isinstance(node, If) and node.otherwise:
+            sides = map(_on_every_path, (node.then, node.otherwise))
+            for cells, first, second in zip((stored, loaded), *sides, strict=True):
+                cells += [cell for cell in first if cell in second]
+    return stored, loaded
 
 
 def _take_store(before: list[Statement], cell: Load, variable: Variable) -> bool:
