@@ -194,3 +194,5 @@ lazy_and = Operator("and", lambda a, b: a and b, 2, common)
 lazy_or = Operator("or", lambda a, b: a or b, 2, common)
 
 COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)
+#: On real numbers, these give one of their operands, up to its sign. They have nothing to round.
+SELECTIONS = (where, minimum, maximum, fmin, fmax, clip, positive, negative, abs, fabs, copysign)

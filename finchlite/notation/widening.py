@@ -149,21 +149,15 @@ class _Widening:
             return Cast(
                 node.with_children([Cast(self.value(x), ftype) for x in node.children]), FLOAT32
             )
-        is_computed = any(
-            isinstance(x, Call) for x, own in zip(node.children, types, strict=True) if not own.weak
-        )
+        compares = isinstance(node, Call) and node.op in ops.COMPARISONS
+        rounds = narrow and compares and not any(map(self.is_computed, node.children))
         chooses = isinstance(node, Conditional) or node.op is ops.where
         operands: list[Expression] = []
         for place, (operand, own) in enumerate(zip(node.children, types, strict=True)):
-            if (
-                narrow
-                and own.weak
-                and own.kind != "c"
-                and not is_computed
-                and isinstance(node, Call)
-                and node.op in ops.COMPARISONS
-            ):
-                operands.append(Cast(Cast(operand, narrow), FLOAT32))  # so that x == 0.1 can hold
+            if narrow and rounds and own.weak and own.kind != "c":  # so that abs(x) == 0.1 can hold
+                operands.append(Cast(Cast(operand, narrow), FLOAT32))
+            elif rounds and is_narrow_float(own) and isinstance(operand, Call | Conditional):
+                operands.append(Cast(Cast(self.value(operand), own), FLOAT32))
             elif is_narrow_float(ftype) and not (chooses and not place) and operand != Literal(0.5):
                 operands.append(self.as_float32(operand))
             else:
@@ -174,6 +168,14 @@ class _Widening:
             if narrow and ftype.kind != "b" and not is_narrow_float(ftype)
             else result
         )
+
+    def is_computed(self, node: Node) -> bool:
+        """Whether it takes arithmetic, rather than a choice among stored values and numbers."""
+        if not isinstance(node, Call | Conditional) or self.typing.type_of(node).weak:
+            return False
+        if isinstance(node, Conditional) or node.op is ops.where:
+            return any(map(self.is_computed, node.children[1:]))
+        return node.op not in ops.SELECTIONS or any(map(self.is_computed, node.children))
 
     def accumulated(self, tensor: Variable, body: Body, declare: Declare | None) -> Body:
         """A block, after any declaration, with a wider tensor to take the updates of this one."""

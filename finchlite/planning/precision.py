@@ -3,7 +3,7 @@
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, is_narrow_float
+from finchlite.algebra.ftypes import FLOAT32, NumberFType, is_narrow_float
 from finchlite.logic.elementwise import convert, elementwise
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.terms import Align, Constant, Convert, Map, Reduce, Reshape, Slice, Term
@@ -18,29 +18,40 @@ _DOUBLE = {
 }
 
 
-#: Marks the conversion of a float32 to the narrow type that it stands for. Its users look past it.
-_NOMINAL = "nominal"
+#: Each marks the conversion of a float32 to the narrow type that it stands for, and says whether
+#: it came of arithmetic or of a choice among values. Its users look past it.
+_COMPUTED, _SELECTED = _NOMINAL = "computed", "selected"
+
+
+def _mark(x: Term) -> str | None:
+    return x.detail if isinstance(x, Convert) else None
 
 
 def widen_narrow_types(graph: Rewriter, estimates: Estimates) -> list[Term]:
     """Compute narrow floats in float32, and round only a result or an explicit conversion."""
 
     def wide(x: Term) -> Term:
-        if isinstance(x, Convert) and x.detail == _NOMINAL:
+        if _mark(x) in _NOMINAL:
             return x.operands[0]
         return convert(x, FLOAT32) if is_narrow_float(x.type) else x
 
+    def rounded(x: Term, narrow: NumberFType) -> Term:
+        """With any Python number in it as NumPy has it, so that `abs(x) == 0.1` can hold."""
+        if _mark(x) == _SELECTED:
+            return convert(wide(x), x.type)
+        return convert(x, narrow) if x.type.weak and x.type.kind != "c" else x
+
     def standing_for(term: Term, *operands: Term) -> Term:
-        return Convert(
-            (type(term)(operands, term.detail, term.shape, FLOAT32),),
-            _NOMINAL,
-            term.shape,
-            term.type,
-        )
+        op = term.detail.op if isinstance(term, Reduce) else term.detail
+        selects = not isinstance(term, Map | Reduce) or op in ops.SELECTIONS
+        values = term.operands[1:] if op is ops.where else term.operands
+        mark = _SELECTED if selects and _COMPUTED not in map(_mark, values) else _COMPUTED
+        exact = type(term)(operands, term.detail, term.shape, FLOAT32)
+        return Convert((exact,), mark, term.shape, term.type)
 
     def rule(term: Term) -> Term | None:
         narrow = next((x.type for x in term.operands if is_narrow_float(x.type)), None)
-        is_nominal = [isinstance(x, Convert) and x.detail == _NOMINAL for x in term.operands]
+        is_nominal = [_mark(x) in _NOMINAL for x in term.operands]
         match term:
             case Map(_, ops.where) if not any(is_nominal) and not any(
                 x.type.weak for x in term.operands
@@ -58,12 +69,9 @@ def widen_narrow_types(graph: Rewriter, estimates: Estimates) -> list[Term]:
                 )
                 return standing_for(term, *(wide(x) for x in chosen))
             case Map(operands, op) if narrow:
-                rounds = op in ops.COMPARISONS and not any(is_nominal)  # so that x == 0.1 can hold
-                own = (
-                    wide(convert(x, narrow) if rounds and x.type.weak and x.type.kind != "c" else x)
-                    for x in operands
-                )
-                return convert(elementwise(op, *own), term.type)
+                if op in ops.COMPARISONS and _COMPUTED not in map(_mark, operands):
+                    operands = tuple(rounded(x, narrow) for x in operands)
+                return convert(elementwise(op, *map(wide, operands)), term.type)
             case Reduce((x,)) if narrow:
                 return standing_for(term, wide(x))
             case Reduce((x,)) if x.type.is_narrow:  # integers wrap around, as if at each step

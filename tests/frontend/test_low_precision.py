@@ -1,12 +1,14 @@
 """Narrow element types in kernels, expressions and sparse storage."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import finchlite as fl
 from finchlite.algebra.ftypes import ELEMENT_TYPES, limits, number
-from tests.helpers import LAYOUTS, MATMUL, assert_round_trips, laid_out, pick, seeds
+from tests.helpers import LAYOUTS, MATMUL, assert_round_trips, assert_same, laid_out, pick, seeds
 from tests.test_generated_sparse import any_format
 
 NARROW = [dtype for dtype in ELEMENT_TYPES.values() if number(dtype).is_narrow]
@@ -108,6 +110,30 @@ def test_only_results_and_casts_round(backend):
         fl.jit(lambda x: (x + x) // 2)(np.array([7], ml_dtypes.int4)),
         np.array([-1], ml_dtypes.int4),
     )
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.abs(x) <= 0.3",
+        "np.abs(x) >= 0.3",
+        "-x == 0.3",
+        "np.maximum(x, 0) == 0.1",
+        "np.clip(x, 0.1, 1) == x",
+        "np.where(x * x > 0.05, x, 0.1) == 0.1",
+    ],
+)
+def test_a_choice_among_stored_values_compares_as_they_do(text, dtype):
+    x = np.array([0.1, 0.3, -0.3], dtype)
+    function = eval(f"lambda x: {text}")
+    element = re.sub(r"\bx\b", "x[i]", text)
+    kernel = f"def f(x):\n y = fl.declare(False)\n for i in fl.loops(): y[i] = {element}\n return y"
+    expected = eval(re.sub(r"0\.\d+", r"x.dtype.type(\g<0>)", text))
+    with fl.options(backend="assembly"):
+        assert_same(fl.jit(function)(x), expected)
+        assert_same(fl.kernel(kernel)(x), expected)
+        assert fl.jit(lambda x: (x[::-1].max() == 0.3) & (x + 1e-4 > x).all())(x)
 
 
 def test_contractions_accumulate_in_float32():
