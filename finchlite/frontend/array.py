@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +21,7 @@ from finchlite.errors import (
     TraceError,
 )
 from finchlite.frontend import summary
+from finchlite.frontend.aliases import Aliases, aliases
 from finchlite.frontend.conversion import as_storage, entries, is_structured
 from finchlite.frontend.entries import differs
 from finchlite.frontend.exchange import Exchange
@@ -42,6 +43,16 @@ from finchlite.tensors.sparse import SparseTensor
 
 #: Set while a jit function is traced. Every operation is then left pending.
 is_tracing = ContextVar("finchlite_is_tracing", default=False)
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    flag, shared = is_tracing.set(True), aliases.set(Aliases())
+    try:
+        yield
+    finally:
+        aliases.reset(shared)
+        is_tracing.reset(flag)
 
 
 @dataclass
@@ -257,9 +268,12 @@ class Array(Methods, Exchange):
 
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
         """Dense storage is updated in place. Any other gives a result like itself."""
-        if not isinstance(self._held, np.ndarray) or is_tracing.get():
-            return apply(like_first, self, other, build=build, **options)
-        return apply(build, self, other, out=self, **options)
+        if isinstance(self._held, np.ndarray) and not is_tracing.get():
+            return apply(build, self, other, out=self, **options)
+        result = apply(like_first, self, other, build=build, **options)
+        if self.ndim and (shared := aliases.get()):  # NumPy's scalars do not change
+            shared.updated(self, result, self)
+        return result
 
 
 class StaticArgument(BaseException):
@@ -332,6 +346,8 @@ def plain(x: Any) -> tuple[Any, bool]:
         return x, False
     if isinstance(x, Array):
         guard_storage(x)
+        if shared := aliases.get():
+            shared.check(x)
         return x._held, True
     if is_dask(x):
         return plain(x.compute())
@@ -383,13 +399,7 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
     if out is not None:
         return _into(out, build, values, options)
     if is_pending:
-        _require_integers(build, values, options)
-        for operand in operands:
-            guard_storage(operand)
-        term = build(*map(term_of, values), **options)
-        # A view of the whole is the array itself, so that an assignment to either reaches both.
-        is_whole = values and term is values[0] and not options.get("copy")
-        return operands[0] if is_whole else holding(term)
+        return _pending(build, operands, values, options)
     key: Any = tuple(parts)
     try:
         known = _recordings.get(key)
@@ -403,6 +413,24 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         if key:
             remember(_recordings, key, recording)
     return finished(results[0], is_array)
+
+
+def _pending(
+    build: Callable[..., Term], operands: Any, values: list[Any], options: dict[str, Any]
+) -> Array:
+    _require_integers(build, values, options)
+    for operand in operands:
+        guard_storage(operand)
+    terms = list(map(term_of, values))
+    result = holding(term := build(*terms, **options))
+    may_share = values and not options.get("copy")
+    if may_share and term is values[0]:
+        return operands[0]  # a view of the whole, so that an assignment to either reaches both
+    shared = aliases.get()
+    if shared and not (may_share and shared.viewed(result, term, operands[0], terms[0])):
+        for operand in operands:
+            shared.check(operand)
+    return result
 
 
 def _require_integers(

@@ -28,6 +28,7 @@ from finchlite.frontend.array import (
     plain,
     require_untraced,
     term_of,
+    tracing,
 )
 from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.structures import Call, collected, is_array_like, replaced
@@ -181,11 +182,10 @@ class Jitted:
     def _traced(self, call: Call, arguments: Any, keywords: Any, leaves: list[Any]) -> Any:
         rest = iter(leaves)
         arguments, keywords = [replaced(x, rest) for x in arguments], replaced(keywords, rest)
-        token = is_tracing.set(True)
-        try:
-            return self._function(*arguments, **keywords)
-        finally:
-            is_tracing.reset(token)
+        with tracing():
+            result = self._function(*arguments, **keywords)
+            collected(result, [])  # an array that is out of date is refused
+            return result
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -7,6 +7,7 @@ import numpy as np
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.errors import TraceError
 from finchlite.frontend import indexing
+from finchlite.frontend.aliases import aliases
 from finchlite.frontend.array import (
     Array,
     apply,
@@ -40,12 +41,21 @@ def _write(array: Array, key: Key, value: Any) -> None:
         write = _write_dense if isinstance(held(array), np.ndarray) else _write_sparse
         write(array, key, value if is_scalar(value) else computed(value))
     elif isinstance(term := array._held, Term) and not isinstance(term, _BORROWED):
-        array._held = _assigned(array, key, value)._held
+        _write_traced(array, key, value)
     else:
         raise TraceError(
             "a jit function cannot assign to an argument, a captured array or a view, since the "
             "change would not reach the array behind it. Assign to a copy: x = x.copy()"
         )
+
+
+def _write_traced(array: Array, key: Key, value: Any) -> None:
+    shared = aliases.get()
+    assert shared is not None
+    part = _read(array, key) if all(type(x) is int or is_slicing(x) for x in key) else array
+    shared.take_back(array, part, value)
+    array._held = _assigned(array, key, value)._held
+    shared.updated(array, array, part)
 
 
 def _write_dense(array: Array, key: Key, value: Any) -> None:

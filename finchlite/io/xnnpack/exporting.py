@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.errors import ArgumentError, DomainError
-from finchlite.frontend.array import Array, holding, is_tracing, plain, term_of
+from finchlite.frontend.array import Array, holding, plain, term_of, tracing
 from finchlite.frontend.values import input_term
 from finchlite.io.convert import contiguous
 from finchlite.io.values import native
@@ -70,11 +70,8 @@ def _traced(fn: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Term]
         outputs.append(term_of(plain(x)[0]))
 
     arguments = _mapped(stand_in, examples)
-    token = is_tracing.set(True)
-    try:
+    with tracing():
         _mapped(collect, fn(*arguments))
-    finally:
-        is_tracing.reset(token)
     if not outputs:
         raise ArgumentError("an exported function must return an array")
     return inputs, outputs
