@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from finchlite import config, display
+from finchlite import __version__, config, display
 from finchlite.algebra.formats import LEVELS, NAMES, Format
 from finchlite.algebra.ftypes import element_type
 from finchlite.codegen import cache
@@ -60,6 +60,7 @@ def _cause(error: Exception) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="finchlite", description="Contract, convert and describe tensor files.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Any) -> argparse.ArgumentParser:

@@ -111,3 +111,9 @@ def test_a_large_sparse_result_prints_its_entries(run):
     fl.save("big.mtx", sp.eye_array(30))
     output = run("einsum ij->ij big.mtx")
     assert "(19, 19) 1.0" in output and "-o" in output
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"finchlite {fl.__version__}\n"
