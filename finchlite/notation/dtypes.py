@@ -98,6 +98,7 @@ class Typing:
         self.types: dict[str, NumberFType] = {}
         self.ranks: dict[str, int] = {}
         self.fixed: set[str] = set()
+        self._inferred: dict[object, NumberFType] = {}
         for name, ftype in self.given.items():
             if isinstance(ftype, TensorFType):
                 self.types[name], self.ranks[name] = number(ftype.element_type), ftype.ndim
@@ -165,7 +166,10 @@ class Typing:
 
     def _widen(self, name: str, value: Expression) -> None:
         if name not in self.fixed:
-            ftype = self.type_of(value)
+            key = value, frozenset((n, self.types.get(n), n in self.fixed) for n in value.names)
+            if key not in self._inferred:
+                self._inferred[key] = self.type_of(value)
+            ftype = self._inferred[key]
             self._set(name, promote(self.types.get(name, ftype), ftype))
 
     def _set(self, name: str, ftype: NumberFType) -> None:
