@@ -3,6 +3,7 @@ import os
 import shlex
 import shutil
 import tempfile
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,8 @@ from tests.helpers import NATIVE
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-tests-")
-os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # the workers share the one that they inherit
+    os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
 os.environ["FINCHLITE_NUM_THREADS"] = "3"
 # Compilers make many objects and few cycles, so frequent collections only cost time.
 gc.set_threshold(100_000, 20, 100)
@@ -28,6 +30,25 @@ def pytest_runtest_setup(item):
         pytest.skip("it takes minutes or 5 GB; set FINCHLITE_TEST_LARGE=1")
     if item.get_closest_marker("needs_cc") and not shutil.which(shlex.split(c_compiler())[0]):
         pytest.skip(f"there is no C compiler (CC={c_compiler()})")
+
+
+def _call(function, /, **fixtures):
+    return function(**fixtures)
+
+
+# CPython maps and unmaps 16 KB whenever a recursion crosses the end of a chunk of frames. Above a
+# frame of 256 KB it leaves as much again free, which saves the tests a twentieth of their time.
+_call.__code__ = _call.__code__.replace(co_stacksize=2**15)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    pyfuncitem.obj = partial(_call, test)
+    try:
+        return (yield)
+    finally:
+        pyfuncitem.obj = test
 
 
 def pytest_unconfigure():

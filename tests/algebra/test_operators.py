@@ -97,9 +97,12 @@ def assert_close(actual, expected, name):
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]), name)
 
 
-def one_kernel(calls, parameters):
+def one_kernel(calls, parameters, dtypes=None):
+    """Results of given dtypes are not filled first, which halves what there is to compile."""
     names = [f"out{place}" for place in range(len(calls))]
-    lines = [f"{name} = fl.declare(False)" for name in names] + ["for i in fl.loops():"]
+    declared = [f"None, dtype=np.{dtype}" for dtype in dtypes] if dtypes else ["False"] * len(calls)
+    lines = [f"{name} = fl.declare({how})" for name, how in zip(names, declared, strict=True)]
+    lines += ["for i in fl.loops():"]
     lines += [f"    {name}[i] = {call}" for name, call in zip(names, calls, strict=True)]
     return fl.kernel(
         "\n    ".join([f"def each({parameters}):", *lines, f"return {', '.join(names)},"])
@@ -141,7 +144,9 @@ def test_every_operator(backend, dtype, vectors):
             expected[op.name] = result
             names = "ae" if op is ops.pow else "abc"[: op.arity]
             calls.append(f"fl.{op.name}({', '.join(f'{x}[i]' for x in names)})")
-    results = scheduled(one_kernel(calls, "a, b, c, e"), vectors)(a, b, c, exponents)
+    # Dtypes are inferred before a backend is chosen, so one backend is enough to check them.
+    dtypes = None if backend == "notation" else [result.dtype for result in expected.values()]
+    results = scheduled(one_kernel(calls, "a, b, c, e", dtypes), vectors)(a, b, c, exponents)
     for (name, wanted), found in zip(expected.items(), results, strict=True):
         defined = a != 0 if name == "reciprocal" and dtype.kind in "biu" else slice(None)
         assert_close(found[defined], wanted[defined], name)
@@ -150,7 +155,8 @@ def test_every_operator(backend, dtype, vectors):
 @each_form("source")
 def test_every_cast(backend, source, vectors):
     values = np.resize(awkward(source), 70)
-    kernel = one_kernel([f"fl.astype(a[i], np.{dtype})" for dtype in DTYPES], "a")
+    calls = [f"fl.astype(a[i], np.{dtype})" for dtype in DTYPES]
+    kernel = one_kernel(calls, "a", None if backend == "notation" else DTYPES)
     for dtype, found in zip(DTYPES, scheduled(kernel, vectors)(values), strict=True):
         defined = np.ones(len(values), bool)
         if source.kind in "fc" and dtype.kind in "iu":  # C leaves the other floats' integers open
