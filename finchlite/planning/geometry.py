@@ -22,6 +22,8 @@ SHORT, MANY_STEPS = 8, 2**16
 #: Rows or columns that run evenly for this long are packed as they lie, with loops around them,
 #: unless each element is used so often that packing it through a table is next to free.
 LONG_RUN, MANY_USES = 96, 1024
+#: Parting an operand's neighbouring elements costs so many times more than parting its rows.
+SCATTERED = 16
 #: In a deeper nest, as in the transpose of a tensor of high rank, loops are joined by tables.
 MAX_LOOPS = 6
 
@@ -142,15 +144,14 @@ class Geometry:
         depth = [x for nest in self.stage.nest.everywhere() for x in nest.own if x not in kept]
 
         def ordered(group: list[Index]) -> list[Index]:
-            """As the largest operand has it, or better one whose neighbouring elements it spans."""
+            """As the operand has it that another order would cost most."""
+
+            def loss(strides: Strides) -> int:
+                has_neighbours = min(strides, key=lambda index: abs(strides[index])) in group
+                return math.prod(index.size for index in strides) * SCATTERED**has_neighbours
+
             spanning = [x for x in self.operands if x and x.keys() >= set(group)]
-            spanning.sort(
-                key=lambda x: (
-                    min(x, key=lambda index: abs(x[index])) in group,
-                    math.prod(index.size for index in x),
-                )
-            )
-            return memory_order(group, spanning[-1:])
+            return memory_order(group, sorted(spanning, key=loss)[-1:])
 
         return list(map(ordered, (batch, rows, depth, columns)))
 
