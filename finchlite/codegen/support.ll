@@ -226,9 +226,14 @@ done:
 ; The caller always works through a loop itself, and offers seats to whichever workers turn up. So a
 ; loop finishes with no workers at all, as after a fork, and a caller that finds the pool busy just
 ; runs alone.
+;
+; The iterations are cut into a region for each thread. A thread begins with the same one in every
+; loop, whose data its core may still hold, and then helps with the others.
 
-;           task frame closure count grain shares next
-%Job = type {ptr, ptr,  ptr,    i64,  i64,  i64,   i64}
+;           task frame closure grain shares regions their count
+%Job = type {ptr, ptr,  ptr,    i64,  i64,   ptr,    i64}
+;              next end  the rest of a cache line
+%Region = type {i64, i64, [6 x i64]}
 
 @seats = global i64 0, align 64
 @job = global ptr null
@@ -265,19 +270,58 @@ done:
   ret void
 }
 
+; Cut `count` iterations into `parts` regions, whose lengths differ by one at most.
+define void @divide(ptr %regions, i64 %count, i64 %parts) {
+entry:
+  br label %cut
+cut:
+  %left = phi i64 [%parts, %entry], [%fewer, %cut]
+  %end = phi i64 [%count, %entry], [%start, %cut]
+  %length = udiv i64 %end, %left
+  %start = sub i64 %end, %length
+  %fewer = sub i64 %left, 1
+  %next.at = getelementptr %Region, ptr %regions, i64 %fewer, i32 0
+  %end.at = getelementptr %Region, ptr %regions, i64 %fewer, i32 1
+  store i64 %start, ptr %next.at
+  store i64 %end, ptr %end.at
+  %more = icmp ne i64 %fewer, 0
+  br i1 %more, label %cut, label %done
+done:
+  ret void
+}
+
+; Go round the regions, from the thread's own.
+define void @work(ptr %job, i64 %thread) {
+entry:
+  %fields = load %Job, ptr %job
+  %regions = extractvalue %Job %fields, 5
+  %parts = extractvalue %Job %fields, 6
+  %stop = add i64 %thread, %parts
+  br label %visit
+visit:
+  %turn = phi i64 [%thread, %entry], [%next.turn, %visit]
+  %place = urem i64 %turn, %parts
+  %region = getelementptr %Region, ptr %regions, i64 %place
+  call void @drain(%Job %fields, ptr %region)
+  %next.turn = add i64 %turn, 1
+  %more = icmp ne i64 %next.turn, %stop
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
 ; Take shares of what is left, each smaller than the last, until all is taken or a check has failed.
 ; A thread begins with a small one, and takes larger ones only while they are quick, so that it is
 ; never long in noticing a signal.
-define void @work(ptr %job) {
+define void @drain(%Job %job, ptr %next) {
 entry:
-  %fields = load {ptr, ptr, ptr, i64, i64, i64}, ptr %job
-  %task = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 0
-  %frame = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 1
-  %closure = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 2
-  %count = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 3
-  %grain = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 4
-  %shares = extractvalue {ptr, ptr, ptr, i64, i64, i64} %fields, 5
-  %next = getelementptr %Job, ptr %job, i32 0, i32 6
+  %task = extractvalue %Job %job, 0
+  %frame = extractvalue %Job %job, 1
+  %closure = extractvalue %Job %job, 2
+  %grain = extractvalue %Job %job, 3
+  %shares = extractvalue %Job %job, 4
+  %end.at = getelementptr %Region, ptr %next, i32 0, i32 1
+  %end = load i64, ptr %end.at
   %outset = call i64 @nanoseconds()
   br label %look
 look:
@@ -285,7 +329,7 @@ look:
   %then = phi i64 [%outset, %entry], [%then, %claim], [%now, %run]
   %first = load atomic i64, ptr %next monotonic, align 8
   %status = load atomic i64, ptr %frame monotonic, align 8
-  %left = sub i64 %count, %first
+  %left = sub i64 %end, %first
   %some = icmp sgt i64 %left, 0
   %well = icmp eq i64 %status, 0
   %more = and i1 %some, %well
@@ -363,8 +407,9 @@ done:
 }
 
 ; A worker spins for about half a millisecond after each job, and then sleeps.
-define ptr @worker(ptr %unused) {
+define ptr @worker(ptr %number) {
 entry:
+  %thread = ptrtoint ptr %number to i64
   %cores = alloca i1024
   br label %look
 look:
@@ -388,7 +433,7 @@ move:
   br label %join
 join:
   %current = load ptr, ptr @job
-  call void @work(ptr %current)
+  call void @work(ptr %current, i64 %thread)
   atomicrmw add ptr @finished, i64 1 seq_cst
   br label %look
 wait:
@@ -418,6 +463,7 @@ wake:
 define void @finchlite_parallel(ptr %frame, ptr %task, ptr %closure, i64 %count, i64 %asked) {
 entry:
   %job = alloca %Job, align 64
+  %regions = alloca [64 x %Region], align 64
   %handle = alloca [2 x i64]
   %grain = call i64 @llvm.smax.i64(i64 %asked, i64 1)
   %allowed.at = getelementptr i64, ptr %frame, i64 1
@@ -428,8 +474,8 @@ entry:
   %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
   %job.1 = insertvalue %Job %job.0, ptr %frame, 1
   %job.2 = insertvalue %Job %job.1, ptr %closure, 2
-  %job.3 = insertvalue %Job %job.2, i64 %count, 3
-  %job.4 = insertvalue %Job %job.3, i64 %grain, 4
+  %job.3 = insertvalue %Job %job.2, i64 %grain, 3
+  %job.4 = insertvalue %Job %job.3, ptr %regions, 5
   %worthwhile = icmp sgt i64 %helpers, 0
   br i1 %worthwhile, label %enter, label %alone
 enter:
@@ -440,9 +486,9 @@ alone:
   %long = icmp sgt i64 %useful, 1
   br i1 %long, label %in_shares, label %at_once
 in_shares:
-  %own = insertvalue %Job %job.4, i64 1, 5
-  store %Job %own, ptr %job
-  call void @work(ptr %job)
+  %own = insertvalue %Job %job.4, i64 1, 4
+  call void @divide(ptr %regions, i64 %count, i64 1)
+  call void @drain(%Job %own, ptr %regions)
   ret void
 at_once:
   call void %task(ptr %frame, ptr %closure, i64 0, i64 %count)
@@ -452,17 +498,21 @@ staff:
   %short = icmp slt i64 %present, %helpers
   br i1 %short, label %hire, label %offer
 hire:
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr null)
+  %grown = add i64 %present, 1
+  %number = inttoptr i64 %grown to ptr
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %number)
   %started = icmp eq i32 %error, 0
   br i1 %started, label %hired, label %offer
 hired:
-  %grown = add i64 %present, 1
   store i64 %grown, ptr @workers
   br label %staff
 offer:
-  %shares = shl i64 %threads, 3
-  %job.5 = insertvalue %Job %job.4, i64 %shares, 5
-  store %Job %job.5, ptr %job
+  %parts = call i64 @llvm.smin.i64(i64 %threads, i64 64)
+  call void @divide(ptr %regions, i64 %count, i64 %parts)
+  %shares = shl i64 %threads, 1
+  %job.5 = insertvalue %Job %job.4, i64 %shares, 4
+  %job.6 = insertvalue %Job %job.5, i64 %parts, 6
+  store %Job %job.6, ptr %job
   store ptr %job, ptr @job
   %core = call i32 @core()
   store atomic i32 %core, ptr @caller_core monotonic, align 4
@@ -477,7 +527,7 @@ signal:
   call i32 @pthread_cond_broadcast(ptr @condition)
   br label %labour
 labour:
-  call void @work(ptr %job)
+  call void @work(ptr %job, i64 0)
   %empty = atomicrmw xchg ptr @seats, i64 0 seq_cst
   %taken = sub i64 %helpers, %empty
   br label %await

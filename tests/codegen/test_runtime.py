@@ -82,6 +82,15 @@ def test_concurrent_callers():
         assert all(pool.map(work, range(4)))
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7, 70])
+def test_each_iteration_is_run_once(threads):
+    count = fl.kernel("def f(y):\n for i in fl.parallel(range(y.shape[0]), grain=1): y[i] += i + 1")
+    with fl.options(threads=threads):
+        for length in (*range(10), 63, 64, 65, 71, 139, 10_007):
+            count(y := np.zeros(length, int))
+            assert y.tolist() == list(range(1, length + 1))
+
+
 def test_an_error_on_a_worker_reaches_the_caller():
     gather = fl.kernel("def f(y, p):\n for i in fl.loops(): y[i] = p[p[i]]")
     y, p = np.zeros(400_000, int), np.arange(400_000)
