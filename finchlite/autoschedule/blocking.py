@@ -10,6 +10,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.narrow import bfloat16_format
 from finchlite.assembly.passes.multiply_add import FUSED
 from finchlite.autoschedule.contraction import Contraction
+from finchlite.codegen.blocks import BLOCK
 from finchlite.codegen.target import Target, host
 from finchlite.notation.dtypes import Typing
 from finchlite.symbolic.expressions import Call
@@ -21,6 +22,7 @@ DEPTH_CHUNK, CHUNK_ROWS = 4 * DEPTH, 512
 #: More rows than this in a tile only add to the waste at an edge.
 MOST_ROWS = 8
 #: The least rows of a task, and the bytes of right panels that are meant for L2 and for L3.
+#: The first two are doubled for an L2 of 2 MiB or more.
 TASK_ROWS, GROUP_BYTES, BLOCK_BYTES = 18, 192 * 1024, 4 * 1024 * 1024
 #: The bytes in a row of a block that has an epilogue, and of one that a task goes through alone.
 EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
@@ -81,8 +83,8 @@ class SizeClass:
         bound = -(-columns // 8) * 8 if columns <= 48 else None
         is_paired = (
             min(rows, depth, columns) >= LEAST_PAIRED
-            and host().adds_pairs
             and any(map(bfloat16_format, dtypes))
+            and (host().adds_pairs or host().multiplies_blocks)
         )
         is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 32 * rows
         shared: Shared = "columns" if is_wide else "rows"
@@ -100,8 +102,11 @@ class Blocking:
     rows: int
     columns: int
     lanes: int
+    task: int
     group: int
     block: int
+    #: Whether the tile is one block of a matrix unit, which has registers of its own.
+    is_block: bool
 
 
 def blocking(
@@ -120,11 +125,15 @@ def blocking(
     # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
     spare = vectors * len(contraction.right) + (1 if fuses else 4)
     rows = min(max((target.vector_registers - spare) // vectors, 2), MOST_ROWS)
+    is_paired = isinstance(update.value, Call) and update.value.op is ops.pair_dot
+    if is_block := is_paired and target.multiplies_blocks:
+        rows, vectors = BLOCK, BLOCK // lanes
     row = vectors * target.vector_bytes
     if size_class.shared == "columns":
         block = TASK_ROW_BYTES
     else:
         block = EPILOGUE_ROW_BYTES if contraction.epilogue else BLOCK_BYTES // DEPTH
-    return Blocking(
-        rows, vectors * lanes, lanes, *(max(x // row, 1) for x in (GROUP_BYTES // DEPTH, block))
-    )
+    scale = 2 if target.l2_bytes >= 2**21 else 1
+    task = -(-scale * TASK_ROWS // rows)
+    group, block = (max(x // row, 1) for x in (scale * GROUP_BYTES // DEPTH, block))
+    return Blocking(rows, vectors * lanes, lanes, task, group, block, is_block)

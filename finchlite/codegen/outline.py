@@ -1,6 +1,7 @@
 """Prepare assembly for a native backend, which has raw pointers and a thread pool.
 
 Each parallel loop becomes a function of a range of iterations, and each `len(buffer)` a variable.
+Before that come the statements that only machines have: products of blocks, and prefetches.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, BufferFType
 from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Resize, Return
 from finchlite.assembly.queries import exposed, iterations, rewrite_loops
+from finchlite.codegen.blocks import with_block_products
+from finchlite.codegen.prefetch import with_prefetches
+from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, chain, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite, splice
@@ -35,6 +39,9 @@ class Outlined:
 
 
 def outline(function: Function, names: Namespace) -> Outlined:
+    function = with_block_products(function)
+    if host().needs_prefetches:
+        function = with_prefetches(function)
     function, measured = _explicit_lengths(function, names)
     first, last = names.variable("first", INT64), names.variable("last", INT64)
     tasks: list[Function] = []

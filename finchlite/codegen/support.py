@@ -16,17 +16,19 @@ from finchlite.codegen import machine
 from finchlite.codegen.cache import cached
 from finchlite.codegen.target import host
 
-FOR_KERNELS = ("finchlite_reserve", "finchlite_release", "finchlite_parallel")
+FOR_KERNELS = tuple(f"finchlite_{x}" for x in ("reserve", "release", "parallel", "block_product"))
 
 
 class Support:
     def __init__(self) -> None:
-        text = Template((files(__package__) / "support.ll").read_text()).substitute(
+        text = Template(_module("support")).substitute(
             is_linux="true" if sys.platform == "linux" else "false",
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
+        # Without AMX its routine is left out, and no kernel calls it.
+        modules = [text, _module("blocks")] if host().has("amx-bf16") else [text]
         self.library = machine.Library(
-            cached(text, lambda: machine.build([text], (*FOR_KERNELS, "finchlite_reset")))
+            cached(text, lambda: machine.build(modules, (*FOR_KERNELS, "finchlite_reset")))
         )
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
@@ -38,6 +40,10 @@ class Support:
         reset = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self.library.address("finchlite_reset"))
         reset(threading.main_thread().ident)
         os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
+
+
+def _module(name: str) -> str:
+    return (files(__package__) / f"{name}.ll").read_text()
 
 
 @cache

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from finchlite.algebra import ops
-from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, TASK_ROWS, SizeClass, blocking
+from finchlite.autoschedule.blocking import DEPTH, DEPTH_CHUNK, SizeClass, blocking
 from finchlite.autoschedule.chunks import in_chunks
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction
@@ -103,7 +103,7 @@ class _Recipe:
         self.context, self.names, self.typing = context, context.names, context.typing
         self.sizes = sizes = blocking(contraction, self.typing, target, size_class)
         self.size_class, self.type = size_class, self.typing.type_of(self.update.target)
-        self.m = Axis(contraction.m, -(-TASK_ROWS // sizes.rows), sizes.rows, context)
+        self.m = Axis(contraction.m, sizes.task, sizes.rows, context)
         self.n = Axis(contraction.n, sizes.block, sizes.columns, context)
         self.k = Axis(contraction.k, DEPTH, 1, context)
         #: The depth as the right panels are packed, and where sums wait for an epilogue.
@@ -127,11 +127,14 @@ class _Recipe:
             right_panels(x, n, self.right_k, k, self.context, shares_rows)
             for x in contraction.right
         ]
-        left = [left_panels(x, m, k, self.context, is_thin) for x in contraction.left]
+        left = [
+            left_panels(x, m, k, self.context, is_thin, self.sizes.is_block)
+            for x in contraction.left
+        ]
         parts = zip(contraction.right + contraction.left, right + left, strict=True)
         reads: dict[Node, Expression] = {part: packed.read for part, packed in parts}
         update = self.update.replace(value=rewrite(self.update.value, before=reads.get))
-        tile = Tile(update, self.init, m, n, k, self.sizes.lanes, self.names, self.typing)
+        tile = Tile(update, self.init, m, n, k, self.sizes, self.names, self.typing)
         task = (*splice(x.code for x in left), self.each_tile(tile))
 
         depth = k.count if self.sums is None else length_of(contraction.k)

@@ -35,17 +35,20 @@ class Packed(NamedTuple):
     read: Expression
 
 
-def left_panels(part: Expression, m: Axis, k: Axis, context: Context, is_thin: bool) -> Packed:
-    """A tile takes one element at a time from these, so they can keep the operand's own layout."""
+def left_panels(
+    part: Expression, m: Axis, k: Axis, context: Context, is_thin: bool, by_rows: bool
+) -> Packed:
+    """These keep the operand's own layout, unless a tile has to read them `by_rows`."""
     packer = _Packer(part, m, k, context)
     if (
         is_thin
+        and not by_rows
         and isinstance(part, Access)
         and part.indices[-1] == k.index
         and storage_of(part, packer.typing).unit_axis is not None
     ):
         return Packed((), packer.value(m.clamped))  # too few tiles read it for a copy to pay
-    if packer.runs_deep:
+    if packer.runs_deep or by_rows:
         cell = packer.cell(m.lane, k.lane)
         return packer.packed((Literal(m.width), Literal(k.span)), packer.along(cell), cell)
     cell, padded = packer.cell(k.lane, m.lane), 1 << (m.width - 1).bit_length()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.autoschedule.blocking import Blocking
 from finchlite.autoschedule.recipe.axes import Axis, counting, in_lanes
 from finchlite.autoschedule.reductions import identity
 from finchlite.notation.dtypes import Typing
@@ -33,7 +34,7 @@ class Tile:
     m: Axis
     n: Axis
     k: Axis
-    lanes: int
+    sizes: Blocking
     names: Namespace
     typing: Typing
 
@@ -55,7 +56,7 @@ class Tile:
         whole = self.merging(target, tile, self.in_registers)
         aside = self.in_registers(assign(edge, tile))
         body: Body = (declare, *self.summing(tile), If(fits, (whole,), (aside,)))
-        if n.width >= 4 * self.lanes:
+        if n.width >= 4 * self.sizes.lanes:
             body = (If(call(ops.less_equal, n.filled, n.width // 2), (self.half(edge),), body),)
         ragged = self.merging(target, edge, self.ragged)
         return spare, *body, If(call(ops.logical_not, fits), (ragged,))
@@ -64,8 +65,8 @@ class Tile:
         """Where half of a wide tile lies past the edge, its vectors are summed one at a time."""
         part = self.names.variable(f"{self.n.index.name}_part")
         self.typing.add_indices(part)
-        sums = self.summing(cell, Range(part, part + self.lanes))
-        parts = Range(ZERO, Literal(self.n.width // 2), self.lanes)
+        sums = self.summing(cell, Range(part, part + self.sizes.lanes))
+        parts = Range(ZERO, Literal(self.n.width // 2), self.sizes.lanes)
         return Loop(part, parts, (If(call(ops.less, part, self.n.filled), sums),))
 
     @property
@@ -82,7 +83,9 @@ class Tile:
     def in_registers(self, statement: Statement, columns: Range | None = None) -> Loop:
         row = counting(self.n.lane, self.n.width, statement, vectorized=True)
         row = row.replace(extent=columns or row.extent)
-        return counting(self.m.lane, self.m.width, row, unroll=self.m.width)
+        return counting(
+            self.m.lane, self.m.width, row, unroll=1 if self.sizes.is_block else self.m.width
+        )
 
     def ragged_row(self, statement: Statement) -> Loop:
         return in_lanes(counting(self.n.lane, self.n.filled, statement), self.typing)

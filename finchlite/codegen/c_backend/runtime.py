@@ -7,12 +7,14 @@ SUPPORT = "finchlite_support"
 
 DEFINITIONS = {
     SUPPORT: f"""\
-/* The allocator and the thread pool. The loader fills these in. */
+/* The allocator, the thread pool and the matrix unit. The loader fills these in. */
 struct {{
     void *(*reserve)(void *old, int64 bytes, int64 keep);
     void (*release)(void *buffer);
     void (*parallel)(int64 *frame, void (*task)(int64 *, void *, int64, int64), void *closure,
             int64 count, int64 grain);
+    void (*block_product)(float *sums, const void *left, const void *right, int64 stride,
+            int64 depth);
 }} {SUPPORT};""",
     "finchlite_reserve": f"""\
 /* Room for `bytes` in place of `old`, or null. It overlaps no other buffer. */
@@ -24,6 +26,11 @@ static void *finchlite_reserve(void *old, int64 bytes, bool keep) {{
 /* A negative size, or a product that overflows, gives -1: more than there can be. */
 INLINE int64 finchlite_bytes(int64 bytes, int64 size) {
     return bytes < 0 || size < 0 || __builtin_mul_overflow(bytes, size, &bytes) ? -1 : bytes;
+}""",
+    "finchlite_prefetch": """\
+/* The element may lie outside the buffer, so its address is reckoned as an integer. */
+INLINE void finchlite_prefetch(const void *buffer, uint64 size, int64 index) {
+    __builtin_prefetch((const void *)((uint64)buffer + size * (uint64)index));
 }""",
     "finchlite_trips": """\
 /* Loops with a stride count their turns, since the index could wrap around on passing its end. */

@@ -22,6 +22,7 @@ from finchlite.assembly.nodes import (
 )
 from finchlite.assembly.queries import assigned, defined_after, operands
 from finchlite.codegen import frame
+from finchlite.codegen.blocks import BlockProduct
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.c_backend import casts, memory, runtime, vectors
 from finchlite.codegen.c_backend.compiler import MEANING
@@ -32,6 +33,7 @@ from finchlite.codegen.c_backend.runtime import SUPPORT
 from finchlite.codegen.c_backend.types import PRIMARY, SUM, Code, CType, c_type, listed, stored
 from finchlite.codegen.c_backend.unit import Unit, words
 from finchlite.codegen.outline import Launch, Outlined, outline
+from finchlite.codegen.prefetch import Prefetch
 from finchlite.errors import InternalError
 from finchlite.symbolic.expressions import (
     Body,
@@ -212,6 +214,12 @@ class _Writer:
             case Store(buffer, index, value, mask):
                 parts = self.code(index), self.code(value), self.code(mask) if mask else None
                 return [memory.store(self.unit, value.type.lanes, buffer.name, *parts)]
+            case Prefetch(buffer, index):
+                return [f"finchlite_prefetch({buffer}, sizeof *{buffer}, {self.code(index)});"]
+            case BlockProduct():
+                *places, stride, depth = map(self.code, node.children)
+                blocks = [f"&{places[n]}[{places[n + 1]}]" for n in (0, 2, 4)]
+                return [f"{SUPPORT}.block_product({listed([*blocks, stride, depth])});"]
             case Allocate(buffer) if buffer in self.on_stack:
                 return []
             case Allocate(buffer) | Resize(buffer):

@@ -110,6 +110,31 @@ def store(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any
 
 
 @intrinsic
+def prefetch(_: Any, buffer: Any, index: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), BYTES)
+        to_read, nearest, data = I32(0), I32(3), I32(1)
+        call_function(builder, "llvm.prefetch.p0", ir.VoidType(), [address, to_read, nearest, data])
+
+    return types.none(buffer, types.int64), emit
+
+
+@intrinsic
+def block_product(
+    _: Any, sums: Any, s: Any, left: Any, a: Any, right: Any, b: Any, stride: Any, depth: Any
+) -> Any:
+    """Each buffer is followed by the start of its block."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        blocks = (builder.gep(values[n], [values[n + 1]]) for n in (0, 2, 4))
+        arguments = [*blocks, *values[6:]]
+        call_function(builder, "finchlite_block_product", ir.VoidType(), arguments, "nounwind")
+
+    index = types.int64
+    return types.none(sums, index, left, index, right, index, index, index), emit
+
+
+@intrinsic
 def null(_: Any, element: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         return context.get_value_type(signature.return_type)(None)

@@ -20,9 +20,11 @@ from finchlite.codegen.numba_backend.arithmetic import (
 from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, put
 from finchlite.codegen.numba_backend.memory import (
     allocate,
+    block_product,
     is_null,
     load,
     null,
+    prefetch,
     release,
     resize,
     stack,
@@ -33,9 +35,9 @@ from finchlite.codegen.numba_backend.types import Vector as vector
 from finchlite.codegen.numba_backend.types import numba_type_of
 
 __all__ = [
-    "Frame", "allocate", "astype", "broadcast", "fail", "failed", "inf", "is_null", "join",
-    "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer", "put",
-    "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
+    "Frame", "allocate", "astype", "block_product", "broadcast", "fail", "failed", "inf", "is_null",
+    "join", "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer",
+    "prefetch", "put", "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
 ]  # fmt: skip
 
 

@@ -28,8 +28,10 @@ from finchlite.assembly.nodes import (
 )
 from finchlite.assembly.printer import AssemblyPrinter, signature
 from finchlite.codegen import frame
+from finchlite.codegen.blocks import BlockProduct
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.outline import Launch, Outlined, outline
+from finchlite.codegen.prefetch import Prefetch
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -53,7 +55,8 @@ _PRELUDE = {
     *ELEMENT_TYPES,
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
-    *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release"),
+    *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release", "prefetch"),
+    "block_product",
 }
 _RESERVED = {*_PRELUDE, "range", "complex", "frame"}
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
@@ -186,6 +189,10 @@ class _Printer(AssemblyPrinter):
                 return [applied("store", *map(self.text, node.children)).text]
             case Store(buffer, index, value) if value.type == BOOL:
                 return [f"{buffer}[{self.text(index)}] = uint8({self.text(value)})"]
+            case Prefetch():
+                return [applied("prefetch", *map(self.text, node.children)).text]
+            case BlockProduct():
+                return [applied("block_product", *map(self.text, node.children)).text]
             case Allocate(buffer) if buffer in self.on_stack:
                 return []
             case Allocate(buffer, sizes):
