@@ -8,8 +8,10 @@ if the dependences allow it.
 from dataclasses import dataclass, replace
 from functools import partial
 
+from finchlite.algebra import ops
 from finchlite.autoschedule import initialization, strides
 from finchlite.autoschedule.blocking import SizeClass
+from finchlite.autoschedule.bounds import in_bounds
 from finchlite.autoschedule.columns import by_columns
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import Contraction, find_contraction
@@ -18,6 +20,7 @@ from finchlite.autoschedule.formats import sparse_accesses
 from finchlite.autoschedule.initialization import Pending
 from finchlite.autoschedule.pairs import in_pairs
 from finchlite.autoschedule.recipe import packed
+from finchlite.autoschedule.spelling import respelled
 from finchlite.autoschedule.strips import in_strips
 from finchlite.autoschedule.tags import tagged
 from finchlite.autoschedule.tiles import in_tiles, shared_out
@@ -26,7 +29,7 @@ from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import nest_of, perfect_nest
 from finchlite.notation.nodes import Function, Loop
-from finchlite.symbolic.expressions import Body, If
+from finchlite.symbolic.expressions import Body, If, chain
 from finchlite.symbolic.node import splice
 from finchlite.symbolic.statements import map_blocks
 
@@ -63,16 +66,31 @@ class _Planner:
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense, size_class = not sparse_accesses(nest[0], self.typing), self.size_class
         if is_dense:
-            if not size_class.is_plain and (
-                found := find_contraction(nest, context, size_class.is_swapped)
-            ):
-                return self.contraction(found, waiting, context)
+            if not size_class.is_plain and (done := self.if_contraction(nest[0], waiting, context)):
+                return done
             nest = self.ordered(nest, context)
             if size_class.is_plain and (shared := shared_out(nest, context, size_class)):
                 return shared, []
         loop, initialized = initialization.sink_all(nest[0], waiting, context)
         nest = perfect_nest(loop)
         return (is_dense and in_tiles(nest, context)) or self.tag(nest, context), initialized
+
+    def if_contraction(
+        self, loop: Loop, waiting: list[Pending], context: Context
+    ) -> Scheduled | None:
+        first, rest = respelled(loop, context)
+        conditions, inside = in_bounds(rest, context)
+        if not (found := find_contraction(perfect_nest(rest), inside, self.size_class.is_swapped)):
+            return None
+        body, initialized = self.contraction(found, [] if first else waiting, inside)
+        if first:
+            start, initialized = self.nest(perfect_nest(first), waiting, inside)
+            body = (*start, *body)
+        if conditions:
+            fills = (initialization.filling(x.tensor, x.value, {}, context) for x in initialized)
+            all_hold, as_written = chain(ops.bitwise_and, conditions), (*splice(fills), loop)
+            body = (If(all_hold, body, as_written, position=loop.position),)
+        return body, initialized
 
     def contraction(
         self, found: Contraction, waiting: list[Pending], context: Context

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from finchlite.autoschedule.blocking import LEAST_CLASSED, SizeClass
+from finchlite.autoschedule.bounds import in_bounds
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import find_contraction
 from finchlite.autoschedule.formats import sparse_accesses
+from finchlite.autoschedule.spelling import respelled
 from finchlite.autoschedule.strides import stride_cost
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import ZERO, Function, Loop, Range, Size
+from finchlite.notation.nests import length_of, perfect_nest
+from finchlite.notation.nodes import Function, Loop, Size
+from finchlite.symbolic.node import find
 
 #: So few rows would not read a packed panel often enough to pay for it.
 FEW_ROWS = 2
@@ -39,18 +42,18 @@ def contraction_extents(function: Function, typing: Typing) -> Extents | None:
     if len(nests) != 1 or sparse_accesses(function.body, typing):
         return None
     ((loop, context),) = nests
+    _, loop = respelled(loop, context)
+    _, context = in_bounds(loop, context)
     if (found := find_contraction(perfect_nest(loop), context, False)) is None:
         return None
     if any(x.index.name not in found.results[0].names for x in found.outer):
         return None  # threads could not share a batch that is summed over
+    sizes = [x for x in find(function, Size) if x.tensor in function.parameters]
     axes = []
     for x in (found.m, found.k, found.n, *found.outer):
-        match x.extent:
-            case Range(start, Size(tensor, axis)) if (
-                start == ZERO and tensor in function.parameters
-            ):
-                axes.append((function.parameters.index(tensor), axis))
-            case _:
-                return None
+        own = sorted(sizes, key=lambda size: size != length_of(x))
+        if not (size := next((y for y in own if context.facts.equal(y, length_of(x))), None)):
+            return None
+        axes.append((function.parameters.index(size.tensor), size.axis))
     along_k, along_n = (stride_cost(x.index, found.right, typing) for x in (found.k, found.n))
     return Extents(tuple(axes), along_k < along_n)
