@@ -123,7 +123,8 @@ def each_form(name):
     for_numba = {2 * (s % count) + (s % count + s // count) % 2 for s in seeds(count)}
     for_c = {(24 - 5 * seed) % len(forms) for seed in seeds(7)}
     cases = [
-        *((backend, *form) for backend in ("notation", "assembly") for form in forms),
+        *(("notation", dtype, False) for dtype in DTYPES),  # its interpreter has no vectors
+        *(("assembly", *form) for form in forms),
         *(("numba", *forms[place]) for place in sorted(for_numba)),
         *(pytest.param("c", *forms[place], marks=pytest.mark.needs_cc) for place in sorted(for_c)),
     ]
