@@ -196,3 +196,13 @@ lazy_or = Operator("or", lambda a, b: a or b, 2, common)
 COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)
 #: On real numbers, these give one of their operands, up to its sign. They have nothing to round.
 SELECTIONS = (where, minimum, maximum, fmin, fmax, clip, positive, negative, abs, fabs, copysign)
+
+
+def needs_library(op: Operator, last: NumberFType, literal: Any) -> bool:
+    """Given its last operand's type, and its value if that is known.
+
+    The polynomials are for real floats, and that of `pow` for float32.
+    """
+    if op is pow:
+        return last != FLOAT32 and literal != 2
+    return op.cost == "library" or (op.cost == "polynomial" and last.kind == "c")

@@ -1,7 +1,7 @@
 """Rough costs, in units of one vectorized update, for deciding how much work is worth a thread."""
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, WEAK_INT
+from finchlite.algebra.ftypes import WEAK_INT
 from finchlite.algebra.operator import Cost, Operator
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.strides import is_listed
@@ -52,15 +52,13 @@ def has_library_calls(body: Body, typing: Typing) -> bool:
 
 
 def _calls_library(node: Node) -> bool:
-    """Of a typed node. The polynomials are for real floats, and that of `pow` for float32."""
+    """Of a typed node."""
     if not isinstance(node, Call | Update):
         return False
     op, last = node.op, node.children[-1]
     if isinstance(op, UserOperator):
         return any(map(_calls_library, walk(op.definition)))
-    if op is ops.pow:
-        return last.type != FLOAT32 and getattr(last, "value", None) != 2
-    return op.cost == "library" or (op.cost == "polynomial" and last.type.kind == "c")
+    return ops.needs_library(op, last.type, getattr(last, "value", None))
 
 
 def grain(loop: Loop, context: Context) -> Expression:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.assembly.nodes import Store
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.dependence import Dependences
 from finchlite.autoschedule.formats import sparse_accesses
@@ -12,7 +13,7 @@ from finchlite.codegen.target import host
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import Declare, Function, Loop
+from finchlite.notation.nodes import Declare, Function, Loop, Update
 from finchlite.runtime.program import Program
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
@@ -144,6 +145,8 @@ class _Remarks:
             )
         if loop.vectorized and not self.is_recipe:
             yield f"Vectors: {name} runs in lanes.", loop
+        elif is_own and self.appends_vectors(loop):
+            yield f"Vectors: {name} appends in lanes, where each entry's place is known.", loop
         elif is_own and not loop.vectorized and not contains(loop.body, Loop):
             reason = (
                 why_scalar(loop, self.typing)
@@ -151,6 +154,16 @@ class _Remarks:
                 or "the schedule does not ask for it"
             )
             yield f"No vectors for {name}: {reason}.", loop
+
+    def appends_vectors(self, loop: Loop) -> bool:
+        """The passes over assembly decide this, so the loop has no tag to show it."""
+        match loop.body:
+            case (*_, Update() as update) if sparse_accesses(update.target, self.typing):
+                return any(
+                    x.buffer.name == update.variable.name and x.value.type.lanes > 1
+                    for x in find(self.program.assembly, Store)
+                )
+        return False
 
     def obstacle(self, loop: Loop, context: Context) -> str | None:
         try:

@@ -1,4 +1,4 @@
-"""Masked tails, joined loads and transposed blocks, for each size of register."""
+"""Masked tails, joined loads, transposed blocks and appends, for each size of register."""
 
 from types import SimpleNamespace
 
@@ -7,6 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import finchlite as fl
+from finchlite.assembly.interpreter import interpret
+from finchlite.assembly.passes.appends import vectorize_appends
 from finchlite.runtime import program
 from tests.helpers import assert_same, small_values
 
@@ -37,10 +39,9 @@ def register(request, monkeypatch):
         yield request.param
 
 
-def nest(update, init=0):
-    return fl.kernel(
-        f"def f(A, B):\n y = fl.declare({init})\n for i, j in fl.loops():\n  {update}\n return y"
-    )
+def nest(update, init=0, parameters="A, B"):
+    body = f"y = fl.declare({init})\n for i, j in fl.loops():\n  {update}\n return y"
+    return fl.kernel(f"def f({parameters}):\n {body}")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -59,6 +60,70 @@ def test_long_fibers_are_summed_in_lanes(register):
     x = small_values(rng, 70, "f8")
     assert_same(kernel(sp.csr_array(A), x).to_numpy(), A @ x)
     assert "join(" in str(kernel.compile(sp.csr_array(A), x).assembly)
+
+
+#: A value, the same in NumPy, and whether it is appended in vectors.
+APPENDS = {
+    "A[i, j] / 4": (lambda A, B: A / 4, True),
+    "A[i, j] * (B[i, 0] + j)": (lambda A, B: A * (B[:, :1] + np.arange(40)), True),
+    "A[i, j] + S[i, j]": (lambda A, B: A + np.triu(B, 20), True),
+    "A[i, j] * B[i, j]": (lambda A, B: A * B, False),
+    "A[i, j] ** 3": (lambda A, B: A**3, False),
+}
+
+
+def check_appends(value, dtype):
+    """The rows have from 0 to 39 entries."""
+    (expected, has_vectors), rng = APPENDS[value], np.random.default_rng(0)
+    A = np.tril(rng.integers(1, 5, (40, 40)), -1).astype(dtype)
+    B = small_values(rng, A.shape, dtype)
+    kernel = nest(f"y[i, j] = {value}", parameters="A, B, S")
+    arguments = sp.csr_array(A), B, sp.csr_array(np.triu(B, 20))
+    np.testing.assert_array_equal(kernel(*arguments).to_numpy(), expected(A, B))
+    assert (":][:" in str(kernel.compile(*arguments).assembly)) == has_vectors
+
+
+@pytest.mark.parametrize("value", APPENDS)
+def test_appends(register, value):
+    check_appends(value, "f8")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "c8"])
+def test_appends_in_machine_code(native, dtype):
+    check_appends("A[i, j] + S[i, j]", dtype)
+
+
+@pytest.mark.parametrize(
+    ("body", "has_vectors"),
+    [
+        ("v = x[p]; t[at] = v; at += 1", True),
+        ("at += 1; q = at - 1; t[q] = x[p] * at", True),
+        ("q = at; at += 1; q = p; t[q] = at", False),
+        ("last = x[p]; t[at] = last; at += 1", False),
+        ("t[at] = t[at - 1] + x[p]; at += 1", False),
+        ("t[at] = x[p]; t[at + 1] = p; at += 1", False),
+        ("t[at] = x[p]; at += 2", False),
+        ("t[at] = x[p]; at += 1; at += 1", False),
+        ("x[at] = p; at += 1", False),
+    ],
+)
+@pytest.mark.parametrize("stop", [1, 6, 22])
+def test_loops_like_appends(body, has_vectors, stop):
+    function = fl.assembly.parse(f"""
+def f(x: buffer[int64], stop: int64):
+    t = allocate(int64, 50)
+    for n in range(50):
+        t[n] = -1
+    at = 2
+    last = 0
+    for p in range(3, stop):
+        {body}
+    return t, at, last
+""")
+    changed = vectorize_appends(function, 64)
+    assert (changed != function) == has_vectors
+    before, after = (interpret(f, np.arange(30) ** 2, stop) for f in (function, changed))
+    np.testing.assert_equal(after, before)
 
 
 def test_a_block_is_not_loaded_before_its_checks(register):

@@ -5,6 +5,7 @@ from functools import partial
 
 from finchlite.assembly.nodes import Function
 from finchlite.assembly.passes.accumulators import hold_accumulators
+from finchlite.assembly.passes.appends import vectorize_appends
 from finchlite.assembly.passes.copies import propagate_copies
 from finchlite.assembly.passes.dead_code import remove_dead_code
 from finchlite.assembly.passes.hoist import hoist_invariants
@@ -24,6 +25,7 @@ def pipeline(vector_bytes: int) -> list[Callable[[Function], Function]]:
         hold_accumulators,
         propagate_copies,
         remove_dead_code,
+        partial(vectorize_appends, vector_bytes=vector_bytes),
         contract_multiply_adds,
         share_loads,
         hoist_invariants,
