@@ -74,11 +74,15 @@ def asarray(
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """An `Array` of a DLPack tensor in main memory, which it shares unless `copy` is true."""
+    """An `Array` of a DLPack tensor, whose memory it shares unless `copy` is true.
+
+    With `device="cpu"`, a tensor on another device is asked to copy itself to main memory.
+    """
     require_device(device)
     if not hasattr(x, "__dlpack__"):
         raise DTypeError(f"a {type(x).__name__} does not speak DLPack; use fl.asarray")
-    return asarray(dlpack.from_dlpack(x), copy=copy)
+    array = dlpack.from_dlpack(x, device=device, copy=copy)
+    return asarray(array, copy=None if copy else copy)  # the producer has made the copy
 
 
 def from_coords(

@@ -61,15 +61,20 @@ class _Relabelled:
         return self.tensor.__dlpack_device__()
 
 
-def from_dlpack(tensor: Any) -> np.ndarray:
-    if hasattr(tensor, "resolve_neg"):  # PyTorch does not export a pending negation
+def from_dlpack(tensor: Any, *, device: Any = None, copy: bool | None = None) -> np.ndarray:
+    if hasattr(tensor, "resolve_neg") and tensor.is_neg():  # PyTorch would export the wrong sign
+        if copy is False:
+            raise ExportError("this tensor has a pending negation, which needs a copy")
         tensor = tensor.resolve_neg()
+    source = _Relabelled(tensor)
     try:
-        array = np.from_dlpack(source := _Relabelled(tensor))
+        array = np.from_dlpack(source, device=device, copy=copy)
+    except TypeError:  # a producer from before DLPack 1.0 takes neither option
+        array = np.asarray(np.from_dlpack(source), copy=copy)
     except ExportError:
         raise
     except (BufferError, RuntimeError):
-        if not isinstance(getattr(tensor, "dtype", None), np.dtype):
+        if copy is False or not isinstance(getattr(tensor, "dtype", None), np.dtype):
             raise
-        return np.asarray(tensor)  # as for JAX's int4, which DLPack lacks
+        return np.asarray(tensor, copy=copy)  # as for JAX's int4, which DLPack lacks
     return array if source.dtype is None else array.view(source.dtype)

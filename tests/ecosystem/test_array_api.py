@@ -328,6 +328,42 @@ def test_dlpack_shares_memory(dtype):
         np.from_dlpack(fl.asarray(M, format="csr"))
 
 
+def test_an_array_from_dlpack_is_writable():
+    fl.from_dlpack(array := np.zeros(3))[1] = 5
+    assert array.tolist() == [0, 5, 0]
+
+
+class OnAnotherDevice:
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, dl_device=None, copy=None, **options):
+        self.copy = copy
+        if dl_device != (1, 0) or copy is False:
+            raise BufferError("it is not in main memory")
+        return M.copy().__dlpack__(**options)
+
+
+@pytest.mark.parametrize("copy", [None, True])
+def test_dlpack_passes_its_options_to_the_producer(copy):
+    tensor = OnAnotherDevice()
+    assert_same(values(fl.from_dlpack(tensor, device="cpu", copy=copy)), M)
+    assert tensor.copy is copy
+    for options in ({"copy": copy}, {"device": "cpu", "copy": False}):
+        with pytest.raises(BufferError, match="main memory"):
+            fl.from_dlpack(tensor, **options)
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_a_dlpack_producer_that_takes_no_options(copy):
+    class Old:
+        def __dlpack__(self, stream=None):
+            return M.__dlpack__()
+
+    result = fl.from_dlpack(Old(), device="cpu", copy=copy).to_numpy()
+    assert (result == M).all() and np.shares_memory(result, M) == (not copy)
+
+
 @pytest.mark.parametrize(
     "function",
     [
