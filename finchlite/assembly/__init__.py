@@ -22,6 +22,7 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
+    ThreadCount,
     While,
 )
 from finchlite.assembly.parser import parse
@@ -30,5 +31,5 @@ from finchlite.symbolic.expressions import Call, Cast, If, Literal, Variable
 __all__ = [
     "Allocate", "Assign", "Break", "Broadcast", "Call", "Cast", "Check", "For", "Function", "If",
     "Join", "Lanes", "Length", "Literal", "Load", "Ramp", "Resize", "Return", "Shuffle", "Store",
-    "Variable", "While", "interpret", "parse",
+    "ThreadCount", "Variable", "While", "interpret", "parse",
 ]  # fmt: skip

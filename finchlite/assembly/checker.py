@@ -21,6 +21,7 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
+    ThreadCount,
     While,
 )
 from finchlite.assembly.queries import assigned, defined_after, operands
@@ -225,7 +226,7 @@ class _Checker:
                 self.require(inside and vector.type.lanes > 1, f"{vector.type} has no such lanes")
             case _:
                 self.require(
-                    isinstance(node, Literal | Length),
+                    isinstance(node, Literal | Length | ThreadCount),
                     f"{type(node).__name__} is not an assembly expression",
                 )
         if isinstance(ftype := node.type, NumberFType):  # type: ignore[attr-defined]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite import config
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BufferFType, convert, kind_of
 from finchlite.assembly.checker import check
@@ -25,6 +26,7 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
+    ThreadCount,
     While,
 )
 from finchlite.errors import (
@@ -88,6 +90,8 @@ class _Interpreter(Evaluator):
                 return masked
             case Length(Variable(name)):
                 return lambda environment: np.int64(len(environment[name]))
+            case ThreadCount():
+                return lambda environment: np.int64(config.current().threads)
             case Broadcast(value, lanes):
                 inner = self.closure(value)
                 return lambda environment: np.full(lanes, inner(environment))

@@ -34,6 +34,12 @@ class Length(Expression):
     type = INT64
 
 
+class ThreadCount(Expression):
+    """`thread_count()`: how many threads this call may use. No result should depend on it."""
+
+    type = INT64
+
+
 class Broadcast(Expression):
     """`broadcast(value, lanes)`"""
 

@@ -31,6 +31,7 @@ from finchlite.assembly.nodes import (
     Resize,
     Return,
     Shuffle,
+    ThreadCount,
     While,
     store,
 )
@@ -225,6 +226,8 @@ class _Parser:
         match name, arguments:
             case "len", [buffer]:
                 return Length(self.buffer(buffer))
+            case "thread_count", []:
+                return ThreadCount()
             case "broadcast", [value, lanes]:
                 return Broadcast(self.number(value), self.count(lanes))
             case "ramp", [start, step, lanes]:

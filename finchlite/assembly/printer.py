@@ -20,6 +20,7 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
+    ThreadCount,
     TaggedFor,
     While,
 )
@@ -43,6 +44,8 @@ class AssemblyPrinter(Printer):
                 return Text(_subscript(parts[0], parts[1], count))
             case Length():
                 return applied("len", *parts)
+            case ThreadCount():
+                return applied("thread_count")
             case Broadcast(_, lanes):
                 return applied("broadcast", *parts, lanes)
             case Ramp(_, _, lanes):

@@ -9,11 +9,10 @@
 A workspace that is quick to reset is made once for each share.
 """
 
-import os
 from collections.abc import Callable
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Load
+from finchlite.assembly.nodes import Load, ThreadCount
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import inline
 from finchlite.lowering.looplets import Fiber
@@ -35,7 +34,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.node import find, walk
 
 #: More shares balance the threads better, but each has to set up its workspaces.
-SHARES_PER_CORE, WITH_WORKSPACES = 16, 4
+SHARES_PER_THREAD, WITH_WORKSPACES = 16, 4
 
 _CUT = """
 bounds = allocate(int64, shares + 1)
@@ -76,7 +75,7 @@ def lower_shares(
     if not (setup or rows) or not code.facts.is_small(extent.stop):
         return False
     stop = code.bind("rows", code.simplify(call(ops.maximum, extent.stop, 0)))
-    most = (WITH_WORKSPACES if setup else SHARES_PER_CORE) * (os.cpu_count() or 1)
+    most = ThreadCount() * (WITH_WORKSPACES if setup else SHARES_PER_THREAD)
     count = stop // call(ops.maximum, value(loop.grain), 1)
     shares = code.bind(
         "shares", code.simplify(call(ops.minimum, call(ops.maximum, count, 1), most))

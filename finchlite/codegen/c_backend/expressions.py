@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from finchlite.algebra.ftypes import BufferFType
-from finchlite.assembly.nodes import Broadcast, Join, Lanes, Load, Ramp, Shuffle
+from finchlite.assembly.nodes import Broadcast, Join, Lanes, Load, Ramp, Shuffle, ThreadCount
 from finchlite.codegen.c_backend import memory, operators, vectors
 from finchlite.codegen.c_backend.types import Code, CType, stored
 from finchlite.codegen.c_backend.unit import Unit
+from finchlite.codegen.frame import THREADS
 from finchlite.errors import InternalError
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, integer_value
 from finchlite.symbolic.node import Node, fold
@@ -29,6 +30,8 @@ def spelled(unit: Unit, expression: Expression, type_of: Callable[[Variable], CT
                 return memory.load(
                     unit, node.type, buffer.name, parts[1], parts[2] if mask else None
                 )
+            case ThreadCount():
+                return Code(f"frame[{THREADS}]", vectors.INDEX)
             case Broadcast(_, lanes):
                 return vectors.broadcast(unit, parts[0], lanes)
             case Ramp(_, _, lanes):

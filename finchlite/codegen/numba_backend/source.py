@@ -24,6 +24,7 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
+    ThreadCount,
     While,
 )
 from finchlite.assembly.printer import AssemblyPrinter, signature
@@ -169,6 +170,8 @@ class _Printer(AssemblyPrinter):
                 return applied("load", parts[0], parts[1], self.type_name(node.type), *parts[2:])
             case Load() if node.type == BOOL:
                 return Text(f"{parts[0]}[{parts[1]}] != 0", COMPARE)
+            case ThreadCount():
+                return Text(f"frame[{frame.THREADS}]")
             case Broadcast() | Ramp():
                 return applied(type(node).__name__.lower(), *parts, self.type_name(node.type))
             case Join():
