@@ -1,7 +1,6 @@
 """Options of the current context, and the environment variables behind their defaults."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
+from finchlite.cores import available_cores
 from finchlite.errors import DomainError, UnsupportedError
 
 BACKENDS = ("numba", "c", "assembly", "notation")
@@ -88,13 +90,11 @@ def cache_folder() -> Path | None:
     """Where machine code is kept between processes, if this user has such a place."""
     if folder := os.environ.get("FINCHLITE_CACHE_DIR"):
         return Path(os.path.expanduser(folder))
-    if folder := os.environ.get("XDG_CACHE_HOME"):
-        return Path(folder) / "finchlite"
     try:
-        home = Path.home()
-    except RuntimeError:
+        path = platformdirs.user_cache_path("finchlite")
+    except RuntimeError:  # the user has no home folder
         return None
-    return home / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "finchlite"
+    return path if path.is_absolute() else None  # older platformdirs leave "~" in that case
 
 
 def cache_bytes() -> int:
@@ -127,8 +127,7 @@ def _requested() -> int | None:
 
 
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS)
+    return min(available_cores(), MAX_THREADS)
 
 
 def _checked_backend(backend: Any) -> Any:

@@ -8,15 +8,18 @@ So is one that another user could have written, since loading it would run that 
 import hashlib
 import os
 import stat
+import sys
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib import metadata, resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple
 
-import llvmlite
+from llvmlite.binding import llvm_version_info
 
 from finchlite import config
 from finchlite.codegen.target import host
@@ -39,7 +42,7 @@ def cached(source: str, build: Callable[[], Artifact]) -> Artifact:
     if folder is None:
         return build()
     config.cache_bytes()  # a bad setting is reported whether or not anything is written
-    key = hashlib.sha256(f"{_package_digest()} {llvmlite.__version__} {host()}\n{source}".encode())
+    key = hashlib.sha256(f"{_compiler_identity()} {host()}\n{source}".encode())
     path = folder / f"{key.hexdigest()[:40]}.kernel"
     if (artifact := _read(path)) is None:
         artifact = build()
@@ -127,8 +130,23 @@ def _write(path: Path, artifact: Artifact) -> int:
 
 
 @cache
-def _package_digest() -> str:
-    """Of the package's own code, which gives generated source its meaning."""
-    root = Path(__file__).parents[1]
-    files = sorted([*root.rglob("*.py"), *root.rglob("*.ll")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def _compiler_identity() -> str:
+    """What gives generated source its meaning: this package and the libraries that it uses."""
+    versions = [
+        sys.modules[name].__version__ for name in ("finchlite", "llvmlite", "ml_dtypes", "numpy")
+    ]
+    # Numba's version comes from its metadata, since importing it is slow.
+    versions += [metadata.version("numba"), llvm_version_info]
+    digest = hashlib.sha256()
+    for file in _code_files(resources.files("finchlite")):
+        digest.update(file.read_bytes())
+    return f"{versions} {digest.hexdigest()}"
+
+
+def _code_files(folder: Traversable) -> Iterator[Traversable]:
+    """The folder may be in a zip, and may hold bytecode in place of source."""
+    for child in sorted(folder.iterdir(), key=lambda x: x.name):
+        if child.name.endswith((".py", ".pyc", ".ll")):
+            yield child
+        elif child.is_dir() and child.name != "__pycache__":
+            yield from _code_files(child)

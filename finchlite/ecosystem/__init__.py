@@ -2,8 +2,9 @@
 
 from types import ModuleType
 
+from wrapt import register_post_import_hook
+
 from finchlite import config
-from finchlite.ecosystem.imports import when_imported
 from finchlite.ecosystem.threadpools import register_controller, runs_dask_tasks
 from finchlite.frontend.array import Array
 
@@ -12,6 +13,6 @@ def _register_chunk_type(chunk_types: ModuleType) -> None:
     chunk_types.register_chunk_type(Array)
 
 
-when_imported("dask.local", lambda _: config.limit_pooled_threads(runs_dask_tasks))
-when_imported("dask.array.chunk_types", _register_chunk_type)
-when_imported("threadpoolctl", register_controller)
+register_post_import_hook(lambda _: config.limit_pooled_threads(runs_dask_tasks), "dask.local")
+register_post_import_hook(_register_chunk_type, "dask.array.chunk_types")
+register_post_import_hook(register_controller, "threadpoolctl")

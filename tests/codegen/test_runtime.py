@@ -4,14 +4,16 @@ import errno
 import os
 import platform
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import finchlite as fl
+from finchlite import config
 from finchlite.codegen import cache
-from tests.helpers import MATMUL, NATIVE, finish, run_python
+from tests.helpers import MATMUL, NATIVE, ROOT, finish, run_python
 
 SCRIPT = """
 import os, sys, numpy as np, finchlite as fl
@@ -37,6 +39,56 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert (first[1], second) == ("True", [first[0], "False"])
     other = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert run_python(REPORT, FINCHLITE_CACHE_DIR=tmp_path, **other) == "True"
+
+
+def test_another_version_of_numba_compiles_again(tmp_path):
+    folder = tmp_path / "cache"
+    assert [run_python(REPORT, FINCHLITE_CACHE_DIR=folder) for _ in range(2)] == ["True", "False"]
+    (info := tmp_path / "numba-0.68.99.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: numba\nVersion: 0.68.99\n")
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + REPORT
+    assert run_python(script, FINCHLITE_CACHE_DIR=folder) == "True"
+
+
+def test_the_package_in_a_zip(tmp_path):
+    """The second zip differs from the first in one comment."""
+    script = f"""{REPORT}
+print('.zip' in fl.__file__, 'addEventListener' in fl.explain(kernel, x)._repr_html_())
+"""
+    for name, comment in ("first.zip", b""), ("second.zip", b"# changed"):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            for path in (ROOT / "finchlite").rglob("*.*"):
+                data = path.read_bytes() + comment * (path.name == "expansions.py")
+                archive.writestr(str(path.relative_to(ROOT)), data)
+    for name, compiles in ("first.zip", True), ("first.zip", False), ("second.zip", True):
+        first = f"import sys; sys.path.insert(0, {str(tmp_path / name)!r})"
+        output = run_python(first + script, FINCHLITE_CACHE_DIR=tmp_path / "cache")
+        assert output.split() == [str(compiles), "True", "True"]
+
+
+def test_sparse_code_does_not_depend_on_the_cores():
+    script = f"""
+import numpy as np, finchlite as fl
+A = fl.asarray(np.eye(3), format="csr")
+with fl.options(backend="assembly"):
+    print(fl.kernel({MATMUL!r}).compile(A, A).assembly)
+"""
+    many = "import os; os.cpu_count = lambda: 96; os.sched_getaffinity = lambda _: range(96)"
+    text = run_python(script, FINCHLITE_NUM_THREADS=1)
+    assert "thread_count()" in text and text == run_python(many + script, FINCHLITE_NUM_THREADS="")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+def test_the_default_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("FINCHLITE_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert config.cache_folder() == tmp_path / "finchlite"
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert config.cache_folder() == tmp_path / ".cache" / "finchlite"
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # a user that the system does not know
+    assert config.cache_folder() is None
 
 
 def test_a_cache_filled_by_two_processes_and_then_damaged(tmp_path):
