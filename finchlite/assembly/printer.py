@@ -20,8 +20,8 @@ from finchlite.assembly.nodes import (
     Return,
     Shuffle,
     Store,
-    ThreadCount,
     TaggedFor,
+    ThreadCount,
     While,
 )
 from finchlite.symbolic import syntax
