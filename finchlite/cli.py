@@ -21,8 +21,11 @@ from finchlite.frontend.summary import WHOLE
 from finchlite.frontend.wrapping import asarray
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
-from finchlite.io.files import KINDS, kind_of, load, save
-from finchlite.io.values import loaded_type, naming
+from finchlite.io.casts import cast
+from finchlite.io.extensions import KINDS, kind_of
+from finchlite.io.files import dropped, load, metadata_of, read, save
+from finchlite.io.safetensors import archive
+from finchlite.io.values import naming
 
 #: `--bench` makes a sparse operand dense for NumPy only up to this many elements.
 MOST_DENSIFIED = 2**26
@@ -83,7 +86,10 @@ def _parser() -> argparse.ArgumentParser:
     own = command("convert", _convert)
     own.add_argument("input", metavar="IN")
     own.add_argument(
-        "output", metavar="OUT", type=_output, help="its extension gives the kind of file"
+        "output",
+        metavar="OUT",
+        type=_output,
+        help="its extension gives the kind of file, and any compression",
     )
     own.add_argument("--dtype", help="such as float32 or bfloat16")
     own.add_argument("--format", help=f"one of {', '.join(NAMES)}, or levels such as dense,list")
@@ -92,20 +98,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _loaded(path: str, dtype: np.dtype | None = None, mmap: bool = False) -> Any:
+def _loaded(
+    path: str, dtype: np.dtype | None = None, mmap: bool = False, entirely: bool = False
+) -> Any:
     """The contents of a file, or of FILE:NAME the one array, still under its name."""
     splits = [(path[:n], path[n + 1 :]) for n, letter in enumerate(path) if letter == ":"]
     splits = [(file, name) for file, name in splits if os.path.isfile(file)]
     if os.path.exists(path) or not splits:
-        return load(path, dtype=dtype, mmap=mmap)
+        return read(path, dtype, entirely=True) if entirely else load(path, dtype=dtype, mmap=mmap)
     file, name = splits[-1]
-    archive = load(file, mmap=mmap)  # without the dtype, which another member may refuse
-    if not isinstance(archive, dict) or name not in archive:
+    arrays = load(file, mmap=mmap)  # without the dtype, which another member may refuse
+    if not isinstance(arrays, dict) or name not in arrays:
         raise FormatError(f"{file} has no array named {name!r}")
-    if dtype is None:
-        return {name: archive[name]}
-    with naming(path):
-        return {name: asarray(archive[name], dtype=loaded_type(archive[name].dtype, dtype))}
+    with naming(path), np.errstate(all="ignore"):
+        array = arrays[name] if dtype is None else cast(arrays[name], dtype)
+    return archive({name: array}, metadata_of(arrays))
 
 
 def _output(path: str) -> str:
@@ -161,20 +168,25 @@ def _print(x: Any) -> None:
 def _convert(options: argparse.Namespace) -> None:
     """save a file as another kind, dtype or format"""
     dtype = None if options.dtype is None else element_type(options.dtype)
-    value, format = _loaded(options.input, dtype), options.format
+    value, format = _loaded(options.input, dtype, entirely=True), options.format
     if format and format not in NAMES and set(format.split(",")) <= set(LEVELS):
         format = Format(*format.split(","))
 
     def formatted(x: Any) -> Any:
         return asarray(x, format=format) if format else x
 
-    keeps_names = not format and kind_of(options.output) in ("npz", "safetensors")
-    if isinstance(value, dict) and len(value) == 1 and not keeps_names:
-        (value,) = value.values()
+    kind, metadata = kind_of(options.output), metadata_of(value)
     if isinstance(value, dict):
-        save(options.output, {name: formatted(x) for name, x in value.items()})
+        value = {name: formatted(x) for name, x in value.items()}
+        # SciPy's sparse .npz holds one array, without a name.
+        is_sparse = any(isinstance(x, Array) and not x.format.is_dense for x in value.values())
+        if len(value) == 1 and (is_sparse or kind not in ("npz", "safetensors")):
+            (value,) = value.values()
     else:
-        save(options.output, formatted(value))
+        value = formatted(value)
+    save(options.output, value, metadata=metadata if kind == "safetensors" else None)
+    if metadata and kind != "safetensors":
+        print(f"finchlite: warning: {options.output}: {dropped(metadata)}", file=sys.stderr)
 
 
 def _info(options: argparse.Namespace) -> None:

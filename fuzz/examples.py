@@ -1,5 +1,6 @@
 """The inputs that atheris starts from. Nearly all are printed or saved by finchlite."""
 
+import bz2
 import gzip
 import io
 from itertools import product
@@ -65,7 +66,7 @@ def npy():
     yield from (saved(abs(_MATRIX).astype(dtype)) for dtype in _TYPES)
     yield from map(saved, (_MATRIX.T, np.zeros((0, 2)), np.array("ab"), np.zeros(2, "M8[s]")))
     yield saved(np.zeros(2, [("a", "i2", (2,)), ("b", [("c", "S3")])]))
-    yield gzip.compress(saved(_MATRIX), mtime=0)
+    yield from (gzip.compress(saved(_MATRIX), mtime=0), bz2.compress(saved(_MATRIX)))
 
 
 def npy_header():
@@ -87,7 +88,9 @@ def sparse_npz():
 
 
 def safetensors():
-    yield saved(_ARRAYS, "safetensors")
+    yield written_by(fl.save, _ARRAYS, kind="safetensors", metadata={"format": "pt"})
+    yield saved(np.ones(4, ml_dtypes.float4_e2m1fn), "safetensors")
+    yield b'{"metadata": {"total_size": 8}, "weight_map": {"a": "a.safetensors"}}'
     yield from (saved(abs(_MATRIX).astype(dtype), "safetensors") for dtype in _TYPES)
 
 
@@ -106,6 +109,7 @@ def tns():
     with fl.options(backend="assembly"):
         yield from (saved(x, "tns") for x in (_MATRIX, _MATRIX[0], np.eye(2, dtype=int)[None]))
     yield "# note\r\n1 9007199254740993\r\n2 1.5D+01".encode("utf-16")
+    yield from (b"2 2\n3 3\n0 1.0 5\n0 1e0 2", b"sptensor\n2\n3 3\n1\n1 1 5", b"1\n4\n2 7")
 
 
 def tensor_proto():

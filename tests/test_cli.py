@@ -18,13 +18,13 @@ A = np.array([[1.0, 0], [2, 3]])
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
-    def run(line, status=0):
+    def run(line, status=0, warnings=0):
         try:
             assert main(line.split()) == status
         except SystemExit as exit:
             assert exit.code == status
         output, errors = capsys.readouterr()
-        assert errors.count("\n") == bool(status)
+        assert errors.count("\n") == bool(status) + warnings
         return output + errors
 
     with fl.options(backend="assembly"):
@@ -97,6 +97,31 @@ def test_a_member_keeps_its_name(run):
 def test_imaginary_parts_are_never_dropped(run, source):
     fl.save("z.npz", {"z": A * 1j})
     assert "imaginary parts" in run(f"convert {source} real.npy --dtype float32", 1)
+
+
+@pytest.mark.parametrize("source", ["big.npz", "big.npz:z"])
+def test_values_that_do_not_fit_are_refused(run, source, tmp_path):
+    fl.save("big.npz", {"z": A * 100})
+    assert "300.0 does not fit uint8" in run(f"convert {source} b.npy --dtype uint8", 1)
+    assert not (tmp_path / "b.npy").exists()
+
+
+@pytest.mark.parametrize("source", ["m.safetensors", "m.safetensors:w", "index.json"])
+@pytest.mark.parametrize("options", ["", "--dtype float16", "--format dense"])
+def test_convert_keeps_names_and_metadata(run, source, options, tmp_path):
+    fl.save("m.safetensors", {"w": A}, metadata={"license": "mit"})
+    (tmp_path / "index.json").write_text('{"weight_map": {"w": "m.safetensors"}}')
+    run(f"convert {source} out.safetensors.gz {options}")
+    result = fl.load("out.safetensors.gz")
+    assert (list(result), result.metadata) == (["w"], {"license": "mit"})
+    for output in ("out.npz", "out.mtx.bz2"):
+        warning = run(f"convert {source} {output} {options}", warnings=1)
+        assert "['license'] is not saved" in warning
+
+
+def test_convert_refuses_to_leave_arrays_out(run, tmp_path):
+    (tmp_path / "twice.npy").write_bytes((tmp_path / "a.npy").read_bytes() * 2)
+    assert "several arrays" in run("convert twice.npy b.npz", 1)
 
 
 def test_running_out_of_memory_is_said(run, monkeypatch):

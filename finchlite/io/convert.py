@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from finchlite.frontend.array import apply
+from finchlite.algebra.formats import Format
+from finchlite.frontend.array import Array, apply
+from finchlite.frontend.conversion import converted, entries
 from finchlite.io.values import is_complex, native
 from finchlite.logic.casts import astype
 
@@ -26,3 +28,15 @@ def contiguous(array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
     result = np.empty(array.shape, dtype)
     copy_into(result, array)
     return result
+
+
+def stored_entries(array: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Coordinates and values with the explicit zeros, but not the zeros that pad a block or row."""
+    if array.format.levels[-1] not in ("list", "coo"):
+        return array.to_coords()
+    coo = Format(*["coo"] * array.ndim, order=array.format.order)
+    storage = array.storage
+    if array.format != coo:
+        storage = converted(storage, coo, array.dtype, array.fill_value, prunes=False)
+    rows, values = entries(storage)
+    return np.stack(rows), values

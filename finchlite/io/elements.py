@@ -8,6 +8,7 @@ import numpy as np
 
 from finchlite.errors import UnsupportedError
 from finchlite.io import threads
+from finchlite.io.casts import cast_into
 from finchlite.io.convert import contiguous, copy_into
 from finchlite.io.source import Source, truncated
 from finchlite.io.values import loaded_type
@@ -54,7 +55,7 @@ def _positional(source: Source, start: int, stored: np.dtype, result: np.ndarray
             block = scratch[: len(part) - low]
             source.read_at(as_bytes(block), position + low * stored.itemsize)
             settle_bools(block)
-            copy_into(part[low : low + step], block)
+            cast_into(part[low : low + step], block)
 
     threads.each(read_share, range(0, len(result), share), len(result) * stored.itemsize)
     return result
@@ -75,7 +76,7 @@ def _streamed(source: Source, stored: np.dtype, count: int, dtype: np.dtype) -> 
             settle_bools(result[low:high])
         else:
             settle_bools(block := np.frombuffer(bytearray(data), stored))
-            copy_into(result[low:high], block)
+            cast_into(result[low:high], block)
     return result
 
 

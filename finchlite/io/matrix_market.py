@@ -11,13 +11,11 @@ import numpy as np
 
 from finchlite.errors import FormatError, ShapeError
 from finchlite.frontend.array import Array
-from finchlite.frontend.wrapping import asarray, from_coords
 from finchlite.io import text
+from finchlite.io.casts import cast, summed
 from finchlite.io.convert import contiguous
-from finchlite.io.expansion import ARRAY_ALLOWANCE, TEXT_ALLOWANCE
 from finchlite.io.source import Source
-from finchlite.io.values import declared_shape, loaded_type, shown
-from finchlite.tensors.interchange import MAX_AXIS
+from finchlite.io.values import declared_shape, shown
 
 #: For each field, how many numbers an entry has, and the types to read them as.
 _FIELDS = {
@@ -34,13 +32,11 @@ _BANNER = {
     "field": tuple(_FIELDS),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
-#: The bytes of a line that has a complex number with all its digits, and some to spare.
-_LONG_ENTRY = 64
 _FIELD_OF_KIND = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 
 
-def is_start(data: bytes) -> bool:
-    return data.decode(text.encoding(data), "replace").lstrip().lower().startswith("%%m")
+def is_start(opening: str) -> bool:
+    return opening.lower().startswith(("%%m", "%matrixmarket"))
 
 
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Array:
@@ -51,15 +47,12 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray | Arr
     if symmetry != "general" and (rank != 2 or shape[0] != shape[1]):
         raise lines.error(f"a {symmetry} matrix is square, not of shape {shape}")
     if layout == "array":
-        source.allowance = min(TEXT_ALLOWANCE + _LONG_ENTRY * math.prod(shape), ARRAY_ALLOWANCE)
-        array = _array(lines, declared_shape(shape), field, symmetry)
-        return contiguous(array, loaded_type(array.dtype, dtype))
+        return cast(_array(lines, declared_shape(shape), field, symmetry), dtype)
     coords, numbers = lines.entries(shape, *_FIELDS[field], count=sizes[-1])
     values = _values(numbers, field)
     if symmetry != "general":
         coords, values = _both_triangles(coords, values, symmetry)
-    sparse = from_coords(coords, values, shape)
-    return asarray(sparse, dtype=loaded_type(values.dtype, dtype))
+    return summed(coords, values, shape, dtype)
 
 
 def _banner(lines: text.Lines) -> tuple[int, str, str, str]:
@@ -73,22 +66,18 @@ def _banner(lines: text.Lines) -> tuple[int, str, str, str]:
         if word not in choices:
             raise lines.error(f"the {part} is one of {', '.join(choices)}, not {shown(word)}")
     _, kind, layout, field, symmetry = words
-    if field == "pattern" and (layout == "array" or symmetry == "skew-symmetric"):
-        raise lines.error(f"a pattern has no values, so it cannot be {layout} {symmetry}")
+    if field == "pattern" and layout == "array":
+        raise lines.error("a pattern has no values, so it cannot be an array")
     return 2 if kind == "matrix" else 1, layout, field, symmetry
 
 
 def _sizes(lines: text.Lines, count: int) -> tuple[int, ...]:
     if not (words := lines.take_words()):
         raise FormatError("it is cut short: there is no line of sizes")
-    if len(words) != count or not all(map(_is_size, words)):
+    sizes = tuple(size for size in map(text.size, words) if size is not None)
+    if not len(words) == len(sizes) == count:
         raise lines.error(f"expected {count} sizes from 0 to 2**56, not {shown(' '.join(words))}")
-    return tuple(map(int, words))
-
-
-def _is_size(word: str) -> bool:
-    # `int` refuses thousands of digits.
-    return word.isdecimal() and len(word) < 100 and int(word) <= MAX_AXIS
+    return sizes
 
 
 def _values(numbers: np.ndarray, field: str) -> np.ndarray:
@@ -97,9 +86,9 @@ def _values(numbers: np.ndarray, field: str) -> np.ndarray:
     values = (numbers.view(text.COMPLEX128) if field == "complex" else numbers)[:, 0]
     if field != "integer" or values.dtype.kind != "f":
         return values
-    # Public files of integers have `1.0` and `inf`. Floats are exact only below 2**53.
+    # Public files of integers have `1.0` and `inf`.
     is_finite = ~np.isinf(values)
-    if (wrong := is_finite & ((values != np.floor(values)) | (abs(values) >= 2**53))).any():
+    if (wrong := is_finite & ~text.is_exact(values)).any():
         raise FormatError(
             f"the field is integer, but no type holds {values[wrong][0]} and the other values "
             "as exact integers; if they are not, change the field to real"
@@ -137,9 +126,8 @@ def _both_triangles(
                 f"a {symmetry} file has one triangle, but this has both ({i}, {j}) and ({j}, {i}); "
                 "if it lists every entry, change the symmetry to general"
             )
+    # As in SciPy, a diagonal entry is kept as it is, even in a skew-symmetric file.
     off_diagonal = below | above
-    if symmetry == "skew-symmetric" and values[~off_diagonal].any():
-        raise FormatError("the diagonal of a skew-symmetric matrix must be zero")
     return (
         np.concatenate([coords, coords[::-1, off_diagonal]], axis=1),
         np.concatenate([values, _mirrored(values[off_diagonal], symmetry)]),
@@ -166,7 +154,7 @@ def write(stream: Any, x: Any) -> None:
     else:
         values = text.widened(array.T).reshape(-1)
         layout, sizes, columns = "array", array.shape, []
-    if layout == "coordinate" and array.dtype.kind == "b":
+    if layout == "coordinate" and array.dtype.kind == "b" and values.all():
         field = "pattern"
     else:
         # `unsigned-integer` is SciPy's own, so it is kept for the values that need it.

@@ -1,6 +1,5 @@
 """NumPy's .npz: a zip of .npy files, which may be the fields of one SciPy sparse array."""
 
-import gzip
 import os
 import struct
 import tempfile
@@ -14,8 +13,7 @@ import numpy as np
 
 from finchlite.errors import FinchError, FormatError, UnsupportedError
 from finchlite.frontend.array import Array
-from finchlite.io import npy, sparse_npz
-from finchlite.io.expansion import ARRAY_ALLOWANCE, require_plausible
+from finchlite.io import compression, npy, sparse_npz
 from finchlite.io.source import Source
 from finchlite.io.values import members, naming, shown, tensor
 
@@ -24,22 +22,18 @@ _MEMBER, _END = b"PK\x03\x04", b"PK\x05\x06"
 MAGICS = (_MEMBER, _END)
 #: The last record of a zip, as far as its signature and its count of members.
 _END_RECORD = struct.Struct("<4s6xH10x")
+#: Deflate needs at least two bits for a match, which gives at most 258 bytes.
+_MAX_RATIO = 1032
 _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError, struct.error)
 
 
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.ndarray] | Array:
     if mmap:
         raise UnsupportedError("mmap=True is for npy and safetensors, not npz")
-    source.allowance = ARRAY_ALLOWANCE
     with _seekable(source) as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
-                directory = _directory(archive, stream)
-                # zipfile stops at these sizes. With gzip around the zip, the two ratios multiply.
-                expanded = sum(entry.file_size for entry in directory.values())
-                size = source.compressed.taken if source.compressed else _size(stream)
-                require_plausible(expanded, size, ARRAY_ALLOWANCE)
-                return _contents(archive, directory, dtype)
+                return _contents(archive, _directory(archive, stream), dtype)
         except FinchError:
             raise
         except _ZIP_ERRORS as error:
@@ -50,8 +44,8 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.nda
 def _seekable(source: Source) -> Iterator[Any]:
     """The directory of a zip is at its end, so a pipe has to be copied first."""
     stream = source.stream
-    claims_to_seek = hasattr(stream, "seekable") and stream.seekable()
-    if claims_to_seek and not isinstance(stream, gzip.GzipFile):
+    is_compressed = isinstance(stream, compression.STREAMS)
+    if not is_compressed and hasattr(stream, "seekable") and stream.seekable():
         yield stream
         return
     with tempfile.TemporaryFile() as copy:
@@ -60,16 +54,11 @@ def _seekable(source: Source) -> Iterator[Any]:
         yield copy
 
 
-def _size(stream: Any) -> int:
-    stream.seek(0, os.SEEK_END)
-    return stream.tell()
-
-
 def _directory(archive: zipfile.ZipFile, stream: Any) -> dict[str, zipfile.ZipInfo]:
     entries = archive.infolist()
     stream.seek(-_END_RECORD.size, os.SEEK_END)
     signature, count = _END_RECORD.unpack(stream.read(_END_RECORD.size))
-    size = _size(stream)
+    size = stream.tell()
     # zipfile would silently leave out the members after a damaged entry.
     if signature == _END and count not in (len(entries), 0xFFFF):
         raise FormatError(f"the zip archive declares {count} members, but lists {len(entries)}")
@@ -87,6 +76,10 @@ def _directory(archive: zipfile.ZipFile, stream: Any) -> dict[str, zipfile.ZipIn
             # zipfile puts no bound on what the other methods decompress.
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise FormatError("it is neither stored nor deflated")
+            if entry.file_size > _MAX_RATIO * entry.compress_size:
+                raise FormatError(
+                    f"its {entry.compress_size} bytes cannot hold the {entry.file_size} it declares"
+                )
             if (key := entry.filename.removesuffix(".npy")) in directory:
                 raise FormatError("it is in the archive twice")
         directory[key] = entry
@@ -98,11 +91,14 @@ def _contents(
 ) -> dict[str, np.ndarray] | Array:
     def member(key: str, dtype: np.dtype | None = None) -> np.ndarray:
         with naming(shown(directory[key].filename)), archive.open(directory[key]) as stream:
-            array = npy.read(source := Source(stream, is_whole=True), dtype, mmap=False)
+            source = Source(stream, is_whole=True, size=directory[key].file_size)
+            array = npy.read(source, dtype, mmap=False)
             source.require_end()
             return array
 
-    if directory.keys() >= sparse_npz.KEYS and (format := sparse_npz.format_of(member("format"))):
+    if sparse_npz.are_fields(directory.keys()) and (
+        format := sparse_npz.format_of(member("format"))
+    ):
         return sparse_npz.from_fields(format, {key: member(key) for key in directory}, dtype)
     return {key: member(key, dtype) for key in directory}
 
@@ -114,7 +110,7 @@ def write(stream: Any, x: Any) -> None:
     for key in arrays:
         if "\0" in key or len(key.encode()) > 0xFFFF - len(".npy"):
             raise FormatError(f"a member of a zip archive cannot have the name {shown(key)}")
-    if isinstance(stream, gzip.GzipFile):
+    if isinstance(stream, compression.STREAMS):
         # It claims to be seekable, but zipfile could not go back in it to fill in the sizes.
         stream = SimpleNamespace(write=stream.write, flush=stream.flush)
     with zipfile.ZipFile(stream, "w") as archive:

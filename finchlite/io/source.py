@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from finchlite.errors import FormatError
-from finchlite.io.expansion import require_plausible
 
 _PIECE = 1 << 20
 
@@ -17,16 +16,23 @@ _PIECE = 1 << 20
 class Source:
     """The bytes of a binary stream from its current position on. It need not be seekable."""
 
-    def __init__(self, stream: Any, *, is_whole: bool, compressed: "Source | None" = None) -> None:
+    def __init__(
+        self,
+        stream: Any,
+        *,
+        is_whole: bool,
+        compressed: "Source | None" = None,
+        size: int | None = None,
+    ) -> None:
         self.stream = stream
         #: Whether the stream is ours alone, so that bytes left over are a fault.
         self.is_whole = is_whole
         #: Only a plain file has one: that of a wrapper such as GzipFile gives other bytes.
         self.descriptor = _plain_descriptor(stream)
-        #: The source that this one is unzipped from, if any.
+        #: The source that this one is decompressed from, if any.
         self.compressed = compressed
-        #: Once a reader sets this, unzipping is held to the limit of `require_plausible`.
-        self.allowance: int | None = None
+        #: The most bytes that the stream can give, if that is known.
+        self.size = size
         #: How many bytes have been taken from the stream.
         self.taken = 0
         self._peeked = b""
@@ -51,8 +57,6 @@ class Source:
             pieces.append(piece)
             count -= len(piece)
             self.taken += len(piece)
-            if self.compressed and self.allowance is not None:
-                require_plausible(self.taken, self.compressed.taken, self.allowance)
         return b"".join(filter(None, pieces))
 
     def exactly(self, count: int, what: str) -> bytes:
@@ -72,11 +76,13 @@ class Source:
         """Check that so many bytes follow, if that can be known without reading them."""
         if self.descriptor is not None:
             present = max(os.fstat(self.descriptor).st_size - self.position, 0)
-            if present < count:
-                raise truncated(what, count, present)
+        else:
+            present = count if self.size is None else self.size - self.taken + len(self._peeked)
+        if present < count:
+            raise truncated(what, count, present)
 
     def require_end(self) -> None:
-        # Reaching the end also makes gzip and zip verify their checksums.
+        # Reaching the end also makes a decompressor verify its checksum.
         if self.is_whole and self.peek(1):
             raise FormatError("there are more bytes than the header accounts for")
 

@@ -1,18 +1,27 @@
 """The fields that `scipy.sparse.save_npz` puts in an archive."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from finchlite.errors import DTypeError, FormatError
 from finchlite.frontend.array import Array
-from finchlite.frontend.wrapping import asarray, from_coords
+from finchlite.frontend.wrapping import asarray
+from finchlite.io.casts import cast_sparse, summed
+from finchlite.io.convert import stored_entries
 from finchlite.io.extras import require
-from finchlite.io.values import ML_DTYPES, is_number, loaded_type, shown
+from finchlite.io.values import ML_DTYPES, is_number, shown
 from finchlite.tensors.interchange import MAX_AXIS
 
-KEYS = frozenset({"format", "shape", "data"})
+_REQUIRED = {"format", "shape", "data"}
+_OPTIONAL = {"indices", "indptr", "row", "col", "coords", "offsets", "_is_array"}
 _RANK_OF_DATA = {"csr": 1, "csc": 1, "coo": 1, "dia": 2, "bsr": 3}
+
+
+def are_fields(keys: Set[str]) -> bool:
+    """An archive with any other member is loaded as a dict, so that none is left out."""
+    return keys >= _REQUIRED and keys <= _REQUIRED | _OPTIONAL
 
 
 def format_of(field: np.ndarray) -> str | None:
@@ -44,17 +53,21 @@ def from_fields(format: str, fields: dict[str, np.ndarray], dtype: np.dtype | No
         raise FormatError(f"the data of {format} cannot be {data.dtype} of rank {data.ndim}")
     if format == "coo":
         coords = indices("coords", 2) if "coords" in fields else (indices("row"), indices("col"))
-        array = from_coords(coords, data, shape)
-    elif format == "dia":
-        array = _diagonals(indices("offsets"), data, shape)
-    else:
-        array = _compressed(format, indices("indptr"), indices("indices"), data, shape)
-    return asarray(array, dtype=loaded_type(array.dtype, dtype))
+        return summed(coords, data, shape, dtype)
+    if format == "dia":
+        return summed(*_diagonals(indices("offsets"), data, shape), shape, dtype)
+    matrix = _compressed(format, indices("indptr"), indices("indices"), data, shape)
+    keeps_format = format != "bsr" and len(shape) == 2
+    if keeps_format and matrix.has_canonical_format:
+        return cast_sparse(asarray(matrix), dtype)
+    matrix = matrix.tocoo()
+    array = summed(matrix.coords, matrix.data, shape, dtype)
+    return asarray(array, format=format) if keeps_format else array
 
 
 def _compressed(
     format: str, pointers: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, ...]
-) -> Array:
+) -> Any:
     sparse = require("scipy.sparse", "scipy")
     if format == "bsr" and (0 in data.shape[1:] or np.remainder(shape, data.shape[1:]).any()):
         raise FormatError(f"blocks of {data.shape[1:]} do not tile the shape {shape}")
@@ -64,20 +77,21 @@ def _compressed(
     try:
         matrix = getattr(sparse, f"{format}_array")((data, indices, pointers), shape=shape)
         matrix.check_format(full_check=True)
-        matrix = matrix.tocoo() if format == "bsr" else matrix
     except (OverflowError, ValueError) as error:
         raise FormatError(f"the {format} array is inconsistent: {error}") from None
-    return asarray(matrix)
+    if format != "bsr":
+        matrix.sort_indices()
+    return matrix
 
 
-def _diagonals(offsets: np.ndarray, data: np.ndarray, shape: tuple[int, ...]) -> Array:
+def _diagonals(offsets: np.ndarray, data: np.ndarray, shape: tuple[int, ...]) -> tuple[Any, Any]:
     """SciPy's conversion allocates by the number of rows, which the file's size does not bound."""
     if len(offsets) != len(data) or len(np.unique(offsets)) != len(offsets):
         raise FormatError(f"the {len(data)} diagonals need as many different offsets")
     diagonals, columns = np.nonzero(data[:, : shape[1]])
     rows = columns - offsets.astype(np.int64)[diagonals]
     kept = (rows >= 0) & (rows < shape[0])
-    return from_coords((rows[kept], columns[kept]), data[diagonals, columns][kept], shape)
+    return (rows[kept], columns[kept]), data[diagonals, columns][kept]
 
 
 def to_fields(array: Array) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def to_fields(array: Array) -> dict[str, Any]:
         format, data = matrix.format, matrix.data
         fields = {"indices": matrix.indices, "indptr": matrix.indptr}
     else:
-        format, (coords, data) = "coo", array.to_coords()
+        format, (coords, data) = "coo", stored_entries(array)
         fields = {"row": coords[0], "col": coords[1]} if array.ndim == 2 else {"coords": coords}
     return fields | {
         "format": np.array(format.encode()),

@@ -95,7 +95,7 @@ def test_safetensors_names_float8_as_finchlite_does(name, tmp_path):
 @pytest.mark.parametrize("scale", [1, 0.1, 1 + 2j])
 def test_scipy(format, scale, tmp_path):
     array = fl.asarray(MATRIX * scale, format=format)
-    for name in ("a.mtx", "a.mtx.gz"):
+    for name in ("a.mtx", "a.mtx.gz", "a.mtx.bz2"):
         fl.save(tmp_path / name, array)
         assert_same(
             sp.coo_array(scipy.io.mmread(tmp_path / name, spmatrix=False)).toarray(), MATRIX * scale

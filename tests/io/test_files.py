@@ -1,18 +1,22 @@
-"""Names, streams, gzip, refusals and atomic saving, for every kind of file."""
+"""Names, streams, compression, refusals and atomic saving, for every kind of file."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import finchlite as fl
 from tests.helpers import assert_same, run_python
 from tests.io.helpers import Pipe, loaded, saved
 
 KINDS = ["npy", "npz", "safetensors", "mtx", "tns"]
+CODECS = {"gz": gzip, "bz2": bz2, "xz": lzma}
 MATRIX = np.array([[1.0, 0, -2], [0, 3.5, 4]])
 FILLED = fl.from_coords([[0], [1]], [2.0], (2, 2), fill_value=1)
 
@@ -24,21 +28,80 @@ def assert_is_matrix(result):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", ["a.{}", "a.b.{}.gz", "A.{}.GZ"])
+@pytest.mark.parametrize("name", ["a.{}", "a.b.{}.gz", "A.{}.GZ", "a.{}.bz2", "A.{}.Xz"])
 def test_the_extension_picks_the_format(kind, name, tmp_path):
     path = tmp_path / name.format(kind.upper() if name[0] == "A" else kind)
     fl.save(path, MATRIX)
     assert os.listdir(tmp_path) == [path.name]
     assert_is_matrix(fl.load(path))
     data = path.read_bytes()
-    assert_is_matrix(loaded(data if name == "a.{}" else gzip.decompress(data), kind=kind))
+    codec = CODECS.get(path.suffix[1:].lower())
+    assert (codec.decompress(data) if codec else data).startswith(saved(MATRIX, kind)[:4])
+    assert_is_matrix(loaded(codec.decompress(data) if codec else data, kind=kind))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("ending", CODECS)
+def test_an_open_file_is_as_its_path(kind, ending, tmp_path):
+    path, codec = tmp_path / f"a.{kind}.{ending}", CODECS[ending]
+    for writer in (open, codec.open):
+        with writer(path, "wb") as stream:
+            fl.save(stream, MATRIX)
+        assert codec.decompress(path.read_bytes()).startswith(saved(MATRIX, kind)[:4])
+        for reader in (open, codec.open):
+            with reader(path, "rb") as stream:
+                assert_is_matrix(fl.load(stream))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "cause"),
+    [
+        *[
+            (f"a.{ending}", None, "cannot write")
+            for ending in ("csv", "H5", "mat", "pt", "txt", "json", "parquet", "csv.gz", "mtx.part")
+        ],
+        *[
+            (f"a.{ending}", kind, "to compress")
+            for ending in ("zip", "npy.zst", "tar.gz", "npy.xz.gz")
+            for kind in (None, "npy")
+        ],
+        ("a.mtx.gz", "npy", "the name says mtx"),
+    ],
+)
+def test_the_name_of_another_format_is_refused(name, kind, cause, tmp_path):
+    with pytest.raises(fl.FormatError, match=f"{name}: .*{cause}"):
+        fl.save(tmp_path / name, MATRIX, kind=kind)
+    assert not os.listdir(tmp_path)
+    with open(tmp_path / name, "wb") as stream, pytest.raises(fl.FormatError, match=cause):
+        fl.save(stream, MATRIX, kind=kind)
+
+
+@pytest.mark.parametrize("name", ["run.v2", "weights.0.5", "model.final", "a.npy.tmp"])
+def test_an_ending_that_names_no_format_gives_npy(name, tmp_path):
+    fl.save(tmp_path / name, MATRIX)
+    assert (tmp_path / name).read_bytes() == saved(MATRIX)
+
+
+@pytest.mark.parametrize("codec", CODECS.values(), ids=CODECS)
+def test_every_stream_of_a_compressed_file_counts(codec):
+    first, second = codec.compress(b"1 5\n"), codec.compress(b"2 6\n")
+    assert loaded(first + bytes(4) + second + bytes(4), kind="tns").to_numpy().tolist() == [5, 6]
+    for damaged in (b"?" + second[1:], second[:-9]):
+        with pytest.raises(fl.FormatError, match="damaged or cut short"):
+            loaded(first + damaged, kind="tns")
+
+
+def test_kind_allows_the_extension_of_a_foreign_format(tmp_path):
+    fl.save(tmp_path / "a.txt", MATRIX, kind="tns")
+    assert (tmp_path / "a.txt").read_bytes() == saved(MATRIX, "tns")
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_streams_that_cannot_seek(kind):
     fl.save(pipe := Pipe(), MATRIX, kind=kind)
     assert not pipe.closed
-    for data in (pipe.data.getvalue(), gzip.compress(pipe.data.getvalue())):
+    plain = pipe.data.getvalue()
+    for data in [plain, *(codec.compress(plain) for codec in CODECS.values())]:
         assert_is_matrix(fl.load(Pipe(data), kind="tns" if kind == "tns" else None))
 
 
@@ -75,6 +138,7 @@ def test_npy_is_the_default(tmp_path):
         ("safetensors", np.ones(1, "c16"), fl.DTypeError, "complex128"),
         ("safetensors", np.ones(1, ml_dtypes.float8_e4m3), fl.DTypeError, "float8_e4m3"),
         ("safetensors", {"__metadata__": MATRIX}, fl.FormatError, "reserves"),
+        ("safetensors", np.ones(3, ml_dtypes.float4_e2m1fn), fl.ShapeError, "two elements"),
         ("mtx", np.ones(3), fl.ShapeError, "matrix"),
         ("mtx", [["a"]], fl.DTypeError, "numbers"),
         ("tns", [1j], fl.DTypeError, "real"),
@@ -140,6 +204,15 @@ def test_what_would_lose_its_type_or_digits_is_refused():
         saved(np.zeros(2, [("a", [("b", ml_dtypes.bfloat16, 2)])]), "npy")
     with pytest.raises(fl.FormatError, match="would round"):
         fl.load(io.BytesIO(b"1 9007199254740993\n2 1.0\n"), kind="tns", dtype=np.int64)
+
+
+@pytest.mark.parametrize("kind", ["npz", "mtx", "tns"])
+@pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
+def test_explicit_zeros_are_saved(kind, dtype):
+    matrix = sp.csr_array((np.array([0, 1], dtype), [0, 1], [0, 1, 2]))
+    for x in (matrix, matrix.tocsc(), matrix.tocoo()):
+        for result in (loaded(saved(x, kind), kind=kind, dtype=t) for t in (None, "f4")):
+            assert (result.nnz, result.to_numpy().tolist()) == (2, [[0, 0], [0, 1]])
 
 
 def test_a_closed_file_is_named():

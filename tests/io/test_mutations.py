@@ -1,7 +1,9 @@
 """Whatever happens to a file, a reader gives a value or a `FormatError`."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zipfile
 
 import numpy as np
@@ -18,12 +20,15 @@ ARRAYS = {"a": MATRIX, "b": np.arange(3, dtype="i2")}
 FILES = {
     "a.npy": saved(MATRIX),
     "a.npy.gz": gzip.compress(saved(MATRIX), mtime=0),
+    "a.npy.bz2": bz2.compress(saved(MATRIX)),
+    "a.npz.xz": lzma.compress(saved(ARRAYS, "npz")),
     "stored.npz": saved(ARRAYS, "npz"),
     "deflated.npz": written_by(np.savez_compressed, **ARRAYS),
     "a.safetensors": saved(ARRAYS, "safetensors"),
     "array.mtx": written_by(scipy.io.mmwrite, (MATRIX * 2).astype(int)),
     "coordinate.mtx": written_by(scipy.io.mmwrite, sp.coo_array(MATRIX)),
     "a.tns": b"# entries\n1 2 1 1.5\n3 1 2 -2e3\n2 2 2 4\n",
+    "header.tns": b"3 2\n3 2 2\n1.0 2 0 1.5\n2 1 1 -2e3\n",
     "a.tns.gz": gzip.compress(b"1 2 1 1.5\n3 1 2 -2e3\n", mtime=0),
 }
 WORDS = [b"-1", b"0", b"9" * 12, b"9" * 30, b"nan", b"\n", b"\xff" * 8, b"\0" * 4, b"()", b"1e99"]

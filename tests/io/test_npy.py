@@ -186,6 +186,11 @@ def test_sparse_archives_go_to_scipy_and_back(format):
     assert_same(loaded(data).to_numpy(), MATRIX)
 
 
+def test_a_sparse_archive_with_other_members_is_a_dict():
+    fields = dict(np.load(io.BytesIO(written_by(sp.save_npz, sp.csr_array(MATRIX)))))
+    assert list(loaded(written_by(np.savez, **fields, labels=[1, 2]))) == [*fields, "labels"]
+
+
 def test_dtype_casts_only_the_values_of_a_sparse_archive():
     data = written_by(sp.save_npz, sp.csr_array(MATRIX))
     assert_same(loaded(data, dtype="f4").to_numpy(), MATRIX.astype("f4"))

@@ -1,15 +1,16 @@
-"""Small files that once crashed a reader, and the limit on decompression."""
+"""Small files that once crashed a reader, and files that expand a great deal."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zipfile
 
 import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.io import npz
-from tests.io.helpers import loaded, npy_file, saved, written_by
+from tests.io.helpers import allocating_under, loaded, npy_file, saved, written_by
 
 HUGE = "0x" + "f" * 4000
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
@@ -70,21 +71,40 @@ def test_a_file_that_the_caller_unzips_has_no_limit():
         assert fl.load(stream, kind="tns").shape == (3,)
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize(("kind", "start"), [("tns", b""), ("mtx", BANNER + b"1 1 200000\n")])
+def test_entries_may_expand_without_limit(kind, start, compress):
+    line = b" ".join([b"1.000000000000000000e+00"] * 3) + b"\n"
+    data = compress(start) + compress(line * 20_000) * 10
+    assert 200 * len(data) + (4 << 20) < len(line) * 200_000
+    assert loaded(data, kind=kind).to_numpy().tolist() == [[200_000]]
+
+
 def test_a_zip_is_refused_by_its_directory():
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.npy", saved(np.zeros(3)))
         archive.getinfo("a.npy").file_size = 2**30 + 2**20
-    with pytest.raises(fl.FormatError, match="the limit is 200 times"):
+    with pytest.raises(fl.FormatError, match="cannot hold the 1074790400 it declares"):
         loaded(stream.getvalue())
 
 
-@pytest.mark.parametrize(
-    ("write", "wrap"),
-    [(np.savez_compressed, bytes), (np.savez, gzip.compress), (np.savez_compressed, gzip.compress)],
-)
-def test_archives_of_zeros_load_within_the_allowance(write, wrap, monkeypatch):
-    data = wrap(written_by(write, a=np.zeros(2**19)))
-    assert loaded(data)["a"].shape == (2**19,)
-    monkeypatch.setattr(npz, "ARRAY_ALLOWANCE", 2**20)
-    with pytest.raises(fl.FormatError, match="the limit is 200 times"):
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_compressed_archives_of_zeros(write, compress):
+    assert loaded(compress(written_by(write, a=np.zeros(2**19))))["a"].shape == (2**19,)
+
+
+def test_more_than_a_gibibyte_of_zeros():
+    zeros = np.broadcast_to(0.0, 175_000_000)
+    data = written_by(np.savez_compressed, a=zeros)
+    with allocating_under(zeros.nbytes + (16 << 20)):
+        result = loaded(data)["a"]
+    assert result.shape == zeros.shape and not result.any()
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_header_that_lies_takes_no_memory(compress):
+    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': ({10**12},)}}"
+    data = compress(npy_file(header, bytes(100)))
+    with allocating_under(16 << 20), pytest.raises(fl.FormatError, match="cut short"):
         loaded(data)

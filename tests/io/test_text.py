@@ -27,6 +27,7 @@ HABITS = {
     "tabs": lambda s: s.replace(" ", "\t").replace("\n", "\t\n  "),
     "no final newline": str.rstrip,
     "fortran": lambda s: s.replace("1.5e1", "+1.5D+01"),
+    "float indices": lambda s: s.replace("1 1 1.5", "1.0 1.000e+00 1.5"),
     "late comments": lambda s: s.replace("e1\n", f"e1 {s[0]} one\n{s[0]} two\n"),
 }
 VARIANTS = [
@@ -133,7 +134,7 @@ def test_memory_does_not_grow_with_the_shape():
         ("coordinate real general", "% nothing", "no line of sizes"),
         ("coordinate real symmetric", "2 3 0", "square"),
         ("coordinate real symmetric", "2 2 2; 1 2 5; 2 1 5", r"both \(2, 1\) and \(1, 2\)"),
-        ("coordinate real skew-symmetric", "2 2 1; 1 1 5", "diagonal"),
+        ("coordinate real general", "2 2 2; 1 1 inf; 2 2 1e999", "line 4: .*too large"),
         ("coordinate integer skew-symmetric", f"2 2 1; 2 1 {-(2**63)}", "negated"),
         ("coordinate integer general", "2 2 1; 1 1 1.5", "1.5"),
         ("array integer general", f"2 1; -1; {2**63 + 1}", "exact"),
@@ -146,6 +147,71 @@ def test_memory_does_not_grow_with_the_shape():
 def test_bad_matrices(banner, body, cause):
     with pytest.raises(fl.FormatError, match=cause):
         loaded(market(banner, body))
+
+
+@pytest.mark.parametrize(
+    ("banner", "body"),
+    [
+        ("real skew-symmetric", "2 2 2; 1 1 5; 2 1 3"),
+        ("integer skew-symmetric", "2 2 3; 2 2 5; 2 2 1; 1 2 3"),
+        ("pattern skew-symmetric", "2 2 1; 2 1"),
+    ],
+)
+def test_irregular_skew_symmetry_is_as_scipy_reads_it(banner, body):
+    data = market(f"coordinate {banner}", body).encode()
+    assert_same(as_dense(loaded(data)), as_dense(scipy.io.mmread(io.BytesIO(data), spmatrix=False)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("start", ["%", "\n" * 40 + "%%"])
+def test_a_banner_is_recognized_in_a_stream(start, encoding):
+    data = (start + "MatrixMarket matrix array real general\n1 1\n5").encode(encoding)
+    assert loaded(data).tolist() == [[5]]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("style", ["%d", "%.1f", "%.18e"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "",
+        "{rank} 2\n{sizes}\n",
+        "# extended FROSTT format\n{rank} 2\n# sizes\n{sizes}\n",
+        "; extended FROSTT format\n{rank} 2\n{sizes}\n",
+        "{rank}\n{sizes}\n",
+        "{rank}\n2\n{sizes}\n",
+        "sptensor\n{rank}\n{sizes}\n2\n",
+    ],
+)
+def test_frostt_as_other_tools_write_it(header, style, first, rank):
+    expected = np.zeros((5, 4, 3)[:rank] if header else (3, 2, 1)[:rank])
+    coords = np.array([(0, 1, 0), (2, 0, 0)])[:, :rank]
+    expected[tuple(coords.T)] = [7, -2]
+    header = header.format(rank=rank, sizes=" ".join(style % n for n in expected.shape))
+    body = written_by(np.savetxt, np.column_stack([coords + first, [7, -2]]), fmt=style)
+    assert_same(loaded(header.encode() + body, kind="tns").to_numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "shape", "count"),
+    [
+        ("2 1 3 4\n1 1 5", (3, 4), 1),
+        ("2\n3 4\n1\n1 1 5", (3, 4), 1),
+        ("3 0\n3 4 5", (3, 4, 5), 0),
+        ("# extended FROSTT format\n2 0\n3 4", (3, 4), 0),
+        ("2 1\n3 4", (3,), 2),
+        ("2 1 3 4", (2, 1, 3), 1),
+    ],
+)
+def test_a_frostt_header_is_told_from_entries(data, shape, count):
+    result = loaded(data, kind="tns")
+    assert (result.shape, result.nnz) == (shape, count)
+
+
+def test_a_saved_vector_is_not_taken_for_a_header():
+    data = saved(fl.from_coords([[1, 2]], [0, 4], (3,)), "tns")
+    assert loaded(data, kind="tns").to_numpy().tolist() == [0, 0, 4]
 
 
 def test_frostt_keeps_trailing_empty_slices():
@@ -166,7 +232,15 @@ def test_frostt_sums_duplicates_and_reads_integers_exactly():
     ("data", "cause"),
     [
         ("# nothing", "no entries"),
-        ("1 1 1\n0 1 1", "line 2: there is no index 0"),
+        ("1 1 1\n-1 1 1", "line 2: there is no index -1"),
+        ("1.0 1 1\n1.5 1 1", "line 2: expected 2"),
+        ("9007199254740993.0 1", "line 1: expected 1"),
+        ("2 2\n3 3\n1 1 5", "declares 2 entries, but has 1"),
+        ("2 1\n3 3\n# c\n1 1 5\n2 2 5", "line 5: only 1"),
+        ("2 1\n3 3\n1 4 5", "line 3: there is no index 4"),
+        ("2 2\n3 3\n0 1 5\n3 1 5", "neither at 0 nor at 1"),
+        ("2 0\n3 4", "either 2 entries, or the header"),
+        ("3\n1 1\n1 1 1 5", "line 1: .*or a header"),
         ("1 1 1\n1 1", "line 2: expected 2"),
         ("1,1,1", "line 1: expected"),
         ("1" * (3 << 20), "longer than"),
