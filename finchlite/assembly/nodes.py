@@ -1,5 +1,6 @@
 """The assembly IR: typed scalars, SIMD vectors and flat buffers, under structured control flow."""
 
+from dataclasses import field
 from functools import cached_property
 
 from finchlite.algebra.ftypes import INT64, NumberFType, number
@@ -156,6 +157,9 @@ class While(Statement):
 
     condition: Expression
     body: Body
+    #: What lowering knows of its length, so that it need not poll for signals at each step.
+    #: A "search" is short. Each step of a "merge" advances a `cursor < end` of the condition.
+    kind: str | None = field(default=None, kw_only=True, compare=False)
 
 
 class Break(Statement):

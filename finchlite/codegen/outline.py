@@ -1,7 +1,8 @@
 """Prepare assembly for a native backend, which has raw pointers and a thread pool.
 
 Each parallel loop becomes a function of a range of iterations, and each `len(buffer)` a variable.
-Before that come the statements that only machines have: products of blocks, and prefetches.
+Before that come the statements that only machines have: products of blocks, prefetches and
+polls for signals.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from finchlite.algebra.ftypes import INT64, BufferFType
 from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Resize, Return
 from finchlite.assembly.queries import exposed, iterations, rewrite_loops
 from finchlite.codegen.blocks import with_block_products
+from finchlite.codegen.polls import BatchedFor, with_polls
 from finchlite.codegen.prefetch import with_prefetches
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, chain, constant
@@ -25,6 +27,7 @@ class Launch(Statement):
     task: str
     count: Expression
     grain: Expression
+    batch: Expression
     arguments: tuple[Variable, ...]
 
 
@@ -43,11 +46,12 @@ def outline(function: Function, names: Namespace) -> Outlined:
     if host().needs_prefetches:
         function = with_prefetches(function)
     function, measured = _explicit_lengths(function, names)
+    function = with_polls(function, names)
     first, last = names.variable("first", INT64), names.variable("last", INT64)
     tasks: list[Function] = []
 
     def rule(loop: For, defined: frozenset[str]) -> Body | None:
-        if loop.grain is None:
+        if not isinstance(loop, BatchedFor):
             return None
         setup: Body = ()
         if (start := loop.start).children:
@@ -55,7 +59,7 @@ def outline(function: Function, names: Namespace) -> Outlined:
                 Assign(start := names.variable(f"{loop.index.name}_start", INT64), loop.start),
             )
         low, high = (simplify(start + end * loop.step) for end in (first, last))
-        part = loop.replace(start=low, stop=high, grain=None)
+        part = For(loop.index, low, high, loop.body, loop.step, position=loop.position)
         read = (exposed((part,)) & defined) | start.names
         arguments = tuple(dict.fromkeys(v for v in find(part, Variable) if v.name in read))
         tasks.append(
@@ -65,10 +69,8 @@ def outline(function: Function, names: Namespace) -> Outlined:
                 (part,),
             )
         )
-        return (
-            *setup,
-            Launch(tasks[-1].name, iterations(loop), loop.grain, arguments, position=loop.position),
-        )
+        sizes = iterations(loop), loop.grain, loop.batch
+        return *setup, Launch(tasks[-1].name, *sizes, arguments, position=loop.position)
 
     entry = rewrite_loops(function, rule)
     return Outlined(entry, tuple(tasks), measured)

@@ -1,5 +1,5 @@
 ; The run-time support of native kernels: buffers, signals and a thread pool.
-; support.py fills in the two words that start with a dollar sign.
+; support.py fills in the words that start with a dollar sign.
 
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
@@ -169,15 +169,16 @@ fail:
 }
 
 ; ---- Signals ----
-; Between shares of a parallel loop, the main thread lets Python run its signal handlers. If one
-; raises, as that for Ctrl-C does, the kernel leaves as after a failed check.
+; Kernels poll about once a millisecond: see polls.py. On the main thread, some of the polls let
+; Python run its signal handlers. If one raises, as that for Ctrl-C does, the call has failed, and
+; each of its threads leaves at its next poll.
 
 @main_thread = global i64 0
 @last_tick = global i64 0
 
 define i64 @nanoseconds() {
   %time = alloca {i64, i64}
-  call i32 @clock_gettime(i32 0, ptr %time)
+  call i32 @clock_gettime(i32 $clock, ptr %time)
   %parts = load {i64, i64}, ptr %time
   %seconds = extractvalue {i64, i64} %parts, 0
   %rest = extractvalue {i64, i64} %parts, 1
@@ -186,15 +187,20 @@ define i64 @nanoseconds() {
   ret i64 %sum
 }
 
-define void @heed_signals(ptr %frame, i64 %now) {
+; Returns the status of the call.
+define i64 @finchlite_poll(ptr %frame) noinline {
 entry:
   %kind = alloca ptr
   %traceback = alloca ptr
   %self = call i64 @pthread_self()
   %main = load i64, ptr @main_thread
   %is_main = icmp eq i64 %self, %main
-  br i1 %is_main, label %time, label %done
+  %before = load atomic i64, ptr %frame monotonic, align 8
+  %running = icmp eq i64 %before, 0
+  %handles = and i1 %is_main, %running
+  br i1 %handles, label %time, label %done
 time:
+  %now = call i64 @nanoseconds()
   %tick = lshr i64 %now, 26                       ; 67 ms
   %last = load i64, ptr @last_tick
   %due = icmp ne i64 %tick, %last
@@ -219,7 +225,14 @@ unlock:
   call void @PyGILState_Release(i32 %lock)
   br label %done
 done:
-  ret void
+  %status = load atomic i64, ptr %frame monotonic, align 8
+  ret i64 %status
+}
+
+; The same for callers that LLVM compiles. It keeps their registers, so their loops spill nothing.
+define preserve_allcc i64 @finchlite_cold_poll(ptr %frame) {
+  %status = call i64 @finchlite_poll(ptr %frame)
+  ret i64 %status
 }
 
 ; ---- Threads ----
@@ -230,8 +243,8 @@ done:
 ; The iterations are cut into a region for each thread. A thread begins with the same one in every
 ; loop, whose data its core may still hold, and then helps with the others.
 
-;           task frame closure grain shares regions their count
-%Job = type {ptr, ptr,  ptr,    i64,  i64,   ptr,    i64}
+;           task frame closure grain shares regions their count batch
+%Job = type {ptr, ptr,  ptr,    i64,  i64,   ptr,    i64,       i64}
 ;              next end  the rest of a cache line
 %Region = type {i64, i64, [6 x i64]}
 
@@ -310,23 +323,39 @@ done:
   ret void
 }
 
-; Take shares of what is left, each smaller than the last, until all is taken or a check has failed.
-; A thread begins with a small one, and takes larger ones only while they are quick, so that it is
-; never long in noticing a signal.
-define void @drain(%Job %job, ptr %next) {
+; Run the iterations from `start` to `end`, and poll after each batch of them.
+define void @run(%Job %job, i64 %start, i64 %end) {
 entry:
   %task = extractvalue %Job %job, 0
   %frame = extractvalue %Job %job, 1
   %closure = extractvalue %Job %job, 2
+  %batch = extractvalue %Job %job, 7
+  br label %next
+next:
+  %first = phi i64 [%start, %entry], [%last, %next]
+  %left = sub i64 %end, %first
+  %size = call i64 @llvm.smin.i64(i64 %left, i64 %batch)
+  %last = add i64 %first, %size
+  call void %task(ptr %frame, ptr %closure, i64 %first, i64 %last)
+  %status = call i64 @finchlite_poll(ptr %frame)
+  %some = icmp slt i64 %last, %end
+  %well = icmp eq i64 %status, 0
+  %more = and i1 %some, %well
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
+
+; Take shares of what is left, each smaller than the last, until all is taken or the call has failed.
+define void @drain(%Job %job, ptr %next) {
+entry:
+  %frame = extractvalue %Job %job, 1
   %grain = extractvalue %Job %job, 3
   %shares = extractvalue %Job %job, 4
   %end.at = getelementptr %Region, ptr %next, i32 0, i32 1
   %end = load i64, ptr %end.at
-  %outset = call i64 @nanoseconds()
   br label %look
 look:
-  %most = phi i64 [%grain, %entry], [%most, %claim], [%next.most, %run]
-  %then = phi i64 [%outset, %entry], [%then, %claim], [%now, %run]
   %first = load atomic i64, ptr %next monotonic, align 8
   %status = load atomic i64, ptr %frame monotonic, align 8
   %left = sub i64 %end, %first
@@ -336,21 +365,14 @@ look:
   br i1 %more, label %claim, label %done
 claim:
   %share = udiv i64 %left, %shares
-  %bounded = call i64 @llvm.smin.i64(i64 %share, i64 %most)
-  %wanted = call i64 @llvm.smax.i64(i64 %bounded, i64 %grain)
+  %wanted = call i64 @llvm.smax.i64(i64 %share, i64 %grain)
   %size = call i64 @llvm.smin.i64(i64 %wanted, i64 %left)
   %last = add i64 %first, %size
   %race = cmpxchg ptr %next, i64 %first, i64 %last monotonic monotonic
   %won = extractvalue {i64, i1} %race, 1
   br i1 %won, label %run, label %look
 run:
-  call void %task(ptr %frame, ptr %closure, i64 %first, i64 %last)
-  %now = call i64 @nanoseconds()
-  call void @heed_signals(ptr %frame, i64 %now)
-  %taken = sub i64 %now, %then
-  %quick = icmp slt i64 %taken, 8000000
-  %bolder = call i64 @llvm.sshl.sat.i64(i64 %size, i64 3)
-  %next.most = select i1 %quick, i64 %bolder, i64 %size
+  call void @run(%Job %job, i64 %first, i64 %last)
   br label %look
 done:
   ret void
@@ -460,7 +482,8 @@ wake:
 
 ; Run task(frame, closure, first, last) over the iterations from 0 to `count`.
 ; frame.py describes the frame.
-define void @finchlite_parallel(ptr %frame, ptr %task, ptr %closure, i64 %count, i64 %asked) {
+define void @finchlite_parallel(
+    ptr %frame, ptr %task, ptr %closure, i64 %count, i64 %asked, i64 %batch) {
 entry:
   %job = alloca %Job, align 64
   %regions = alloca [64 x %Region], align 64
@@ -475,7 +498,7 @@ entry:
   %job.1 = insertvalue %Job %job.0, ptr %frame, 1
   %job.2 = insertvalue %Job %job.1, ptr %closure, 2
   %job.3 = insertvalue %Job %job.2, i64 %grain, 3
-  %job.4 = insertvalue %Job %job.3, ptr %regions, 5
+  %job.4 = insertvalue %Job %job.3, i64 %batch, 7
   %worthwhile = icmp sgt i64 %helpers, 0
   br i1 %worthwhile, label %enter, label %alone
 enter:
@@ -483,15 +506,7 @@ enter:
   %ours = extractvalue {i64, i1} %race, 1
   br i1 %ours, label %staff, label %alone
 alone:
-  %long = icmp sgt i64 %useful, 1
-  br i1 %long, label %in_shares, label %at_once
-in_shares:
-  %own = insertvalue %Job %job.4, i64 1, 4
-  call void @divide(ptr %regions, i64 %count, i64 1)
-  call void @drain(%Job %own, ptr %regions)
-  ret void
-at_once:
-  call void %task(ptr %frame, ptr %closure, i64 0, i64 %count)
+  call void @run(%Job %job.4, i64 0, i64 %count)
   ret void
 staff:
   %present = load i64, ptr @workers
@@ -511,8 +526,9 @@ offer:
   call void @divide(ptr %regions, i64 %count, i64 %parts)
   %shares = shl i64 %threads, 1
   %job.5 = insertvalue %Job %job.4, i64 %shares, 4
-  %job.6 = insertvalue %Job %job.5, i64 %parts, 6
-  store %Job %job.6, ptr %job
+  %job.6 = insertvalue %Job %job.5, ptr %regions, 5
+  %job.7 = insertvalue %Job %job.6, i64 %parts, 6
+  store %Job %job.7, ptr %job
   store ptr %job, ptr @job
   %core = call i32 @core()
   store atomic i32 %core, ptr @caller_core monotonic, align 4
@@ -538,6 +554,7 @@ await:
   br i1 %all, label %leave, label %wait
 wait:
   call void @relax(i64 %turn)
+  call i64 @finchlite_poll(ptr %frame)
   %next.turn = add i64 %turn, 1
   br label %await
 leave:

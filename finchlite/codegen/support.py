@@ -16,23 +16,27 @@ from finchlite.codegen import machine
 from finchlite.codegen.cache import cached
 from finchlite.codegen.target import host
 
-FOR_KERNELS = tuple(f"finchlite_{x}" for x in ("reserve", "release", "parallel", "block_product"))
+FOR_KERNELS = tuple(
+    f"finchlite_{x}" for x in ("reserve", "release", "parallel", "poll", "block_product")
+)
+_LINKED = (*FOR_KERNELS, "finchlite_cold_poll")
 
 
 class Support:
     def __init__(self) -> None:
         text = Template(_module("support")).substitute(
             is_linux="true" if sys.platform == "linux" else "false",
+            clock=6 if sys.platform == "linux" else 0,  # CLOCK_MONOTONIC_COARSE or CLOCK_REALTIME
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
         # Without AMX its routine is left out, and no kernel calls it.
         modules = [text, _module("blocks")] if host().has("amx-bf16") else [text]
         self.library = machine.Library(
-            cached(text, lambda: machine.build(modules, (*FOR_KERNELS, "finchlite_reset")))
+            cached(text, lambda: machine.build(modules, (*_LINKED, "finchlite_reset")))
         )
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
-        for name in FOR_KERNELS:
+        for name in _LINKED:
             self.library.publish(name)
         self.release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
             self.library.address("finchlite_release")

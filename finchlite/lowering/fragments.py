@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from finchlite.algebra.ftypes import INT64, BufferFType
-from finchlite.assembly.nodes import Load, Store
+from finchlite.assembly.nodes import For, Load, Store, While
 from finchlite.assembly.parser import parse_fragment
 from finchlite.lowering.builder import Builder
 from finchlite.symbolic.expressions import (
@@ -16,7 +16,7 @@ from finchlite.symbolic.expressions import (
     constant,
     substitute,
 )
-from finchlite.symbolic.node import Node, find, rewrite
+from finchlite.symbolic.node import Node, contains, find, rewrite
 
 Key = Callable[[Expression], Expression]
 
@@ -54,6 +54,7 @@ def inline(code: Builder, text: str, /, **given: Expression | int | Key) -> dict
     """Emit a fragment, and give its own variables by name.
 
     Each of `given` stands for the name in the text. A function stands for a buffer of int64.
+    An innermost `while` must be short, as a search or a probe is: it does not poll for signals.
     """
     keys = {name: value for name, value in given.items() if callable(value)}
     values = {name: _named(code, name, x) for name, x in given.items() if not callable(x)}
@@ -84,6 +85,8 @@ def inline(code: Builder, text: str, /, **given: Expression | int | Key) -> dict
             return Cast(node, INT64)
         if isinstance(node, Store) and node.buffer in short:
             node = node.replace(value=cast(node.value, node.target.type))
+        if isinstance(node, While) and not contains(node.body, For, While):
+            node = node.replace(kind="search")
         return node.replace(position=code.position) if isinstance(node, Statement) else None
 
     code.emit(*rewrite(substitute(body, {**values, **own, **marks}), rule))

@@ -109,7 +109,8 @@ def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
     reached = code.variable(f"{loop.index.name}_reached", piece.start)
     more += [] if is_bounded else [call(ops.less, reached, piece.stop)]
     body = code.block(partial(_step, loop, piece, cursors, reached, is_bounded))
-    return code.emit(While(chain(ops.bitwise_and, more), (*body, *loop.early_exit(piece.body))))
+    body = (*body, *loop.early_exit(piece.body))
+    code.emit(While(chain(ops.bitwise_and, more), body, kind="merge" if is_bounded else None))
 
 
 def _union(loop: Loop, piece: Piece, *cursors: _Cursor) -> None:
@@ -138,9 +139,8 @@ def _union(loop: Loop, piece: Piece, *cursors: _Cursor) -> None:
         )
         code.branch(call(ops.less, *points), partial(take, 0), rest)
 
-    code.emit(
-        While(chain(ops.bitwise_and, [cursor.has_more for cursor in cursors]), code.block(step))
-    )
+    more = chain(ops.bitwise_and, [cursor.has_more for cursor in cursors])
+    code.emit(While(more, code.block(step), kind="merge"))
     for cursor, other in (cursors, cursors[::-1]):
         rest = replace(piece.advanced(other.stepper, other.stepper.rest), tagged=False)
         _over_positions(loop, rest, cursor.stepper, code.index("first", cursor.position))

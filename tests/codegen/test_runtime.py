@@ -53,7 +53,7 @@ def test_another_version_of_numba_compiles_again(tmp_path):
 def test_the_package_in_a_zip(tmp_path):
     """The second zip differs from the first in one comment."""
     script = f"""{REPORT}
-print('.zip' in fl.__file__, 'addEventListener' in fl.explain(kernel, x)._repr_html_())
+print('.zip' in fl.__file__, 'querySelector' in fl.explain(kernel, x)._repr_html_())
 """
     for name, comment in ("first.zip", b""), ("second.zip", b"# changed"):
         with zipfile.ZipFile(tmp_path / name, "w") as archive:

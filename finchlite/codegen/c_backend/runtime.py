@@ -7,12 +7,13 @@ SUPPORT = "finchlite_support"
 
 DEFINITIONS = {
     SUPPORT: f"""\
-/* The allocator, the thread pool and the matrix unit. The loader fills these in. */
+/* The allocator, the thread pool, signals and the matrix unit. The loader fills these in. */
 struct {{
     void *(*reserve)(void *old, int64 bytes, int64 keep);
     void (*release)(void *buffer);
     void (*parallel)(int64 *frame, void (*task)(int64 *, void *, int64, int64), void *closure,
-            int64 count, int64 grain);
+            int64 count, int64 grain, int64 batch);
+    int64 (*poll)(int64 *frame);
     void (*block_product)(float *sums, const void *left, const void *right, int64 stride,
             int64 depth);
 }} {SUPPORT};""",
@@ -46,6 +47,12 @@ static void finchlite_fail(int64 *frame, int64 status, int count, const int64 *d
             __ATOMIC_RELAXED)) {{
         for (int place = 0; place < count; place++) frame[{DETAILS} + place] = details[place];
     }}
+}}""",
+    "finchlite_poll": f"""\
+/* Let Python handle signals, and tell whether the call has failed. */
+__attribute__((cold, noinline))
+static bool finchlite_poll(int64 *frame) {{
+    return {SUPPORT}.poll(frame) != 0;
 }}""",
     "finchlite_failed": f"""\
 INLINE bool finchlite_failed(int64 *frame) {{

@@ -33,6 +33,7 @@ from finchlite.codegen.c_backend.runtime import SUPPORT
 from finchlite.codegen.c_backend.types import PRIMARY, SUM, Code, CType, c_type, listed, stored
 from finchlite.codegen.c_backend.unit import Unit, words
 from finchlite.codegen.outline import Launch, Outlined, outline
+from finchlite.codegen.polls import Poll
 from finchlite.codegen.prefetch import Prefetch
 from finchlite.errors import InternalError
 from finchlite.symbolic.expressions import (
@@ -245,14 +246,16 @@ class _Writer:
             case Check(condition, error, message):
                 test = f"!{self.code(condition).within(PRIMARY)}"
                 return self.failing(test, node, comment(f"{error}: {message}"))
-            case Launch(task, count, grain):
+            case Launch(task, count, grain, batch):
                 start, struct, held = self.module.task(task)
                 closure = f"&({struct}){{{listed(held)}}}" if held else "0"
-                given = "frame", start, closure, self.code(count), self.code(grain)
+                given = "frame", start, closure, *map(self.code, (count, grain, batch))
                 return [
                     f"{SUPPORT}.parallel({listed(given)});",
                     f"if (finchlite_failed(frame)) {self.leave}",
                 ]
+            case Poll():
+                return [f"if (finchlite_poll(frame)) {self.leave}"]
             case Return(values):
                 first = frame.slots([p.type for p in self.function.parameters], frame.ARGUMENTS)[-1]
                 slots = frame.slots([value.type for value in values], first)

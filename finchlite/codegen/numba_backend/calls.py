@@ -1,4 +1,4 @@
-"""Intrinsics for the frame of a call: results, errors, and launching tasks on the thread pool."""
+"""Intrinsics for the frame of a call: results, errors, signals and the thread pool."""
 
 from typing import Any
 
@@ -65,14 +65,26 @@ def failed(_: Any, frame: Any) -> Any:
 
 
 @intrinsic
-def parallel(_: Any, frame: Any, task: Any, count: Any, grain: Any, captured: Any) -> Any:
+def poll(_: Any, frame: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
+        status = call_function(builder, "finchlite_cold_poll", I64, values, "nounwind", "cold")
+        status.cconv = status.callee.calling_convention = "preserve_allcc"
+        return builder.icmp_signed("!=", status, I64(0))
+
+    return types.boolean(frame), emit
+
+
+@intrinsic
+def parallel(
+    _: Any, frame: Any, task: Any, count: Any, grain: Any, batch: Any, captured: Any
+) -> Any:
     name = task_symbol(task.dispatcher.py_func.__name__)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
-        parts = cgutils.unpack_tuple(builder, values[4], len(captured))
+        parts = cgutils.unpack_tuple(builder, values[5], len(captured))
         closure = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, parts))
         function = cgutils.get_or_insert_function(builder.module, TASK, name)
-        arguments = values[0], function, builder.bitcast(closure, BYTES), values[2], values[3]
+        arguments = values[0], function, builder.bitcast(closure, BYTES), *values[2:5]
         call_function(builder, "finchlite_parallel", ir.VoidType(), arguments, "nounwind")
 
-    return types.none(frame, task, types.int64, types.int64, types.unliteral(captured)), emit
+    return types.none(frame, task, *[types.int64] * 3, types.unliteral(captured)), emit

@@ -17,7 +17,7 @@ from finchlite.codegen.numba_backend.arithmetic import (
     ramp,
     shuffle,
 )
-from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, put
+from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, poll, put
 from finchlite.codegen.numba_backend.memory import (
     allocate,
     block_product,
@@ -37,7 +37,7 @@ from finchlite.codegen.numba_backend.types import numba_type_of
 __all__ = [
     "Frame", "allocate", "astype", "block_product", "broadcast", "fail", "failed", "inf", "is_null",
     "join", "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer",
-    "prefetch", "put", "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
+    "poll", "prefetch", "put", "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
 ]  # fmt: skip
 
 

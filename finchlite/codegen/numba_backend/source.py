@@ -14,7 +14,6 @@ from finchlite.assembly.nodes import (
     Allocate,
     Broadcast,
     Check,
-    For,
     Function,
     Join,
     Lanes,
@@ -25,16 +24,16 @@ from finchlite.assembly.nodes import (
     Shuffle,
     Store,
     ThreadCount,
-    While,
 )
 from finchlite.assembly.printer import AssemblyPrinter, signature
 from finchlite.codegen import frame
 from finchlite.codegen.blocks import BlockProduct
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
 from finchlite.codegen.outline import Launch, Outlined, outline
+from finchlite.codegen.polls import Poll
 from finchlite.codegen.prefetch import Prefetch
+from finchlite.codegen.work import loop_depth
 from finchlite.symbolic.expressions import (
-    Body,
     Call,
     Expression,
     Literal,
@@ -47,7 +46,6 @@ from finchlite.symbolic.limits import LOOP_DEPTH
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find
 from finchlite.symbolic.printer import Text, applied, indented
-from finchlite.symbolic.statements import blocks
 from finchlite.symbolic.syntax import COMPARE
 from finchlite.symbolic.wrap import COLUMNS, INDENT
 
@@ -57,7 +55,7 @@ _PRELUDE = {
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
     *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release", "prefetch"),
-    "block_product",
+    *("block_product", "poll"),
 }
 _RESERVED = {*_PRELUDE, "range", "complex", "frame"}
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
@@ -114,7 +112,7 @@ class _Printer(AssemblyPrinter):
         self.vectors: dict[NumberFType, None] = {}
 
     def function(self, function: Function, decorator: str) -> str:
-        LOOP_DEPTH.require(_loop_depth(function.body), function.position)
+        LOOP_DEPTH.require(loop_depth(function.body), function.position)
         self.current = function
         self.on_stack, self.on_heap = stack_buffers(function), heap_buffers(function)
         setup = [f"{b} = stack({_stored(b.type)}, {count})" for b, count in self.on_stack.items()]
@@ -206,16 +204,12 @@ class _Printer(AssemblyPrinter):
                 return [f"{buffer} = {call}", *self.failing(f"is_null({buffer})", node)]
             case Check(condition):
                 return self.failing(self.text(Call(ops.logical_not, (condition,))), node)
-            case Launch(task, count, grain, arguments):
-                call = applied(
-                    "parallel",
-                    "frame",
-                    task,
-                    self.text(count),
-                    self.text(grain),
-                    self.tuple_text(arguments),
-                )
+            case Launch(task, count, grain, batch, arguments):
+                counts = map(self.text, (count, grain, batch))
+                call = applied("parallel", "frame", task, *counts, self.tuple_text(arguments))
                 return [call.text, "if failed(frame):", *indented([*self.releases(), "return"])]
+            case Poll():
+                return ["if poll(frame):", *indented([*self.releases(), "return"])]
             case Return(values):
                 first = frame.slots([p.type for p in self.current.parameters], frame.ARGUMENTS)[-1]
                 slots = frame.slots([value.type for value in values], first)
@@ -231,8 +225,3 @@ class _Printer(AssemblyPrinter):
             "fail", "frame", len(self.failures), self.tuple_text(frame.details(failure))
         )
         return [f"if {test}:", *indented([report.text, *self.releases(), "return"])]
-
-
-def _loop_depth(body: Body) -> int:
-    depths = (isinstance(s, For | While) + _loop_depth(inner) for s in body for inner in blocks(s))
-    return max(depths, default=0)
