@@ -90,7 +90,9 @@ def nan_mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = Fals
 
 def nan_var(x: Term, axis: Any, correction: float, keepdims: bool, dtype: Any) -> Term:
     x = _for_spread(x, dtype)
-    square = _squared(elementwise(ops.subtract, x, nan_mean(x, axis, keepdims=True)))
+    # The mean of no numbers is never used. If it were NaN, a sparse `x` would be planned as dense.
+    center = _over_numbers(x, x, axis, 0, keepdims=True, no_count=1.0)
+    square = _squared(elementwise(ops.subtract, x, center))
     return _over_numbers(square, x, axis, correction, keepdims)
 
 
@@ -98,14 +100,16 @@ def nan_std(x: Term, **options: Any) -> Term:
     return elementwise(ops.sqrt, nan_var(x, **options))
 
 
-def _over_numbers(terms: Term, x: Term, axis: Any, correction: float, keepdims: bool) -> Term:
+def _over_numbers(
+    terms: Term, x: Term, axis: Any, correction: float, keepdims: bool, no_count: float = math.nan
+) -> Term:
     """The sum of the terms where `x` is not NaN, over their number less the correction."""
     is_number = elementwise(ops.equal, x, x)
     summed = reduce(ops.add, elementwise(ops.where, is_number, terms, constant(0)), axis, keepdims)
     count = total(is_number, ops.add, axis, FLOAT64.dtype, keepdims)  # int64 could wrap around
     count = elementwise(ops.subtract, count, scalar(correction))
     is_enough = elementwise(ops.greater, count, constant(0))
-    count = elementwise(ops.where, is_enough, count, constant(math.nan))
+    count = elementwise(ops.where, is_enough, count, constant(no_count))
     return convert(elementwise(ops.divide, summed, count), summed.type)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import INT64, UINT64, NumberFType, convert, same_value
+from finchlite.algebra.ftypes import BOOL, INT64, UINT64, NumberFType, convert, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
@@ -22,6 +22,8 @@ MAX_WALKED = 2**30
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def rule(term: Term) -> Term | None:
+        if term.has_sparse and term.detail is ops.where and not estimates[term].is_sparse:
+            return selection(term)
         if not (term.has_sparse and (estimates[term].is_sparse or is_endless(term))):
             return None
         if isinstance(term, Map) and term.detail is ops.divide:
@@ -34,6 +36,19 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
             return False
         source = estimates[x := term.operands[0]]
         return source.is_sparse and not source.is_mask and x.size > MAX_WALKED
+
+    def selection(term: Term) -> Term | None:
+        """Between a sparse array and one number, a dense condition becomes a sparse mask."""
+        condition, number, x = term.operands
+        if estimates[number].is_sparse:
+            condition, number, x = elementwise(ops.logical_not, condition), x, number
+        if number.ndim or condition.size == 1 or not estimates[x].is_sparse:
+            return None
+        levels = ["list"] * condition.ndim
+        if condition.ndim == 2 and estimates[x].has_dense_level:
+            levels[0] = "dense"
+        mask = build.stored(build.convert(condition, BOOL), Format(*levels))
+        return elementwise(ops.where, mask, number, x)
 
     def quotient(term: Term) -> Term | None:
         """`0 / d` is the fill for most of a vector `d`, so its NaNs make a sparse vector."""
