@@ -20,6 +20,7 @@ from finchlite.frontend.elementwise import (
     not_equal, positive, pow, real, reciprocal, remainder, round, sign, signbit, sin, sinh, sqrt,
     square, subtract, tan, tanh, trunc, where,
 )  # fmt: skip
+from finchlite.capture.jit import jit
 from finchlite.config import options
 from finchlite.ecosystem.aliases import numpy_alias as _numpy_alias
 from finchlite.errors import (
@@ -28,7 +29,7 @@ from finchlite.errors import (
 )  # fmt: skip
 from finchlite.frontend.arguments import ftype
 from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
-from finchlite.frontend import subscripts as _subscripts  # noqa: F401 (and this one subscripts)
+from finchlite.frontend import updates as _updates  # noqa: F401 (and this one subscripts)
 from finchlite.frontend.array import Array
 from finchlite.frontend.exchange import API_VERSIONS as _API_VERSIONS
 from finchlite.frontend.creation import (
@@ -44,8 +45,8 @@ from finchlite.frontend.functions import (
     expand_dims, flip, matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod,
     reshape, squeeze, std, sum, tensordot, upcast_floating, var, vecdot,
 )  # fmt: skip
-from finchlite.frontend.jit import compute, jit, lazy
 from finchlite.frontend.kernel import kernel, operator
+from finchlite.frontend.lazy import compute, lazy
 from finchlite.frontend.manipulation import (
     concat, diff, repeat, roll, stack, take, take_along_axis, tile, tril, triu, unstack,
 )  # fmt: skip

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 import finchlite as fl
+from finchlite.capture.trace import Trace
 from finchlite.config import c_compiler
 from tests.helpers import NATIVE
 
@@ -66,3 +67,11 @@ def native(request):
     """Each backend that makes machine code."""
     with fl.options(backend=request.param):
         yield request.param
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Gets an item each time that a jit function is traced."""
+    made, record = [], Trace.record
+    monkeypatch.setattr(Trace, "record", lambda *given: made.append(None) or record(*given))
+    return made

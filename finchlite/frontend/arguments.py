@@ -35,7 +35,7 @@ def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
     key: list[Any] = []
     plain = []
     for x in arguments:
-        if type(x) is Array:
+        if type(x) is not np.ndarray and isinstance(x, Array):
             key.append(Array)
             x = held(x)
         if (kind := type(x)) is np.ndarray:

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,14 +12,9 @@ from finchlite import config, pickling
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import element_type, is_scalar
-from finchlite.errors import (
-    DTypeError,
-    FinchError,
-    ShapeError,
-    TraceError,
-)
-from finchlite.frontend import summary
-from finchlite.frontend.aliases import Aliases, aliases
+from finchlite.algebra.operator import Operator
+from finchlite.errors import DTypeError, FinchError, ShapeError, TraceError
+from finchlite.frontend import links, summary
 from finchlite.frontend.conversion import as_storage, entries, is_structured
 from finchlite.frontend.entries import differs
 from finchlite.frontend.exchange import Exchange
@@ -29,43 +22,20 @@ from finchlite.frontend.execution import Recording, evaluate, remember
 from finchlite.frontend.methods import Methods
 from finchlite.frontend.reference import dense
 from finchlite.frontend.routines import perform
+from finchlite.frontend.tracer import StandIn, tracer, tracing
 from finchlite.frontend.values import input_term, is_dask, signature
 from finchlite.frontend.views import view_of
-from finchlite.logic.elementwise import clip, scalar_class
-from finchlite.logic.graph import ordered
-from finchlite.logic.outputs import like_first, written
-from finchlite.logic.terms import Align, Input, Reshape, Routine, Slice, Term
+from finchlite.logic import shapes
+from finchlite.logic.elementwise import mapped, scalar_class
+from finchlite.logic.graph import ordered, substituted
+from finchlite.logic.outputs import fitted, written
+from finchlite.logic.terms import Input, Routine, Term
 from finchlite.lowering.protocol import StorageFType
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
 from finchlite.tensors.interchange import is_scipy
 from finchlite.tensors.sparse import SparseTensor
 
-#: Set while a jit function is traced. Every operation is then left pending.
-is_tracing = ContextVar("finchlite_is_tracing", default=False)
-
-
-@contextmanager
-def tracing() -> Iterator[None]:
-    flag, shared = is_tracing.set(True), aliases.set(Aliases())
-    try:
-        yield
-    finally:
-        aliases.reset(shared)
-        is_tracing.reset(flag)
-
-
-@dataclass
-class Captures:
-    """What a trace has taken from the enclosing scope, and cannot simply hold by reference."""
-
-    #: Each SciPy matrix that had to be copied, after its copy.
-    copies: list[tuple[Any, Any]] = field(default_factory=list)
-    #: Each tells whether something that tracing has read is still as it was.
-    guards: dict[Any, Callable[[], bool]] = field(default_factory=dict)
-
-
-captures: ContextVar[Captures | None] = ContextVar("finchlite_captures", default=None)
 _recordings: dict[Any, Recording] = {}
 
 
@@ -75,9 +45,10 @@ class Array(Methods, Exchange):
     A pending one is computed when anything but its shape or dtype is asked for.
     """
 
-    __slots__ = ("_held", "_storage")
-    #: A NumPy array, other storage, or a term.
-    _held: Any
+    __slots__ = ("_contents", "_link", "_storage")
+    _contents: Any
+    #: Set if it is a view of an array that has no dense memory to share.
+    _link: links.Link | None
 
     def __init__(self, storage: Any) -> None:
         storage = storage.storage if isinstance(storage, Array) else storage
@@ -85,8 +56,41 @@ class Array(Methods, Exchange):
             raise DTypeError(
                 f"an Array holds storage, not a {type(storage).__name__}; use fl.asarray"
             )
-        self._storage = storage
-        self._held = storage.to_numpy() if isinstance(storage, BufferizedNDArray) else storage
+        storage = storage.owned() if isinstance(storage, SparseTensor) else storage
+        self._contents = storage.to_numpy() if isinstance(storage, BufferizedNDArray) else storage
+        self._link, self._storage = None, storage
+
+    @property
+    def _held(self) -> Any:
+        """A NumPy array, other storage, or a term."""
+        if (own := self._link) is not None and (base := own.base._contents) is not own.seen:
+            term = links.derived(term_of(base), own.steps)
+            self._held, own.seen = term if isinstance(base, Term) else _value_of(term), base
+        return self._contents
+
+    @_held.setter
+    def _held(self, value: Any) -> None:
+        self._contents, self._storage = value, None
+
+    @property
+    def _base(self) -> Any:
+        return self if self._link is None else self._link.base
+
+    @property
+    def _steps(self) -> tuple[links.Step, ...]:
+        return () if self._link is None else self._link.steps
+
+    def _detached(self) -> "Array":
+        """The same elements, which updates of either array no longer pass to the other."""
+        if type(value := self._held) is np.ndarray:
+            return self.copy() if value.ndim else holding(value.copy())
+        trace = tracer.get()
+        return trace.array(value, [self]) if trace else holding(value)
+
+    def _is_contiguous(self) -> bool:
+        if type(value := self._held) is not np.ndarray:
+            value = links.layout(term_of(self._base._held), self._steps)
+        return value is not None and value.flags.c_contiguous
 
     def __reduce__(self) -> Any:
         return _unpickled, (held(self),)
@@ -100,9 +104,9 @@ class Array(Methods, Exchange):
     @property
     def storage(self) -> Any:
         """A `BufferizedNDArray`, or the buffers of a sparse format."""
-        guard_storage(self)
-        if getattr(self, "_storage", None) is None:
-            self._storage = as_storage(held(self))
+        value = held(self)
+        if getattr(self, "_storage", None) is None or value is not self._contents:
+            self._storage = as_storage(value)
         return self._storage
 
     @property
@@ -214,12 +218,6 @@ class Array(Methods, Exchange):
         return bool((self == value).any())
 
     def __index__(self) -> int:
-        if (
-            isinstance(term := self._held, Input)
-            and term.is_traced
-            and isinstance(term.value, int | np.integer)
-        ):
-            raise StaticArgument(term.token)
         if self.ndim or self.dtype.kind not in "iu":
             raise DTypeError(f"a {self.dtype} array of shape {self.shape} is not an index")
         return int(self)
@@ -228,23 +226,21 @@ class Array(Methods, Exchange):
         items = key if isinstance(key, tuple) else (key,)
         if self._is_quick(items):
             with suppress(IndexError, TypeError, ValueError):  # the long way says what is wrong
-                return holding(self._held[*items, ...])
+                return holding(self._contents[items or ...])
         return self._protocols["getitem"](self, items)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Dense storage is written in place. A sparse or traced array gets new contents."""
-        self._storage = None
         items = key if isinstance(key, tuple) else (key,)
         if self._is_quick(items) and type(value) in (int, float):
             refusals = ArithmeticError, IndexError, TypeError, ValueError
             with suppress(*refusals), np.errstate(all="ignore"):
-                self._held[items] = value
+                self._contents[items] = value
                 return
         self._protocols["setitem"](self, items, value)
 
     def _is_quick(self, key: tuple[Any, ...]) -> bool:
-        is_plain = type(self._held) is np.ndarray and not is_tracing.get()
-        return is_plain and all(type(item) in (int, slice) for item in key)
+        is_dense = type(self._contents) is np.ndarray and self._link is None and not tracer.get()
+        return is_dense and all(type(item) in (int, slice) for item in key)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -263,32 +259,52 @@ class Array(Methods, Exchange):
     def _value(self) -> Any:
         return held(self)
 
+    def _part(self, op: Operator) -> Any:
+        if type(value := self._held) is np.ndarray and value.dtype.kind == "c":
+            return holding(getattr(value, op.name))
+        is_whole = op is ops.real and self.dtype.kind != "c"
+        return self if is_whole else self._apply(mapped, self, op=op)
+
+    @property
+    def real(self) -> Any:
+        """The real part of each element. As in NumPy, it is a view."""
+        return self._part(ops.real)
+
+    @property
+    def imag(self) -> Any:
+        """The imaginary part of each element. As in NumPy, it is a view."""
+        return self._part(ops.imag)
+
     def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any:
         return apply(build, *operands, **options)
 
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
-        """Dense storage is updated in place. Any other gives a result like itself."""
-        if isinstance(self._held, np.ndarray) and not is_tracing.get():
+        if type(self._contents) is np.ndarray and self._link is None and not tracer.get():
             return apply(build, self, other, out=self, **options)
-        result = apply(like_first, self, other, build=build, **options)
-        if self.ndim and (shared := aliases.get()):  # NumPy's scalars do not change
-            shared.updated(self, result, self)
-        return result
-
-
-class StaticArgument(BaseException):
-    """Tracing needs the value of an integer argument, as an axis or a count, and starts again."""
+        self._protocols["assign"](self, apply(fitted, self, self, other, build=build, **options))
+        return self
 
 
 def holding(value: Any) -> Array:
     """An `Array` of a plain value or a term."""
-    array = Array.__new__(Array)
-    if type(value) is BufferizedNDArray:
+    if type(value) is np.ndarray:
+        pass
+    elif type(value) is SparseTensor:
+        value = value.owned()
+    elif type(value) is BufferizedNDArray:
         value = value.to_numpy()
-    elif type(value) is not np.ndarray and is_scalar(value):
+    elif is_scalar(value):
         value = np.asarray(value)
-    array._held = value
+    if trace := tracer.get():
+        return trace.array(value)
+    array = Array.__new__(Array)
+    array._contents, array._link = value, None
     return array
+
+
+def link(view: Array, array: Array, *steps: links.Step) -> None:
+    """Make one array follow another, of which these steps make it a view."""
+    view._link = links.Link(array._base, (*array._steps, *steps), array._base._contents)
 
 
 def _unpickled(value: Any) -> Array:
@@ -298,9 +314,10 @@ def _unpickled(value: Any) -> Array:
 def held(array: Array) -> Any:
     """The plain value of an `Array`, which is computed now if it is pending."""
     if isinstance(term := array._held, Term):
-        require_untraced(term)
-        array._held = holding(evaluate([term])[0][0])._held
-    return array._held
+        if trace := tracer.get():
+            return trace.value(term)
+        array._held = holding(evaluated([term])[0])._held
+    return array._contents
 
 
 def as_array(x: Any) -> Array:
@@ -308,36 +325,27 @@ def as_array(x: Any) -> Array:
 
 
 def computed(x: Any) -> Any:
-    """An operand as a NumPy array or as sparse storage. A trace now depends on its values."""
-    array = as_array(x)
-    if (taken := captures.get()) is not None:
-        guard_storage(array)
-        for source in ordered([term_of(array._held)]):
-            if isinstance(source, Input) and not source.is_traced and not is_scalar(source.value):
-                for seen in (
-                    getattr(source.value, "buffers", ()) if source.has_sparse else [source.value]
-                ):
-                    taken.guards[id(seen)] = partial(_is_unchanged, seen, seen.tobytes())
-    return held(array)
+    """An operand as a NumPy array or as sparse storage."""
+    return held(as_array(x))
 
 
-def _is_unchanged(array: np.ndarray, contents: bytes) -> bool:
-    return array.tobytes() == contents
+def evaluated(terms: list[Term]) -> list[Any]:
+    """The values of pending terms, from what their inputs hold now."""
+    if any(term.is_traced for term in terms):
+        raise TraceError("this array was made while fl.jit traced a function, so it has no value")
+    inputs = (x for x in ordered(terms) if isinstance(x, Input) and x.source is not None)
+    return evaluate(substituted(terms, {x: _current(x) for x in inputs}))[0]
 
 
-def guard_storage(x: Any) -> None:
-    """An assignment gives a sparse array new storage, which a trace that captured it must see."""
-    if type(x) is Array and type(storage := x._held) is SparseTensor and (taken := captures.get()):
-        taken.guards[id(x)] = lambda: x._held is storage
-
-
-def require_untraced(term: Term) -> None:
-    if term.is_traced:
-        raise TraceError(
-            "this array is being traced by fl.jit, so it has no value yet. Python cannot branch "
-            "on it, convert it, or give it to a kernel or to SciPy. Use fl.where and the other "
-            "array functions, and fl.asarray(S) @ x for a SciPy matrix"
+def _current(old: Input) -> Term:
+    source = old.source
+    new = term_of(as_storage(source) if is_scipy(source) else held(source))
+    if (new.shape, new.type) != (old.shape, old.type):
+        raise ShapeError(
+            f"an input of this expression has changed from {old.type} of shape {old.shape} to "
+            f"{new.type} of shape {new.shape}"
         )
+    return new
 
 
 def plain(x: Any) -> tuple[Any, bool]:
@@ -345,26 +353,24 @@ def plain(x: Any) -> tuple[Any, bool]:
     if type(x) is np.ndarray or is_scalar(x):
         return x, False
     if isinstance(x, Array):
-        guard_storage(x)
-        if shared := aliases.get():
-            shared.check(x)
         return x._held, True
+    if isinstance(x, StandIn):
+        return x._as_operand(), False
     if is_dask(x):
         return plain(x.compute())
-    if not is_structured(x):
-        return as_numpy(x), False
-    storage = as_storage(x)
-    if (
-        is_scipy(x)
-        and (taken := captures.get()) is not None
-        and not np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
-    ):
-        taken.copies.append((storage, x))
-    return storage, True
+    return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)
 
 
 def term_of(value: Any) -> Term:
     return value if isinstance(value, Term) else input_term(value)
+
+
+def operand_term(operand: Any, value: Any) -> Term:
+    """The term of an operand's plain value. Sparse storage is looked up again when it is needed."""
+    term = term_of(value)
+    if type(value) is SparseTensor and (isinstance(operand, Array) or is_scipy(operand)):
+        term.source = operand  # type: ignore[attr-defined]
+    return term
 
 
 def finished(value: Any, is_array: bool) -> Any:
@@ -375,13 +381,13 @@ def finished(value: Any, is_array: bool) -> Any:
 
 def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **options: Any) -> Any:
     """The result of an operation, whose term `build` makes from those of its operands."""
-    settings, is_array, is_pending = config.current(), False, is_tracing.get()
+    settings, is_array, is_pending = config.current(), False, tracer.get() is not None
     values: list[Any] = []
     tokens: list[int] = []
     parts = [build, settings.backend, *options.items()]
     for value in operands:  # one pass, with `signature` spelled out: this is most of a small call
         if type(value) is Array:
-            value, is_array = value._held, True
+            value, is_array = value._contents if value._link is None else value._held, True
         elif type(value) is not np.ndarray:
             value, makes_array = plain(value)
             is_array |= makes_array
@@ -397,6 +403,9 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         tokens.append(token := id(value))
         parts.append(tokens.index(token))
     if out is not None:
+        if isinstance(out, Array) and (out._link or tracer.get()):
+            out._protocols["assign"](out, apply(fitted, out, *operands, build=build, **options))
+            return out
         return _into(out, build, values, options)
     if is_pending:
         return _pending(build, operands, values, options)
@@ -405,46 +414,53 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         known = _recordings.get(key)
     except TypeError:  # an option is a list or a slice
         key = known = None
-    if known is None or (results := known(values, settings.threads)) is None:
-        term = build(*map(term_of, values), **options)
+    if known is None or (results := known.run(values, settings.threads)) is None:
+        term = build(*(terms := list(map(term_of, values))), **options)
         if (view := _viewed(term)) is not None:
             return finished(view, is_array)
-        results, recording = evaluate([term], tokens)
+        results, known = evaluate([term], tokens)
+        known.is_view = _is_view(term, terms, options) and terms[0].has_sparse
         if key:
-            remember(_recordings, key, recording)
-    return finished(results[0], is_array)
+            remember(_recordings, key, known)
+    if not known.is_view:
+        return finished(results[0], is_array)
+    return _linked(holding(results[0]), operands[0], build, options)
 
 
 def _pending(
     build: Callable[..., Term], operands: Any, values: list[Any], options: dict[str, Any]
 ) -> Array:
-    _require_integers(build, values, options)
-    for operand in operands:
-        guard_storage(operand)
-    terms = list(map(term_of, values))
-    result = holding(term := build(*terms, **options))
-    may_share = values and not options.get("copy")
-    if may_share and term is values[0]:
-        return operands[0]  # a view of the whole, so that an assignment to either reaches both
-    shared = aliases.get()
-    if shared and not (may_share and shared.viewed(result, term, operands[0], terms[0])):
-        for operand in operands:
-            shared.check(operand)
+    if trace := tracer.get():
+        terms, options = trace.prepared(build, values, options)
+    else:
+        terms = list(map(operand_term, operands, values))
+    term = build(*terms, **options)
+    result = trace.array(term, operands) if trace else holding(term)
+    if _is_view(term, terms, options):
+        return _linked(result, operands[0], build, options)
     return result
 
 
-def _require_integers(
-    build: Callable[..., Term], values: list[Any], options: dict[str, Any]
-) -> None:
-    """Python's arithmetic on its integers has no limits, so a traced one cannot stand in for it."""
-    is_python = all(
-        x.type.weak if isinstance(x, Term) else type(x) in (int, float, bool, complex)
-        for x in values
-    )
-    if build is clip or (is_python and options.get("op") not in ops.COMPARISONS):
-        for x in values:
-            if isinstance(x, Input) and x.is_traced and type(x.value) is int:
-                raise StaticArgument(x.token)
+def _is_view(term: Term, operands: list[Term], options: dict[str, Any]) -> bool:
+    if len(operands) != 1 or options.get("copy"):
+        return False
+    is_part = options.get("op") in (ops.real, ops.imag) and operands[0].type.kind == "c"
+    return is_part or links.behind_views(term) is links.behind_views(operands[0])
+
+
+def _linked(view: Array, array: Any, build: Callable[..., Term], options: Any) -> Array:
+    if not isinstance(array, Array):
+        return view
+    link(view, array, partial(build, **options))
+    # A reshape is a copy where the strides do not allow a view.
+    may_copy = build is shapes.reshape and (array._link or isinstance(array._contents, Term))
+    if may_copy and links.layout(term_of(array._base._held), view._steps) is None:
+        view._link = None
+    return view
+
+
+def _value_of(term: Term) -> Any:
+    return evaluate([term])[0][0] if (view := _viewed(term)) is None else view
 
 
 def _viewed(term: Term) -> Any:
@@ -454,10 +470,7 @@ def _viewed(term: Term) -> Any:
         return None if any(x is None for x in values) else perform(term.detail, term.shape, values)
     if isinstance(term, Input):
         return term.value if isinstance(term.value, np.ndarray) else None
-    if (
-        not isinstance(term, Align | Slice | Reshape)
-        or (source := _viewed(term.operands[0])) is None
-    ):
+    if not isinstance(term, links.VIEWS) or (source := _viewed(term.operands[0])) is None:
         return None
     view = view_of(term, source)
     return None if view is None else view(source)
@@ -468,6 +481,10 @@ def operand_values(term: Term) -> list[Any]:
 
 
 def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict[str, Any]) -> Any:
+    if trace := tracer.get():  # `out` is a NumPy array that the traced function has made
+        values = [trace.value(x) if isinstance(x, Term) else x for x in values]
+        with tracing(None):
+            return _into(out, build, values, options)
     target = np.asarray(out) if isinstance(out, Array) else as_numpy(out)
     if out is not target or not target.flags.forc or not target.flags.writeable:
         try:
@@ -484,6 +501,6 @@ def _into(out: Any, build: Callable[..., Term], values: list[Any], options: dict
     overlaps = any(isinstance(x, np.ndarray) and np.may_share_memory(target, x) for x in sources)
     operands = (holding(x) if isinstance(x, Term) else x for x in values)
     result = apply(written, target, *operands, build=build, overlaps=overlaps, **options)
-    if pending or is_tracing.get():
+    if pending:
         held(result)
     return out

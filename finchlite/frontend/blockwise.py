@@ -218,7 +218,7 @@ def _stand_in(x: Any, place: int) -> Term:
         )
     if is_dask(x) and isinstance(x._meta, np.ma.MaskedArray):
         raise UnsupportedError(f"operand {place} would lose its mask; pass da.ma.filled(...)")
-    return Input((), None, tuple(x.shape), number(element_type(x.dtype)))
+    return Input(None, None, tuple(x.shape), number(element_type(x.dtype)))
 
 
 def _numbered(inputs: Sequence[Any], output: Any) -> tuple[Any, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, convert, element_type, is_scalar, number
 from finchlite.errors import DomainError, DTypeError, ShapeError
-from finchlite.frontend.array import Array, apply, as_array, holding, is_tracing
+from finchlite.frontend.array import Array, apply, as_array, holding
 from finchlite.frontend.entries import Entries
 from finchlite.frontend.exchange import require_device
 from finchlite.frontend.routines import routine
@@ -47,7 +47,7 @@ def full(
         fill = convert(fill_value if is_scalar(fill_value) else as_array(fill_value).item(), dtype)
         dtype = BOOL.dtype if wanted.pattern else dtype
         nowhere = [np.zeros(0, np.int64)] * len(shape)
-        return _new(Entries(nowhere, np.zeros(0, dtype), shape, fill).stored(wanted))
+        return holding(Entries(nowhere, np.zeros(0, dtype), shape, fill).stored(wanted))
     return as_array(apply(_full_term, _typed(fill_value, dtype), shape=shape, dtype=dtype))
 
 
@@ -91,10 +91,10 @@ def eye(
     k = min(max(shapes.integer(k, "k"), -rows), columns)
     with allocating("the result", shape):
         if wanted.is_dense:
-            return _new(np.eye(rows, columns, k, dtype))
+            return holding(np.eye(rows, columns, k, dtype))
         at = np.arange(max(-k, 0), min(rows, columns - k))
     values = np.ones(len(at), bool if wanted.pattern else dtype)
-    return _new(Entries([at, at + k], values, shape, 0).stored(wanted))
+    return holding(Entries([at, at + k], values, shape, 0).stored(wanted))
 
 
 def arange(
@@ -115,7 +115,7 @@ def arange(
         convert(end, wide)  # it raises if the integer does not fit
     with allocating("the result", [max(math.ceil(count), 0)]):
         values = np.arange(start, stop, step, dtype=wide) if count > 0 else np.zeros(0)
-    return _new(values.astype(dtype, copy=False))
+    return holding(values.astype(dtype, copy=False))
 
 
 def linspace(
@@ -133,7 +133,7 @@ def linspace(
     start, stop, shape = _number(start), _number(stop), shapes.shape_of((num,))
     dtype = None if dtype is None else element_type(dtype)
     with allocating("the result", shape), np.errstate(all="ignore"):
-        return _new(np.linspace(start, stop, shape[0], endpoint=endpoint, dtype=dtype))
+        return holding(np.linspace(start, stop, shape[0], endpoint=endpoint, dtype=dtype))
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
@@ -160,11 +160,6 @@ def _number(x: Any) -> Any:
         return x
     x = as_array(x)
     return x.__index__() if x.dtype.kind in "iu" else x.item() + 0
-
-
-def _new(value: Any) -> Array:
-    """Each call of a jit function must get memory of its own."""
-    return apply(stored, holding(value)) if is_tracing.get() else holding(value)
 
 
 def _full_term(value: Term, shape: tuple[int, ...], dtype: np.dtype) -> Term:

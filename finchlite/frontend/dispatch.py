@@ -1,6 +1,6 @@
 """NumPy's dispatch protocols: `np.exp(a)` and `np.sum(a)` reach finchlite, and so are traced.
 
-Any other NumPy function gets dense `Array`s as NumPy arrays. Sparse and traced ones refuse that.
+Any other NumPy function gets dense `Array`s as NumPy arrays. Sparse ones refuse that.
 """
 
 import inspect
@@ -12,9 +12,9 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.spellings import find_operator
-from finchlite.errors import TraceError
-from finchlite.frontend.array import Array, apply, computed
+from finchlite.frontend.array import Array, apply
 from finchlite.frontend.numpy_functions import FUNCTIONS
+from finchlite.frontend.tracer import StandIn, tracer
 from finchlite.logic import products, reductions
 from finchlite.logic.elementwise import mapped
 
@@ -25,19 +25,13 @@ _signature = cache(inspect.signature)
 def _unwrapped(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(_unwrapped, x))
-    if not isinstance(x, Array):
-        return x
-    computed(x)  # a trace that has captured it depends on its values
-    return np.asarray(x)
+    return np.asarray(x) if isinstance(x, Array) else x
 
 
 def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
-    try:
-        arguments = _unwrapped(arguments)
-        options = {name: _unwrapped(x) for name, x in options.items()}
-    except TraceError:
-        raise TraceError(f"fl.jit cannot trace {function.__name__} with these arguments") from None
-    return function(*arguments, **options)
+    if trace := tracer.get():
+        return trace.routine(function, arguments, options)
+    return function(*_unwrapped(arguments), **{n: _unwrapped(x) for n, x in options.items()})
 
 
 def _normalized(function: Any, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -86,7 +80,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
         options.get("out", (None,)),
     )
     if any(
-        hasattr(type(x), "__array_ufunc__") and not isinstance(x, Array | np.ndarray)
+        hasattr(type(x), "__array_ufunc__") and not isinstance(x, Array | np.ndarray | StandIn)
         for x in (*operands, out)
     ):
         return NotImplemented

@@ -11,13 +11,13 @@ from finchlite.algebra.formats import Format
 from finchlite.algebra.operator import Operator
 from finchlite.algebra.spellings import find_operator
 from finchlite.errors import ArgumentError, DomainError, ShapeError, UnsupportedError
-from finchlite.frontend import blockwise, functions
+from finchlite.frontend import blockwise, functions, links
 from finchlite.frontend.array import Array, apply
 from finchlite.frontend.values import is_dask
 from finchlite.logic import einsum as logic
 from finchlite.logic.elementwise import stored
 from finchlite.logic.products import Semiring
-from finchlite.logic.terms import Input, Term
+from finchlite.logic.terms import Term
 
 _parsed = lru_cache(maxsize=1024)(logic.parse)
 _NDARRAY = np.ndarray
@@ -118,8 +118,9 @@ def _term(
     if format is not None or order == "K" or term.has_sparse or target:
         return term if format is None or target else stored(term, format)
     if order == "A":
-        arrays = [x.value for x in operands if isinstance(x, Input) and x.ndim]
-        order = "F" if arrays and all(x.flags.f_contiguous for x in arrays) else "C"
+        arrays = [links.layout(x, ()) for x in operands if x.ndim]
+        is_fortran = all(x is not None and x.flags.f_contiguous for x in arrays)
+        order = "F" if arrays and is_fortran else "C"
     return stored(
         term, Format(*["dense"] * term.ndim, order=range(term.ndim)[:: -1 if order == "F" else 1])
     )

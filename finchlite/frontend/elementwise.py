@@ -8,7 +8,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import is_scalar, same_value
 from finchlite.algebra.operator import Operator
-from finchlite.frontend.array import Array, apply, is_tracing
+from finchlite.frontend.array import Array, apply
 from finchlite.logic.elementwise import constant, mapped
 from finchlite.logic.terms import Term
 from finchlite.symbolic.expressions import Literal
@@ -115,7 +115,7 @@ def _as_fill(x: Any, beside: Any) -> Literal | None:
     if type(beside) is not Array or type(beside._held) is not SparseTensor:
         return None
     x = x._held if type(x) is Array else x
-    x = x[()] if type(x) is np.ndarray and not is_tracing.get() else x
+    x = x[()] if type(x) is np.ndarray else x
     return Literal(x) if is_scalar(x) and same_value(x, beside.fill_value) else None
 
 

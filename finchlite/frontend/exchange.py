@@ -33,7 +33,7 @@ def require_device(device: Any) -> None:
 
 class Exchange:
     __slots__ = ()
-    #: What answers subscripts and NumPy's dispatch: `subscripts.py` and `dispatch.py` fill it in.
+    #: What answers subscripts and NumPy's dispatch: `subscripts`, `updates` and `dispatch` fill it.
     _protocols: ClassVar[dict[str, Callable[..., Any]]] = {}
     __array_priority__ = 100  # SciPy's operators give way to a higher one
 
@@ -47,7 +47,7 @@ class Exchange:
         return DEVICE
 
     def to_scipy(self: Any) -> Any:
-        """A SciPy sparse array. CSR and CSC keep their format and their memory; others give COO."""
+        """A copy as a SciPy sparse array. CSR and CSC keep their format; others give COO."""
         try:
             sparse = importlib.import_module("scipy.sparse")
         except ImportError:
@@ -63,7 +63,7 @@ class Exchange:
             return sparse.coo_array((values, tuple(coords)), shape=self.shape)
         pointers, indices, values = self.storage.buffers
         result = getattr(sparse, f"{self.format}_array")(
-            (values, indices, pointers), self.shape, copy=False
+            (values, indices, pointers), self.shape, copy=True
         )
         result.has_canonical_format = True
         return result

@@ -76,6 +76,8 @@ class Recording:
     inputs: list[Any]
     #: A place among the inputs, and that of the argument which goes there.
     places: list[tuple[int, int]]
+    #: Whether the result is a view of a sparse argument.
+    is_view: bool = False
 
     def __post_init__(self) -> None:
         # Most calls are of one kernel on arguments alone, and need none of a plan's bookkeeping.
@@ -84,7 +86,11 @@ class Recording:
         if is_single and places.keys() >= set(steps[0].sources):
             self._direct = steps[0].run, [places[place] for place in steps[0].sources]
 
-    def __call__(self, arguments: Sequence[Any], threads: int) -> list[Any] | None:
+    @property
+    def cannot_fail(self) -> bool:
+        return all(step.expected is None for step in self.plan.steps)
+
+    def run(self, arguments: Sequence[Any], threads: int) -> list[Any] | None:
         if self._direct and not watchers:
             run, order = self._direct
             return [run([*map(arguments.__getitem__, order)], threads)]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import INT64, convert
+from finchlite.algebra.ftypes import INT64, convert, same_value
 from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
 from finchlite.frontend import picking
 from finchlite.frontend.entries import Entries, places_in, raveled, unraveled
@@ -23,6 +23,9 @@ from finchlite.logic.elementwise import broadcast_shape, elementwise, stored
 from finchlite.logic.elementwise import convert as converted
 from finchlite.logic.terms import Shape, Term
 from finchlite.tensors.sparse import SparseTensor
+
+#: A sparse value with another fill can be assigned to this many elements, or to a fiber's worth.
+MAX_FILLED = 2**16
 
 
 class Slot(NamedTuple):
@@ -106,10 +109,8 @@ def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
 def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
     """A copy of `x` after `x[key] = value`, but with any new axes of the key."""
     at = _Selection(x, indices, key)
-    _require_storable(value, x)
-    extra = max(value.ndim - len(at.shape), 0)
-    if set(value.shape[:extra]) == {1}:
-        value = shapes.squeeze(value, tuple(range(extra)))
+    require_storable(value, x)
+    value = without_extra_axes(value, len(at.shape))
     shapes.broadcast_to(value, at.shape)  # it raises if they do not fit
     sizes = (1,) * (len(at.shape) - value.ndim) + value.shape
     moving = (own for own, size in zip(sizes, at.shape, strict=True) if size != 1)
@@ -120,6 +121,12 @@ def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
     return routine(_scatter, _sparse_scatter, operands, source.shape, x.type, **options)
 
 
+def without_extra_axes(value: Term, rank: int) -> Term:
+    """A value that is assigned may have more axes than its target, if they are of size 1."""
+    extra = max(value.ndim - rank, 0)
+    return shapes.squeeze(value, tuple(range(extra))) if set(value.shape[:extra]) == {1} else value
+
+
 def assigned(x: Term, *operands: Term, key: list[Any]) -> Term:
     """A copy of `x` after `x[key] = value`."""
     result = assignment(x, *operands, key=key)
@@ -128,14 +135,14 @@ def assigned(x: Term, *operands: Term, key: list[Any]) -> Term:
 
 def masked(x: Term, value: Term, mask: Term) -> Term:
     """A copy of `x` after `x[mask] = value` for one value, which takes no count of the mask."""
-    _require_storable(value, x)
+    require_storable(value, x)
     if mask.shape != x.shape[: mask.ndim]:
         raise BoundsError(f"a mask of shape {mask.shape} does not match the shape {x.shape}")
     mask = shapes.expand_dims(mask, tuple(range(mask.ndim, x.ndim)))
     return elementwise(ops.where, mask, converted(shapes.reshape(value, ()), x.type), x)
 
 
-def _require_storable(value: Term, x: Term) -> None:
+def require_storable(value: Term, x: Term) -> None:
     if value.type.kind == "c" and x.type.kind not in "bc":
         raise DTypeError(f"cannot assign complex numbers to an array of {x.type}")
 
@@ -210,6 +217,9 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
     shape = [len(ranges[a]) for a in order]
     shape[first : first + len(axes)] = indices[0].shape if indices else ()
     dtype = old.values.dtype
+    is_few = bool(indices) or math.prod(shape) <= max(*old.shape, len(old.values), MAX_FILLED)
+    if hasattr(value, "ftype") and is_few and not same_value(value.ftype.fill_value, old.fill):
+        value = dense(value)
     if not hasattr(value, "ftype"):
         value = np.array(element(value, dtype), copy=None, ndmin=len(shape))
     new = Entries.beside(value, old.fill, dtype)

@@ -57,8 +57,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     given = as_array(repeats)
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"the repeats must be integers, not {given.dtype}")
-    is_weak = isinstance(given._held, Term) and given._held.type.weak
-    counts = convert(np.atleast_1d(given.__index__() if is_weak else computed(given)), INT64.dtype)
+    counts = convert(np.atleast_1d(computed(given)), INT64.dtype)
     if counts.ndim > 1 or counts.min(initial=0) < 0:
         raise DomainError("the repeats must be one count or a vector of them, and not negative")
     result = apply(_repeat_term, x, counts, total=int(counts.sum(dtype=object)), axis=axis)

@@ -57,6 +57,10 @@ def _unary(op: Operator) -> Any:
     return method
 
 
+def _copied(x: Term) -> Term:
+    return elementwise.stored(x, None if x.has_sparse else "dense")
+
+
 def _total(op: Operator) -> Any:
     def method(
         self: "Methods",
@@ -115,6 +119,12 @@ class Methods:
     @abstractmethod
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any: ...
 
+    @abstractmethod
+    def _is_contiguous(self) -> bool: ...
+
+    @abstractmethod
+    def _detached(self) -> Any: ...
+
     __add__, __radd__, __iadd__ = _infix(ops.add)
     __sub__, __rsub__, __isub__ = _infix(ops.subtract)
     __mul__, __rmul__, __imul__ = _infix(ops.multiply)
@@ -133,7 +143,6 @@ class Methods:
     __neg__, __pos__, __abs__, __invert__, conj = map(
         _unary, (ops.negative, ops.positive, ops.abs, ops.bitwise_invert, ops.conj)
     )
-    real, imag = property(_unary(ops.real)), property(_unary(ops.imag))
 
     sum, prod = _total(ops.add), _total(ops.multiply)
     min, max = (_reduction(reductions.extreme, op) for op in (ops.minimum, ops.maximum))
@@ -154,8 +163,8 @@ class Methods:
         return self._apply(casts.astype, self, dtype=dtype, saturate=saturate, copy=copy)
 
     def copy(self) -> Any:
-        """The same elements, in memory of their own."""
-        return self._apply(elementwise.stored, self)
+        """The same elements, in memory of their own. A dense copy is in C order, as in NumPy."""
+        return self._apply(_copied, self)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """As `fl.clip`."""
@@ -196,7 +205,7 @@ class Methods:
 
     def ravel(self) -> Any:
         """The elements as a vector, in row-major order."""
-        return self.reshape(-1)
+        return (self if self._is_contiguous() else self._detached()).reshape(-1)
 
     def squeeze(self, axis: Any = None) -> Any:
         """As `fl.squeeze`."""

@@ -17,6 +17,7 @@ from finchlite.frontend.array import Array, apply, as_array
 from finchlite.frontend.einsum import einsum
 from finchlite.frontend.elementwise import isnan, where
 from finchlite.logic import reductions, shapes
+from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Term
 
 Function = Callable[..., Any]
@@ -228,10 +229,10 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return elementwise.sqrt((size * size).sum(axis, keepdims=keepdims))
 
 
-_METHODS = "sum prod min max any all mean var std argmin argmax dot squeeze swapaxes ravel copy"
+_METHODS = "sum prod min max any all mean var std argmin argmax dot squeeze swapaxes ravel"
 #: These take the same arguments as in NumPy.
 _SAME: tuple[Function, ...] = (
-    *(creation.meshgrid, dtypes.result_type, einsum, elementwise.real, elementwise.imag),
+    *(creation.meshgrid, dtypes.result_type, einsum),
     *(functions.astype, functions.broadcast_arrays, functions.broadcast_to, functions.expand_dims),
     *(functions.matrix_transpose, functions.reshape, functions.tensordot, manipulation.tile),
     *(manipulation.unstack, ordering.cumulative_sum, ordering.cumulative_prod, ordering.nonzero),
@@ -247,6 +248,8 @@ FUNCTIONS: dict[Any, Any] = {
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",
     # Elementwise
+    np.real: lambda val: val.real,
+    np.imag: lambda val: val.imag,
     np.where: _where,
     np.round: _round,
     np.around: _round,
@@ -318,6 +321,7 @@ FUNCTIONS: dict[Any, Any] = {
     ),
     np.unique: _unique,
     # New arrays
+    np.copy: lambda a: apply(stored, a),
     np.zeros_like: lambda a, *rest, **options: _full_like(a, 0, *rest, **options),
     np.ones_like: lambda a, *rest, **options: _full_like(a, 1, *rest, **options),
     np.empty_like: lambda a, *rest, **options: _full_like(a, 0, *rest, **options),

@@ -31,11 +31,12 @@ def input_term(value: Any, token: Hashable = None) -> Term:
     if is_scalar(value):
         if token is None:
             return scalar(value)
-        term = Input((), ftype := scalar_ftype(value), (), ftype)
+        term = Input(value, ftype := scalar_ftype(value), (), ftype)
     else:
         is_dense = isinstance(value, np.ndarray)
         dtype = element_type(value.dtype) if is_dense else value.ftype.element_type
-        term = Input((), signature(value), tuple(value.shape), number(dtype))
+        term = Input(value, signature(value), tuple(value.shape), number(dtype))
         term.has_sparse = not is_dense
-    term.value, term.token, term.is_traced = value, token or id(value), token is not None
+    if token is not None:
+        term.token, term.is_traced = token, True
     return term

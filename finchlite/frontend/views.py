@@ -46,7 +46,7 @@ def view_of(term: Term, value: Any) -> View | None:
             *format.levels, order=[term.detail[a] for a in format.order], pattern=format.pattern
         ),
     )
-    return lambda tensor: SparseTensor(ftype, shape, tensor.buffers)
+    return lambda tensor: replace(tensor, ftype=ftype, shape=shape)
 
 
 def _aligning(axes: Sequence[int | None], shape: tuple[int, ...]) -> View:

@@ -8,10 +8,11 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of, same_value
-from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError
-from finchlite.frontend.array import Array, apply, is_tracing
+from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError, UnsupportedError
+from finchlite.frontend.array import Array, apply, holding
 from finchlite.frontend.conversion import as_storage, converted
 from finchlite.frontend.exchange import require_device
+from finchlite.frontend.tracer import StandIn, tracer
 from finchlite.logic.elementwise import convert, stored
 from finchlite.logic.terms import Term
 from finchlite.tensors import dlpack
@@ -34,12 +35,14 @@ def asarray(
     """An `Array` of a NumPy array, a SciPy matrix, a list, a DLPack tensor or another `Array`.
 
     For dense input `fill_value` is the value to leave out. For sparse input it is what the unstored
-    entries mean. Memory is shared where it can be, unless `copy` is true.
+    entries mean. Memory is shared where it can be, unless `copy` is true. A SciPy matrix is
+    copied, unless `copy` is false: the result then follows it, and checks it at each use.
     """
     require_device(device)
-    converts = dtype is not None or format is not None or copy
-    is_captured = is_tracing.get() and converts and isinstance(x, Array | np.ndarray)
-    if (is_captured or isinstance(getattr(x, "_held", None), Term)) and fill_value is None:
+    if isinstance(x, Array) and not copy and _is_as_asked(x, dtype, format, fill_value):
+        return x
+    is_pending = isinstance(x, StandIn) or isinstance(getattr(x, "_held", None), Term)
+    if is_pending and fill_value is None:
         return apply(_stored, x, dtype=dtype, format=format, copy=bool(copy))
     x = x.storage if isinstance(x, Array) else x
     is_python = isinstance(x, list | tuple) or type(x) in (int, float, complex)
@@ -70,7 +73,31 @@ def asarray(
         storage = storage.copy()
     if copy is False and not _shares_memory(storage, given, x):
         raise FormatError("this conversion needs a copy, but copy=False")
-    return Array(storage)
+    if copy is False and is_scipy(x):
+        return _SharedMatrix(x)
+    return holding(storage) if tracer.get() else Array(storage)
+
+
+class _SharedMatrix(Array):
+    """SciPy may rearrange a matrix's buffers at any time, so they are read anew for each use."""
+
+    __slots__ = ("_matrix",)
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix, self._link = matrix, None
+
+    @property
+    def _contents(self) -> Any:
+        return as_storage(self._matrix)
+
+    @_contents.setter
+    def _contents(self, value: Any) -> None:
+        raise UnsupportedError(
+            "this array shares a SciPy matrix, so update the matrix, or wrap it without copy=False"
+        )
+
+    def to_scipy(self) -> Any:
+        return self._matrix
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -128,14 +155,19 @@ def _fill(value: Any, dtype: np.dtype, *, exact: bool) -> Any:
     return fill
 
 
+def _is_as_asked(x: Array, dtype: Any, format: Format | str | None, fill_value: Any) -> bool:
+    if fill_value is not None or (dtype is not None and element_type(dtype) != x.dtype):
+        return False
+    if format is None or isinstance(x._held, Term):
+        return format is None
+    return type(x._held) is SparseTensor and resolve(format, x.ndim) == x.format
+
+
 def _shares_memory(storage: Any, given: Any, x: Any) -> bool:
     if isinstance(storage, SparseTensor):
-        own = (
-            not is_scipy(x)
-            or not x.nnz
-            or np.may_share_memory(storage.buffers[-1], getattr(x, "data", None))
-        )
-        return own and storage.buffers is getattr(given, "buffers", None)
+        if is_scipy(x):
+            return storage is given and storage.is_borrowed
+        return storage.buffers is getattr(given, "buffers", None)
     return storage is given and (
         hasattr(x, "ftype")
         or not Array(storage).nnz

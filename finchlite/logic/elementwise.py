@@ -26,23 +26,20 @@ from finchlite.symbolic.expressions import Literal, Variable, cast
 
 #: A scalar is an argument of the kernel, so that a new value compiles nothing. These few are worth
 #: a kernel of their own: as an exponent, and beside sparse data, whose fill they decide.
-_EXPONENTS = (-1, 0.5, 1, 2, 3, 4)
+EXPONENTS = (-1, 0.5, 1, 2, 3, 4)
 _FILLS = (0, 1, -1, math.inf, -math.inf)
 
 
 def scalar(value: Any) -> Term:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return constant(value)
-    ftype = scalar_ftype(value)
-    term = Input((), ftype, (), ftype)
-    term.value, term.token = value, id(value)
-    return term
+    return Input(value, ftype := scalar_ftype(value), (), ftype)
 
 
 def scalar_class(value: Any) -> Any:
     """All of a scalar's value that the term of an operation on it may depend on."""
     is_special = isinstance(value, int) or (
-        type(value) in (float, complex) and value in (*_EXPONENTS, *_FILLS)
+        type(value) in (float, complex) and value in (*EXPONENTS, *_FILLS)
     )
     return (value if value else repr(value)) if is_special else None  # a zero has a sign
 
@@ -94,7 +91,7 @@ def _specialized(op: Operator, place: int, operands: tuple[Term, ...]) -> Term:
     if type(term) is not Input or not term.type.weak or term.is_traced:
         return term
     value, first = term.value, operands[0].type
-    if op is ops.pow and place and value in _EXPONENTS:
+    if op is ops.pow and place and value in EXPONENTS:
         return constant(value)
     if op is not ops.multiply and value in _FILLS and any(x.has_sparse for x in operands):
         return constant(value)

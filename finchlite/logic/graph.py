@@ -1,7 +1,7 @@
 """Ways through a graph of terms. None of them recurses, and each visits a shared term once."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from finchlite.logic.terms import Align, Input, Map, Term
@@ -22,6 +22,14 @@ def ordered(outputs: Sequence[Term], done: Container[Term] = ()) -> list[Term]:
         elif stack.pop() not in done:
             order[term] = None
     return list(order)
+
+
+def substituted(outputs: Sequence[Term], replacements: Mapping[Term, Term]) -> list[Term]:
+    """The outputs, with some of the terms that they are computed from replaced."""
+    new = dict(replacements)
+    for term in ordered(outputs, new) if new else ():
+        new[term] = term.over(*map(new.__getitem__, term.operands))
+    return [new.get(term, term) for term in outputs]
 
 
 def fingerprint(outputs: Sequence[Term]) -> tuple[Hashable, list[Input]]:

@@ -11,12 +11,9 @@ from finchlite.logic.shapes import broadcast_to
 from finchlite.logic.terms import Keep, Term
 
 
-def like_first(*operands: Term, build: Callable[..., Term], **options: Any) -> Term:
-    term = build(*operands, **options)
-    return term if operands[0].type.weak else _fitted(term, operands[0], "same_kind")
-
-
-def _fitted(term: Term, place: Term, casting: str) -> Term:
+def fitted(place: Term, *operands: Term, build: Callable[..., Term], **options: Any) -> Term:
+    """The result of an operation, with the shape and type of the array that it is to replace."""
+    term, casting = build(*operands, **options), options.get("casting", "same_kind")
     if not can_cast(term.type.dtype, place.type.dtype, casting):
         raise DTypeError(
             f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
@@ -27,7 +24,7 @@ def _fitted(term: Term, place: Term, casting: str) -> Term:
 def written(
     place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
 ) -> Term:
-    term = _fitted(build(*operands, **options), place, options.get("casting", "same_kind"))
+    term = fitted(place, *operands, build=build, **options)
     if overlaps or term.has_sparse:
         term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
     return Keep((term, place), None, term.shape, term.type)

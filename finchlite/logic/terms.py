@@ -52,10 +52,19 @@ class Term:
 class Input(Term):
     """A NumPy array, a scalar or sparse storage. The detail is all that a plan may depend on."""
 
-    __slots__ = ("token", "value")
+    __slots__ = ("source", "strides", "token", "value")
     value: Any
+    #: In bytes, if it is dense and they are known.
+    strides: tuple[int, ...]
+    #: The array or SciPy matrix whose sparse storage this is, if that may be replaced later.
+    source: Any
     #: Inputs with equal tokens are the same.
     token: Hashable
+
+    def __init__(self, value: Any, detail: Any, shape: Shape, type: NumberFType) -> None:
+        super().__init__((), detail, shape, type)
+        self.value, self.token, self.source = value, id(value), None
+        self.strides = getattr(value, "strides", ())
 
 
 class Constant(Term):

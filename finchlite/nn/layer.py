@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type, kind_of
+from finchlite.capture.jit import jit
 from finchlite.errors import DTypeError, ParameterError, ShapeError
 from finchlite.frontend.array import plain, term_of
-from finchlite.frontend.jit import jit, lazy
+from finchlite.frontend.lazy import lazy
+from finchlite.frontend.tracer import tracer
 from finchlite.logic.terms import Shape
 
 
@@ -23,7 +25,7 @@ class Layer(ABC):
             raise DTypeError(
                 f"{self._name} takes a dict of parameters first, not a {type(params).__name__}"
             )
-        return self._compiled(dict(params), x)
+        return (self._checked if tracer.get() else self._compiled)(dict(params), x)
 
     def __getstate__(self) -> dict[str, Any]:
         """With its jit function, whose copies in one process share their traces."""

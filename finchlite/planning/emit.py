@@ -82,7 +82,12 @@ def emit_dense(stage: Stage, values: Mapping[Term, Any], *, tables: bool) -> Emi
         mappings[tensor] = mapped.Mapping((key or term).type.dtype, axes)
         return writer.access(tensor, loops)
 
+    # An update in place reads its own result, and the scheduler has to see that.
+    is_in_place = isinstance(term, Keep) and len(term.operands) > 1
+    updated = (term.operands[1], stage.indices) if is_in_place else None
     for element in stage.reads:
+        if element == updated:
+            continue
         writer.reads[element] = (
             access(element[0], strides[element])
             if element in strides
@@ -91,6 +96,8 @@ def emit_dense(stage: Stage, values: Mapping[Term, Any], *, tables: bool) -> Emi
         if element in strides and not values[element[0]].dtype.isnative:
             writer.reads[element] = Call(ops.byteswap, (writer.reads[element],))
     target = access(None, geometry.result)
+    if updated in stage.reads:
+        writer.reads[updated] = target
     rulers = writer.rulers()
     mappings |= {
         name: mapped.Mapping(ruler.dtype, [mapped.Axis(((len(ruler), 0),))])

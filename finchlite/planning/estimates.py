@@ -192,9 +192,8 @@ class Estimates:
 def _of_input(term: Input, row_major: tuple[int, ...]) -> Estimate:
     value = term.value
     if not term.has_sparse:
-        return Estimate(
-            tuple(map(abs, getattr(value, "strides", ()))), has_dense_level=bool(term.ndim)
-        )
+        strides = tuple(map(abs, term.strides)) or row_major
+        return Estimate(strides, has_dense_level=bool(term.ndim))
     format = value.ftype.format
     if format.is_dense:
         return Estimate(row_major)

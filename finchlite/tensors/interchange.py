@@ -16,9 +16,11 @@ MAX_AXIS = 2**56
 
 
 def is_scipy(value: object) -> bool:
-    return type(value).__module__.startswith("scipy.sparse") or any(
-        kind.__name__ == "_spbase" for kind in type(value).__mro__
-    )
+    return is_scipy_class(type(value))
+
+
+def is_scipy_class(kind: type) -> bool:
+    return any(base.__name__ == "_spbase" for base in kind.__mro__)
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -99,11 +101,8 @@ def from_scipy(matrix: Any) -> SparseTensor:
     ftype = SparseFType(
         values.dtype, 2, levels=format, fill=fill_literal(0, values.dtype), index_type=index_type
     )
-    return SparseTensor(
-        ftype,
-        shape,
-        (*(np.require(x, index_type, ["C", "A"]) for x in (pointers, indices)), values),
-    )
+    buffers = *(np.require(x, index_type, ["C", "A"]) for x in (pointers, indices)), values
+    return SparseTensor(ftype, shape, buffers, is_borrowed=True)
 
 
 def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.ndarray]:

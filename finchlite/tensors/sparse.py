@@ -105,6 +105,8 @@ class SparseTensor:
     shape: tuple[int, ...]
     #: Those of each level, outermost first, and then the values, unless it is a pattern.
     buffers: tuple[np.ndarray, ...]
+    #: Whether they are a SciPy matrix's, and so can be trusted only until the present call returns.
+    is_borrowed: bool = False
 
     def __reduce__(self) -> Any:
         return _unpickled, (self.ftype, self.shape, self.buffers)
@@ -127,6 +129,10 @@ class SparseTensor:
             self.shape,
             (*indices, *self.buffers[count:]),
         )
+
+    def owned(self) -> "SparseTensor":
+        """With buffers that are safe to keep."""
+        return self.copy() if self.is_borrowed else self
 
     def copy(self) -> "SparseTensor":
         return SparseTensor(self.ftype, self.shape, tuple(buffer.copy() for buffer in self.buffers))

@@ -224,9 +224,9 @@ def test_assignment():
     x[:, 1:] += x[:, :-1]
     assert base.tolist() == [[0, 2, 2, 5], [9, 9, 0, 0], [0, 2, 2, -1]]
     A = fl.asarray(np.where(M == 0, np.nan, M), format="csc", fill_value=np.nan)
-    shared = fl.asarray(A)
+    copied = fl.asarray(A, copy=True)
     A[fl.isnan(A)] = 0
-    assert (A.format, A.fill_value, A.nnz) == ("csc", 0, 5) and np.isnan(shared.fill_value)
+    assert (A.format, A.fill_value, A.nnz) == ("csc", 0, 5) and np.isnan(copied.fill_value)
 
     scaled = fl.jit(lambda x: A * x)
     for value in (7, 8):  # a captured array is held by reference
@@ -262,7 +262,7 @@ def assign(x, key, value):
         (lambda x: assign(x.astype(np.int8), 0, 300), OverflowError),
         (lambda x: assign(x.astype(np.int8), 0, np.nan), ValueError),
         (lambda x: assign(fl.broadcast_to(fl.ones(2), (2, 2)), 0, 1), fl.FormatError),
-        (fl.jit(lambda x: assign(x, 0, 1)), fl.UnsupportedError),
+        (fl.jit(lambda x: assign(x, 3, 1)), fl.BoundsError),
         (fl.jit(lambda x: x[x > 0]), fl.UnsupportedError),
         (lambda x: fl.concat([x, x.T]), fl.ShapeError),
         (lambda x: fl.stack([]), fl.ShapeError),
@@ -383,7 +383,7 @@ def test_jit_follows_captured_values(function):
 
 def test_jit_follows_each_captured_sparse_array():
     a = fl.asarray(M, format="csr")
-    b = fl.asarray(a)
+    b = a.copy()
     traced = fl.jit(lambda x: ((fl.asarray(a) - 2 * b) @ x, b))
     traced(np.ones(4))
     b[1, 1] = 50
@@ -399,8 +399,8 @@ def test_jit_assigns_through_a_whole_view():
 
     assert [y.tolist() for y in fl.jit(function)(np.ones(2))] == [[5, 1], [1, 1]]
     state = fl.zeros(1)
-    with pytest.raises(fl.UnsupportedError, match="captured"):
-        fl.jit(lambda x: assign(state, 0, 1))(M)
+    fl.jit(lambda x: assign(state, 0, 1))(M)
+    assert state.tolist() == [1]
 
 
 def test_more_elements_than_int64_counts():

@@ -181,22 +181,14 @@ def test_a_called_kernel_has_the_same_pickle():
     assert (len(pickle.dumps(kernel)), token(kernel)) == before
 
 
-TRACES = []
-
-
-def note_trace():
-    TRACES.append(None)
-
-
-def test_copies_of_a_jit_function_trace_once():
+def test_copies_of_a_jit_function_trace_once(traces):
     assert all(f is doubled for f in clones(doubled))
     weights = X.copy()
-    f = fl.jit(lambda x: note_trace() or doubled(x) * weights)
+    f = fl.jit(lambda x: doubled(x) * weights)
     before = token(f)
-    TRACES.clear()
     for _ in range(3):
         assert_same(clone(f)(X), 2 * X * X)
-    assert len(TRACES) == 1
+    assert len(traces) == 1
     f(X)
     assert token(f) == token(clone(f)) == before
     weights += 1

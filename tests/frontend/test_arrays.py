@@ -257,7 +257,7 @@ def test_jit(interpreted):
         assert_same(result["y"], y)
         assert_same(result["total"][0], y.sum(axis))
         assert result["total"][1] == 2
-    assert [axis for axis in calls if type(axis) is int] == [1, 0]
+    assert calls == [1, 1, 0, 1]
     subtract = fl.jit(lambda a, b: a - b)
     assert not subtract(x, x).any()
     assert_same(subtract(x, 2 * x), -x)
@@ -353,7 +353,7 @@ def test_small_sparse_cases(interpreted):
         assert_same((A / np.arange(6)).to_numpy(), A.to_numpy() / np.arange(6))
     for result in (A + np.ones(6), A @ np.ones((6, 2)), fl.sum(A, axis=0)):
         assert result.format == "dense"
-    assert A.T.format == "csc" and np.shares_memory(A.T.to_scipy().data, A.to_scipy().data)
+    assert A.T.format == "csc" and A.T.storage.buffers is A.storage.buffers
     corner = fl.asarray(sp.csr_array(([1.0], ([99_999], [99_999])), shape=(100_000, 100_000)))
     assert corner.reshape(10**7, 1000).to_coords()[0].tolist() == [[10**7 - 1], [999]]
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.capture.jit import jit
 from finchlite.errors import FormatError, ShapeError, UnsupportedError
 from finchlite.frontend.array import Array
-from finchlite.frontend.jit import jit, lazy
+from finchlite.frontend.lazy import lazy
 from finchlite.io.values import naming, shown
 from finchlite.io.xnnpack import meanings
 from finchlite.io.xnnpack.graph import (

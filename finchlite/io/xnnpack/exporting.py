@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.capture.trace import Trace
 from finchlite.errors import ArgumentError, DomainError
-from finchlite.frontend.array import Array, holding, plain, term_of, tracing
+from finchlite.frontend.array import Array, as_array, holding, plain, term_of
+from finchlite.frontend.tracer import tracing
 from finchlite.frontend.values import input_term
 from finchlite.io.convert import contiguous
 from finchlite.io.values import native
@@ -67,11 +69,12 @@ def _traced(fn: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Term]
     def collect(x: Any) -> None:
         if not hasattr(x, "shape"):
             raise ArgumentError(f"an exported function returns arrays, not a {type(x).__name__}")
-        outputs.append(term_of(plain(x)[0]))
+        outputs.append(as_array(x)._held)
 
-    arguments = _mapped(stand_in, examples)
-    with tracing():
-        _mapped(collect, fn(*arguments))
+    with tracing(trace := Trace()):
+        _mapped(collect, fn(*_mapped(stand_in, examples)))
+    if trace.body:
+        raise refusal("an assignment to part of an array")
     if not outputs:
         raise ArgumentError("an exported function must return an array")
     return inputs, outputs

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from finchlite.frontend.array import finished, holding, is_tracing, plain
+from finchlite.frontend.array import finished, holding, plain
+from finchlite.frontend.tracer import tracer
 from finchlite.io.values import native
 from finchlite.io.xnnpack.delegate import Delegate
 from finchlite.io.xnnpack.graph import XNNGraph
@@ -52,7 +53,7 @@ class Model:
         if len(inputs) != len(self._inputs):
             raise ArgumentError(f"{self} takes {len(self._inputs)} inputs, not {len(inputs)}")
         values: dict[int, Any] = dict(self._constants)
-        has_array = is_tracing.get()
+        has_array = tracer.get() is not None
         for place, (id, given) in enumerate(zip(self._inputs, inputs, strict=True)):
             values[id], is_array = _accepted(given, self._specs[id], place)
             has_array |= is_array

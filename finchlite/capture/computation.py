@@ -1,0 +1,49 @@
+"""The terms that one statement of a replay computes. They are planned when it first runs."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from finchlite.capture.tape import Tape
+from finchlite.frontend.array import evaluated, term_of
+from finchlite.frontend.execution import Recording, evaluate, remember
+from finchlite.frontend.values import input_term, signature
+from finchlite.logic.graph import ordered, substituted
+from finchlite.logic.terms import Input, Term
+from finchlite.tensors.sparse import SparseTensor
+
+
+def inputs_of(terms: Sequence[Term]) -> list[Input]:
+    """Those that come from variables of the replay, which are their tokens."""
+    return [x for x in ordered(terms) if isinstance(x, Input) and x.is_traced]
+
+
+class Computation:
+    def __init__(self, tape: Tape, outputs: Sequence[Term], *, stays_pending: bool = False) -> None:
+        self._outputs, self._inputs = outputs, inputs_of(outputs)
+        self.names = list(dict.fromkeys(str(x.token) for x in self._inputs))
+        self._varying = [p for p, x in enumerate(self.names) if not tape.sources[x].is_guarded]
+        self._stays_pending = stays_pending
+        self._recordings: dict[Hashable, Recording] = {}
+
+    def text(self, tape: Tape) -> str:
+        """An expression for the list of results."""
+        return f"{tape.constant(self)}.run([{', '.join(self.names)}], options.threads)"
+
+    def run(self, values: list[Any], threads: int) -> list[Any]:
+        key = tuple(signature(values[place]) for place in self._varying)
+        if (known := self._recordings.get(key)) and (results := known.run(values, threads)):
+            return results
+        given = dict(zip(self.names, values, strict=True))
+        if any(isinstance(x, Term) for x in values):  # an argument is a pending array
+            owned = (x.owned() if type(x) is SparseTensor else x for x in values)
+            terms = self._over(dict(zip(self.names, map(term_of, owned), strict=True)))
+            return terms if self._stays_pending else evaluated(terms)
+        terms = self._over({name: input_term(x, name) for name, x in given.items()})
+        results, recording = evaluate(terms, self.names)
+        remember(self._recordings, key, recording)
+        if not self._varying and recording.cannot_fail:
+            self.run = recording.run  # type: ignore[method-assign, assignment]
+        return results
+
+    def _over(self, inputs: dict[Any, Term]) -> list[Term]:
+        return substituted(self._outputs, {x: inputs[x.token] for x in self._inputs})

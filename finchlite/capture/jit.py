@@ -1,0 +1,157 @@
+"""`fl.jit`, and the cache of its traces."""
+
+import functools
+import io
+import os
+import pickle
+import sys
+import weakref
+from collections.abc import Callable
+from operator import attrgetter
+from types import MethodType
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from finchlite import config, pickling
+from finchlite.capture.tape import MISS, Replay
+from finchlite.capture.trace import Trace
+from finchlite.errors import ArgumentError, TraceError
+from finchlite.frontend.tracer import tracer
+
+#: How many traces a function keeps. The one that was longest unused is dropped.
+MAX_TRACES = 256
+#: How often a call traces again if another thread changes what it has just read.
+MAX_ATTEMPTS = 10
+
+
+def jit(function: Callable[..., Any], /) -> "Jitted":
+    """Compile a function of arrays, and fuse its operations. It means what it means in Python.
+
+    Each call reads the arguments, globals and attributes that the function uses, and makes its
+    updates. It is traced again only for new types, shapes and strides, or to take another branch.
+    """
+    if not callable(function):
+        raise ArgumentError(f"fl.jit takes a function, not a {type(function).__name__}")
+    return Jitted(function)
+
+
+class _Cached(NamedTuple):
+    replay: Replay
+    #: It is dropped once one of these is dead.
+    needs: list[weakref.ref[Any]]
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        #: The most recently used first. Threads share it, so it is replaced and never changed.
+        self._traces: list[_Cached] = []
+        #: The copies that have this in common, and equal contents, are one in each process.
+        self._origin = os.urandom(16)
+
+    @property
+    def _traced_function(self) -> Callable[..., Any]:
+        """What another trace goes through in place of this."""
+        return self._function
+
+    def __reduce__(self) -> Any:
+        """By name if it can be imported. Otherwise by value, whatever the pickler."""
+        if _is_importable(self):
+            return self.__qualname__  # type: ignore[attr-defined]
+        payload = _Pickler.dumps(self)
+        return _unpickled, (self._origin, pickling.digest(payload), payload)
+
+    def __setstate__(self, state: tuple[Callable[..., Any]]) -> None:
+        Jitted.__init__(self, *state)
+
+    def __copy__(self, memo: Any = None) -> "Jitted":
+        return self  # as with any function
+
+    __deepcopy__ = __copy__
+
+    def __dask_tokenize__(self) -> Any:
+        return "finchlite.jit", pickling.digest(_Describer.dumps(self))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jit {getattr(self, '__name__', self._function)}>"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if tracer.get():
+            return self._function(*arguments, **keywords)
+        options, traces = config.current(), self._traces
+        for cached in traces:
+            if (result := cached[0](arguments, keywords, options)) is not MISS:
+                if cached is not traces[0]:
+                    self._keep(cached)
+                return result
+        return self._first_call(arguments, keywords, options)
+
+    def _first_call(self, arguments: Any, keywords: Any, options: config.Options) -> Any:
+        for _ in range(MAX_ATTEMPTS):
+            trace = Trace()
+            try:
+                replay = trace.record(self._function, arguments, keywords)
+                if trace.has_returned:
+                    self._keep(_Cached(replay, trace.weak_references))
+            finally:
+                trace.release()
+            if (result := replay(arguments, keywords, options)) is not MISS:
+                return result
+        raise TraceError(f"{self!r} depends on a value that changes each time it is read")
+
+    def _keep(self, first: _Cached) -> None:
+        others = [x for x in self._traces if x is not first]
+        self._traces = [first, *(x for x in others if all(y() is not None for y in x.needs))][
+            :MAX_TRACES
+        ]
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Takes a jit function and those that it calls, which may call it in turn, without traces."""
+
+    @classmethod
+    def dumps(cls, function: Jitted) -> bytes:
+        cls(file := io.BytesIO()).dump(function)
+        return file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is Jitted and not _is_importable(value):
+            return object.__new__, (Jitted,), (value._function,)
+        return super().reducer_override(value)
+
+
+class _Describer(_Pickler):
+    """Writes the same bytes for a function and its copy, in which fewer equal values are shared."""
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        if isinstance(value, str | np.dtype):
+            return repr(value).encode()
+        is_known = type(value) is np.ndarray or hasattr(type(value), "__dask_tokenize__")
+        if is_known and type(value) is not Jitted:
+            return repr(pickling.token(value)).encode()
+        return None
+
+
+def _is_importable(function: Any) -> bool:
+    module = function.__module__ or "__main__"
+    by_value = ("__main__", "__mp_main__", *cloudpickle.list_registry_pickle_by_value())
+    if any(f"{module}.".startswith(f"{name}.") for name in by_value):
+        return False
+    try:
+        return attrgetter(function.__qualname__)(sys.modules.get(module)) is function
+    except AttributeError:
+        return False
+
+
+def _unpickled(origin: bytes, digest: str, payload: bytes) -> Jitted:
+    if "function" not in (common := pickling.shared((origin, digest), len(payload))):
+        function = pickle.loads(payload)
+        function._origin = origin
+        common.setdefault("function", function)
+    return common["function"]

@@ -1,0 +1,136 @@
+"""Stand-ins for the functions and objects of libraries, which are called, not traced through.
+
+A call is one of four things. An array function builds terms. A routine has no effects, and runs in
+the prologue. An effect or a random draw runs in the body. Anything else is refused.
+"""
+
+import inspect
+import operator
+import random
+import time
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.containers import List, leaves, mapped, pinned
+from finchlite.capture.numbers import Number, computed, is_integer
+from finchlite.capture.opaque import Opaque
+from finchlite.capture.origins import IMPURE, LOGGING, NUMERIC, PURE, module_of, package_of
+from finchlite.capture.proxy import Proxy, kind_of
+from finchlite.capture.tape import Tape
+from finchlite.frontend.array import Array, apply, as_array
+from finchlite.logic.elementwise import stored
+
+#: Functions that are called for their effect, and give nothing that matters.
+_EFFECTS = print, warnings.warn, time.sleep, random.seed, np.random.seed
+#: The same by name, in `logging`, NumPy and finchlite.
+_EFFECT_NAMES = {*LOGGING, "save", "savez", "savez_compressed", "savetxt", "set_printoptions"}
+_CLOCKS = time.time, time.perf_counter, time.monotonic, time.process_time
+#: NumPy's functions that update their first argument.
+UPDATING = np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal
+#: Functions that only ask about the type of a value, which a stand-in answers.
+_QUESTIONS = {"isscalar", "iterable", "issparse", "isspmatrix"}
+
+
+def is_transparent(real: Any) -> bool:
+    """Whether a library's function or class can be given to the traced code as it is."""
+    if isinstance(real, np.ufunc):
+        return True
+    package = package_of(real)
+    if isinstance(real, type):
+        is_numeric = package in NUMERIC and "random" not in module_of(real)
+        is_pure = (package in PURE or is_numeric) and real.__name__ not in IMPURE
+        return is_pure or issubclass(real, BaseException)
+    is_listed = getattr(real, "__name__", "") in IMPURE or real is print
+    return package in PURE - {"math", "cmath"} and not is_listed and not hasattr(real, "cache_info")
+
+
+class LibraryFunction(Proxy):
+    def __init__(self, tape: Tape, real: Any) -> None:
+        self._tape, self._real, self._kind = tape, real, type(real)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._tape.stand_in(self._tape.constant(getattr(self._real, name)))
+
+    def __getitem__(self, key: Any) -> Any:  # as in np.r_[a, b]
+        return _numeric(self._tape, operator.getitem, (self._real, key), {})
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        tape, real = self._tape, self._real
+        package, name = package_of(real), getattr(real, "__name__", type(real).__name__)
+        is_logged = package in ("logging", "numpy", "finchlite") and name in _EFFECT_NAMES
+        if is_logged or any(real is x for x in _EFFECTS):
+            tape.effect(real, arguments, options)
+            return None
+        if any(real is x for x in _CLOCKS):
+            return tape.late(tape.effect(real, arguments, options), real())
+        if "random" in module_of(real) and (isinstance(real, type) or name == "default_rng"):
+            example = real(*tape.example(arguments), **tape.example(options))
+            return tape.late(tape.effect(real, arguments, options), example)
+        if package in ("math", "cmath"):
+            if any(isinstance(x, Number | Traced) for x in leaves(arguments)):
+                return computed(tape, real, *arguments, **options)
+            return real(*arguments, **options)
+        if hasattr(real, "cache_info") or package == "numba":
+            return tape.routine(real, arguments, options)
+        if package in NUMERIC and name not in IMPURE and not _is_random(real):
+            return _numeric(tape, real, arguments, options)
+        raise tape.refuse_effect(name)
+
+
+def _is_random(function: Any) -> bool:
+    names: Any = ()
+    with suppress(TypeError, ValueError):
+        names = inspect.signature(function).parameters
+    return "random" in module_of(function) or not {"rng", "random_state", "seed"}.isdisjoint(names)
+
+
+def _numeric(tape: Tape, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    """Call a function of NumPy, SciPy or finchlite."""
+    name, package = getattr(function, "__name__", ""), package_of(function)
+    if name in _QUESTIONS:
+        return function(*arguments, **options)
+    converts = package == "numpy" and name in ("asarray", "asanyarray", "array")
+    first = arguments[0] if arguments else None
+    # With a dtype, NumPy checks that each number fits, which a cast of an array does not.
+    is_cast = len(arguments) > 1 or "dtype" in options
+    takes_list = package == "finchlite" or (converts and not is_cast)
+    if takes_list and isinstance(first, List) and first._is_numeric():
+        arguments = as_array(first)._as(np.ndarray), *arguments[1:]  # type: ignore[attr-defined]
+    if converts and arguments and (result := _converted(name, *arguments, **options)) is not None:
+        return result
+    found = leaves((arguments, options))
+    takes_stand_ins = package in ("finchlite", "einops") or hasattr(function, "_implementation")
+    is_traced = takes_stand_ins and any(isinstance(x, Traced) for x in found)
+    if not is_traced and any(isinstance(x, Traced | Opaque) for x in found):
+        return tape.routine(function, arguments, options)
+    if takes_stand_ins and found and all(isinstance(x, Number) for x in found):
+        return computed(tape, function, *arguments, **options)
+
+    def prepared(x: Any) -> Any:
+        if isinstance(x, LibraryFunction):
+            return x._real
+        if not is_traced:
+            return pinned(x)
+        return x._as_index() if is_integer(x) else x  # it may be an axis or a size
+
+    arguments, options = mapped(prepared, (arguments, options))
+    return function(*arguments, **options)
+
+
+def _converted(name: str, x: Any, dtype: Any = None, *, copy: Any = ..., **rest: Any) -> Any:
+    """`np.asarray` or `np.array` of a traced array, since they do not dispatch. Or else None."""
+    if not isinstance(x, Traced) or isinstance(x, SciPyArray) or rest or copy is False:
+        return None
+    if dtype is not None and np.dtype(dtype) != x.dtype:
+        result = Array.astype(x, dtype)
+    elif copy is True or (copy is ... and name == "array"):
+        result = apply(stored, x)
+    elif kind_of(x) is np.ndarray or name == "asanyarray":
+        return x
+    else:
+        result = Array.__getitem__(x, ...)
+    return result._as(np.ndarray)

@@ -1,0 +1,121 @@
+"""The stand-in for a library's object whose state finchlite cannot follow."""
+
+import copy
+import logging
+import operator
+import random
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from finchlite.capture.draws import GENERATORS, drawn
+from finchlite.capture.origins import IMPURE, LOGGING, NUMERIC, PURE, package_of
+from finchlite.capture.proxy import Proxy
+from finchlite.capture.tape import OUTSIDE, Tape
+
+#: Methods whose result does not matter. They are called in the body.
+_UPDATES = {"append", "appendleft", "extend", "add", "update", "discard", "put", "clear"}
+_UPDATES |= {"write", "writelines", "flush", *LOGGING}
+#: Methods that change nothing. They are called in the prologue.
+_LOOKUPS = {"get", "count", "index", "issubset", "union", "isEnabledFor"}
+
+
+class Opaque(Proxy):
+    """Such as a set, a file, a logger or a random generator."""
+
+    def __init__(self, tape: Tape, name: str, *, is_late: bool = False) -> None:
+        self._tape, self._name, self._kind = tape, name, type(tape.values[name])
+        #: Whether the body has made or changed it, so that the prologue cannot read it.
+        self._is_late = is_late
+        self._twin: Any = None
+
+    def _read(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        holds_arrays = package_of(self._kind) not in PURE
+        if self._is_late or (holds_arrays and OUTSIDE in self._tape.written):
+            raise self._tape.refuse(
+                f"fl.jit cannot read this {self._kind.__name__} after the function may have "
+                "changed it; read it first, or outside the function"
+            )
+        return self._tape.routine(function, (self, *arguments), options)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._kind, name, None)
+        if name.startswith("__") and member is None:
+            raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
+        if not callable(member):
+            return self._read(getattr, name)
+        return partial(self._call, name, member)
+
+    def _call(self, name: str, member: Any, /, *arguments: Any, **options: Any) -> Any:
+        tape, kind = self._tape, self._kind
+        if issubclass(kind, GENERATORS):
+            if self._twin is None:
+                real = tape.values[self._name]
+                self._twin = real if isinstance(real, random.SystemRandom) else copy.deepcopy(real)
+            return drawn(tape, member, getattr(self._twin, name), arguments, options, self)
+        if name in _UPDATES and package_of(kind) not in NUMERIC:
+            self._is_late = not issubclass(kind, logging.Logger)
+            tape.effect(member, (self, *arguments), options)
+            return None
+        if _is_pure(kind, name) and not options.get("inplace"):
+            return self._read(member, *arguments, **options)
+        raise tape.refuse_effect(f"{kind.__name__}.{name}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise self._tape.refuse_effect(f"{self._kind.__name__}.{name} = ...")
+        object.__setattr__(self, name, value)
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self.__getattr__("__call__")(*arguments, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(operator.getitem, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise self._tape.refuse_effect(f"{self._kind.__name__}[...] = ...")
+
+    def __contains__(self, item: Any) -> bool:
+        if issubclass(self._kind, Iterator):
+            next(self)
+        return self._read(operator.contains, item)
+
+    def __iter__(self) -> Any:
+        return self if issubclass(self._kind, Iterator) else iter(self._read(tuple))
+
+    def __next__(self) -> Any:
+        raise self._tape.refuse_effect(f"next() of a {self._kind.__name__}")
+
+    def __len__(self) -> int:
+        return operator.index(self._read(len))
+
+    def __bool__(self) -> bool:
+        return issubclass(self._kind, GENERATORS) or self._read(bool)
+
+    def __eq__(self, other: Any) -> Any:
+        return other is self or self._read(operator.eq, other)
+
+    __hash__ = object.__hash__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self._read(np.asarray), dtype)
+
+    def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
+        raise self._tape.refuse(
+            f"fl.jit cannot compute with a {self._kind.__name__}; use np.asarray"
+        )
+
+    def __str__(self) -> str:
+        return self._tape.text(str, self)
+
+    def __repr__(self) -> str:
+        return self._tape.text(repr, self)
+
+
+def _is_pure(kind: type, name: str) -> bool:
+    """Whether a method only computes. `np.vectorize` calls the user's code, which may do more."""
+    if package_of(kind) not in (*NUMERIC, "pandas", "xarray"):
+        return name in _LOOKUPS and not kind.__module__.endswith("queue")
+    return name not in IMPURE and "random" not in kind.__module__ and kind is not np.vectorize

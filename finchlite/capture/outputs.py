@@ -1,0 +1,186 @@
+"""From stand-ins back to real values: for results, stores and the arguments of calls."""
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from types import MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.computation import Computation
+from finchlite.capture.escapes import Escaped, escape
+from finchlite.capture.memory import Memory
+from finchlite.capture.numbers import Number
+from finchlite.capture.opaque import Opaque
+from finchlite.capture.origins import is_library
+from finchlite.capture.tape import Tape
+from finchlite.frontend import links
+from finchlite.frontend.array import Array, as_array, finished, holding, link
+from finchlite.logic.elementwise import stored
+from finchlite.logic.terms import Input, Term
+from finchlite.tensors.interchange import is_scipy, is_scipy_class
+
+#: In a string, this marks where the text of a variable goes. The characters are for private use.
+PLACEHOLDER = re.compile("\uf8f0(v\\d+)\uf8f1")
+
+
+def placeholder(name: str) -> str:
+    return f"\uf8f0{name}\uf8f1"
+
+
+class Outputs:
+    """Spells values as expressions of the body. Their arrays are then computed in one plan."""
+
+    def __init__(self, tape: Tape, memory: Memory) -> None:
+        self.tape, self.memory = tape, memory
+        #: The placeholders that have not been seen again, and so may have been cut up or compared.
+        self.unused_texts: set[str] = set()
+        self.has_stores = False
+        self._arrays: dict[int, tuple[Traced, str]] = {}
+        self._lines: list[str] = []
+        #: By id, the mutable objects that the function has made and passed out.
+        self._escaped: dict[int, Escaped] = {}
+
+    def real(self, value: Any, wraps: bool | None = None) -> str:
+        """`wraps` is given for a result, and says whether its arrays become `Array`s."""
+        tape, kind = self.tape, type(value)
+
+        def real(item: Any) -> str:
+            return self.real(item, wraps)
+
+        if isinstance(value, Traced):
+            return self._array(value, wraps)
+        if isinstance(value, Number | Opaque):
+            return value._name
+        if origin := tape.origin(value):
+            return origin
+        if kind is str and (names := PLACEHOLDER.findall(value)):
+            self.unused_texts.difference_update(names)
+            parts = PLACEHOLDER.split(value)
+            return " + ".join(x if n % 2 else tape.constant(x) for n, x in enumerate(parts))
+        if isinstance(value, tuple):
+            items = f"({''.join(f'{real(x)}, ' for x in value)})"
+            cls = tape.origin(kind) or tape.constant(kind)
+            return items if kind is tuple else f"tuple.__new__({cls}, {items})"
+        if kind is slice:
+            return f"slice(*{real((value.start, value.stop, value.step))})"
+        if kind is MethodType:
+            return tape.call_text(MethodType, real(value.__func__), real(value.__self__))
+        if name := self._escape(value, real):
+            is_array = is_scipy(value) or (wraps and isinstance(value, np.ndarray))
+            return tape.call_text(as_array, name) if is_array and wraps is not None else name
+        if is_immutable(value):
+            return tape.constant(value)
+        raise tape.refuse(
+            f"a {kind.__name__} that the function has made cannot leave fl.jit, since it may hold "
+            "arrays that have no value; return or store the arrays themselves"
+        )
+
+    def _escape(self, value: Any, real: Callable[[Any], str]) -> str | None:
+        if id(value) not in self._escaped:
+            if (escaped := escape(self.tape, value)) is None:
+                return None
+            self._escaped[id(value)] = escaped
+            self._lines.append(f"{escaped.name} = {escaped.created()}")
+            lines = list(escaped._stores(real))  # which adds those of its items first
+            self._lines += lines
+            self.tape.mutables.append(escaped)
+        return self._escaped[id(value)].name
+
+    def _array(self, array: Traced, wraps: bool | None) -> str:
+        tape = self.tape
+        if array._tape is not tape:
+            raise tape.refuse("this array comes from another trace of fl.jit, and has no value")
+        name = array._origin or self._arrays.setdefault(id(array), (array, tape.variable()))[1]
+        is_array = issubclass(array._kind, Array)
+        if wraps:
+            return name if is_array else tape.call_text(as_array, name)
+        if wraps is not None and (is_array or isinstance(array, SciPyArray)):
+            return tape.call_text(_unwrapped, name)
+        return name
+
+    def flush(self) -> None:
+        """Pass on the changes to outside objects that have been held back."""
+        for mutable in self.tape.mutables:  # which may grow meanwhile
+            lines = list(mutable._stores(self.real))
+            self._lines += lines
+            self.has_stores |= bool(lines)
+
+    def compute(self, *, is_last: bool = False, stays_pending: bool = False) -> None:
+        """Add the statements that the expressions so far depend on."""
+        tape, arrays = self.tape, {name: array for array, name in self._arrays.values()}
+        uses = Counter(id(x._base) for x in arrays.values())
+        # At the end, an array that shares memory with no other is computed as it stands.
+        alone = {
+            name: tape.variable()
+            for name, x in arrays.items()
+            if is_last and x._base._name is None and uses[id(x._base)] == 1
+        }
+        self.memory.materialize([x._base for name, x in arrays.items() if name not in alone])
+        if alone:
+            terms = [_with_own_memory(arrays[name]._held) for name in alone]
+            computation = Computation(tape, terms, stays_pending=stays_pending)
+            tape.emit([f"[{', '.join(alone.values())}] = {computation.text(tape)}"])
+        for name, array in arrays.items():
+            value = alone.get(name) or self.memory.view_text(array._held)
+            is_numpy = array._kind is np.ndarray and array.ndim and not array._held.has_sparse
+            if stays_pending or not is_numpy:
+                value = tape.call_text(converted, value, tape.constant(array._kind))
+            base, steps = array._base, array._steps
+            is_fixed_view = steps and all(isinstance(x, partial) for x in steps)
+            if is_fixed_view and base._origin and base._kind is Array:
+                value = tape.call_text(_linked, value, base._origin, tape.constant(steps))
+            tape.emit([f"{name} = {value}"])
+            if array._link is None and name not in alone:
+                self.memory.give_origin(array, name)
+        tape.emit(self._lines)
+        self._arrays, self._lines = {}, []
+
+
+def converted(value: Any, kind: Any) -> Any:
+    """The storage of an array, as the type that the function would have had without `fl.jit`."""
+    if isinstance(value, Term) or issubclass(kind, Array):
+        return holding(value)
+    if hasattr(value, "ftype"):
+        is_scipy_result = is_scipy_class(kind) and value.ftype.fill_value == 0
+        return kind(holding(value).to_scipy()) if is_scipy_result else holding(value)
+    if kind is np.matrix:
+        return np.asarray(value).view(np.matrix)
+    return np.asarray(value)[()] if issubclass(kind, np.generic) else np.asarray(value)
+
+
+def _linked(view: Any, base: Array, steps: tuple[links.Step, ...]) -> Array:
+    view = as_array(view)
+    if type(base._held) is not np.ndarray:
+        link(view, base, *steps)
+    return view
+
+
+def _unwrapped(array: Any) -> Any:
+    """A dense result is NumPy's unless an argument was an `Array`, and a sparse one an `Array`."""
+    array = as_array(array)
+    return finished(array._held, False) if type(array._held) is np.ndarray else array
+
+
+def _with_own_memory(term: Term) -> Term:
+    return stored(term) if isinstance(links.behind_views(term), Input) else term
+
+
+def is_immutable(value: Any) -> bool:
+    """Whether a value that is not a stand-in can be a constant of the replay."""
+    kind = type(value)
+    if isinstance(value, type):
+        return is_library(value) or issubclass(value, BaseException | Enum)
+    if inspect.isroutine(value):  # unless it holds values of its own
+        is_bound = not isinstance(getattr(value, "__self__", None), ModuleType | None)
+        return is_library(value) and not (is_bound or getattr(value, "__closure__", None))
+    if kind is frozenset:
+        return not any(isinstance(x, Number) for x in value)
+    compares_by_value = kind.__hash__ not in (None, object.__hash__) and is_library(kind)
+    is_singleton = value is None or value is Ellipsis or value is NotImplemented
+    return compares_by_value or is_singleton or isinstance(value, Enum | np.dtype | np.ufunc)

@@ -1,0 +1,135 @@
+"""Updates of traced arrays.
+
+A new value for the whole of a computed array only replaces its term, and so still fuses. Any other
+update of a dense array is a store to memory: one kernel that computes the value in its place.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.computation import Computation
+from finchlite.capture.memory import Memory
+from finchlite.capture.numbers import is_integer
+from finchlite.capture.tape import Source
+from finchlite.frontend import indexing, links
+from finchlite.frontend.array import Array, as_array
+from finchlite.logic import elementwise, shapes
+from finchlite.logic.graph import ordered, substituted
+from finchlite.logic.terms import Convert, Input, Keep, Map, Term
+from finchlite.tensors.dense import is_addressable, require_output
+
+
+def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any) -> bool:
+    """Store `array[key] = value`. False if the array's term is to be replaced instead."""
+    base = array._base
+    if not isinstance(base, Traced) or base._tape is not memory.tape:
+        raise memory.tape.refuse("fl.jit cannot update this array; pass it as an argument")
+    if not memory.is_dense(base) or (key is None and array is base and base._name is None):
+        return False
+    if key is not None and not _is_view(array._held, base._contents):
+        return False
+    memory.materialize([base])
+    _require_writable(memory, array)
+    if key is None:
+        _write_term(memory, array, value._held)
+    elif _is_fusable(key, value):
+        part = Array.__getitem__(array, key if Ellipsis in key else (*key, ...))
+        _write_term(memory, part, _fitted(value._held, part._held))
+    else:
+        memory.tape.effect(_set_item, (array, key, value), {}, writes=[array])
+    return True
+
+
+def replace(memory: Memory, base: Traced, term: Term) -> None:
+    if base._origin is None:
+        base._held, base._name = term, None
+    elif isinstance(base, SciPyArray):
+        raise memory.tape.refuse(
+            "fl.jit cannot update a SciPy matrix in this way; assign to the matrix itself, or "
+            "wrap it with fl.asarray first"
+        )
+    else:
+        memory.tape.effect(_assign, (base, memory.array(term)), {}, writes=[base])
+
+
+def _require_writable(memory: Memory, array: Array) -> None:
+    base, values = array._base, memory.tape.values
+    view: Any = links.layout(base._contents, array._steps)
+    require_output(view, view)
+    if base._origin in values:
+        given, real = values[base._origin], values[base._name]
+        require_output(real if isinstance(given, Array) else given, real)
+
+
+def _write_term(memory: Memory, array: Array, value: Term) -> None:
+    tape, view, base = memory.tape, array._held, array._base
+    while not _is_view(view, base._contents):
+        value, view = links.written_back(view, value), view.operands[0]
+    name, target, shared = base._name, view, tape.sources[base._name].memory
+    if view is not base._contents:
+        name = tape.assign(memory.view_text(view))
+        target = memory.place(memory.array(view), name, Source(shared, True, is_guarded=False))
+    is_usable = base._name not in tape.values or is_addressable(tape.values[base._name])
+
+    def lines(materialized: dict[Term, Term]) -> list[str]:
+        (term,) = substituted([value], materialized | {view: target})
+        whole = elementwise.stored(term, "dense") if term.has_sparse else term
+        buffered = f"{name}[...] = {Computation(tape, [whole]).text(tape)}[0]"
+        is_copy = isinstance(links.behind_views(term), Input)
+        if is_copy or term.has_sparse or not (is_usable and _reads_in_step(term, target)):
+            return [buffered]
+        direct = Computation(tape, [Keep((term, target), None, term.shape, term.type)])
+        others = [x for x in direct.names if x != name and tape.sources[x].memory == shared]
+        if not others:
+            return [direct.text(tape)]
+        overlaps = " or ".join(tape.call_text(_may_overlap, name, x) for x in others)
+        return [f"if {overlaps}: {buffered}", f"else: {direct.text(tape)}"]
+
+    memory.store([base], lines)
+
+
+def _is_view(term: Term, base: Term) -> bool:
+    """Whether NumPy can view an array's memory so. A computed index, for one, takes a copy."""
+    return links.behind_views(term) is links.behind_views(base)
+
+
+def _is_fusable(key: tuple[Any, ...], value: Any) -> bool:
+    """Whether a value that is yet to be computed goes to a slice."""
+    if not isinstance(value, Traced) or isinstance(links.behind_views(value._held), Input):
+        return False
+    return all(shapes.is_slicing(x) or type(x) is int or _is_known_integer(x) for x in key)
+
+
+def _is_known_integer(item: Any) -> bool:
+    return is_integer(item) and not item._is_late
+
+
+def _fitted(value: Term, target: Term) -> Term:
+    indexing.require_storable(value, target)
+    value = shapes.broadcast_to(indexing.without_extra_axes(value, target.ndim), target.shape)
+    return elementwise.convert(value, target.type)
+
+
+def _reads_in_step(value: Term, target: Term) -> bool:
+    """Whether each element of the target is read only to compute that same element."""
+    readers = {target}
+    for term in ordered([value]):
+        if not readers.isdisjoint(term.operands):
+            if not isinstance(term, Map | Convert) or term.shape != target.shape:
+                return False
+            readers.add(term)
+    return True
+
+
+def _may_overlap(target: np.ndarray, other: Any) -> bool:
+    return type(other) is not np.ndarray or np.may_share_memory(target, other)
+
+
+def _set_item(array: Any, key: tuple[Any, ...], value: Any) -> None:
+    as_array(array)[key] = value
+
+
+def _assign(array: Any, value: Array) -> None:
+    Array._protocols["assign"](as_array(array), value)
