@@ -99,7 +99,7 @@ def _numeric(tape: Tape, function: Any, arguments: Any, options: dict[str, Any])
     is_cast = len(arguments) > 1 or "dtype" in options
     takes_list = package == "finchlite" or (converts and not is_cast)
     if takes_list and isinstance(first, List) and first._is_numeric():
-        arguments = as_array(first)._as(np.ndarray), *arguments[1:]  # type: ignore[attr-defined]
+        arguments = as_array(first), *arguments[1:]
     if converts and arguments and (result := _converted(name, *arguments, **options)) is not None:
         return result
     found = leaves((arguments, options))

@@ -128,10 +128,12 @@ class Outputs:
             tape.emit([f"[{', '.join(alone.values())}] = {computation.text(tape)}"])
         for name, array in arrays.items():
             value = alone.get(name) or self.memory.view_text(array._held)
+            base, steps = array._base, array._steps
+            if steps and value == base._name and self.memory.is_dense(base):
+                value += "[...]"  # a view of the whole is another object
             is_numpy = array._kind is np.ndarray and array.ndim and not array._held.has_sparse
             if stays_pending or not is_numpy:
                 value = tape.call_text(converted, value, tape.constant(array._kind))
-            base, steps = array._base, array._steps
             is_fixed_view = steps and all(isinstance(x, partial) for x in steps)
             if is_fixed_view and base._origin and base._kind is Array:
                 value = tape.call_text(_linked, value, base._origin, tape.constant(steps))

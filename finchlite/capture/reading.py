@@ -34,6 +34,7 @@ from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import MISS, Tape
 from finchlite.frontend.compiled import CompiledKernel
 from finchlite.frontend.kernel import Kernel
+from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
 
 #: Values of these types are constants of a trace. It is reused for those that are equal.
@@ -182,6 +183,8 @@ def _held_weakly(tape: Tape, name: str) -> Any:
         return real
     tape.weak_references.append(reference := weakref.ref(real))
     tape.guard(f"{name} is {tape.constant(reference)}()")
+    if isinstance(real, UserOperator):  # its own constants may change
+        tape.guard_identity(tape.read(f"{name}.current()"))
     is_kernel = isinstance(real, Kernel | CompiledKernel)
     return tape.remember(name, partial(_call_kernel, tape, name) if is_kernel else real)
 

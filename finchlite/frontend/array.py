@@ -87,6 +87,10 @@ class Array(Methods, Exchange):
         trace = tracer.get()
         return trace.array(value, [self]) if trace else holding(value)
 
+    def _as(self, kind: type) -> "Array":
+        """In a trace, the stand-in for an array of this type."""
+        return self
+
     def _is_contiguous(self) -> bool:
         if type(value := self._held) is not np.ndarray:
             value = links.layout(term_of(self._base._held), self._steps)
@@ -321,7 +325,14 @@ def held(array: Array) -> Any:
 
 
 def as_array(x: Any) -> Array:
-    return x if isinstance(x, Array) else holding(plain(x)[0])
+    if isinstance(x, Array):
+        return x
+    trace, value = tracer.get(), plain(x)[0]
+    return (
+        trace.array(np.asarray(value) if is_scalar(value) else value, [x])
+        if trace
+        else holding(value)
+    )
 
 
 def computed(x: Any) -> Any:

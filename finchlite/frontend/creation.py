@@ -48,7 +48,9 @@ def full(
         dtype = BOOL.dtype if wanted.pattern else dtype
         nowhere = [np.zeros(0, np.int64)] * len(shape)
         return holding(Entries(nowhere, np.zeros(0, dtype), shape, fill).stored(wanted))
-    return as_array(apply(_full_term, _typed(fill_value, dtype), shape=shape, dtype=dtype))
+    return as_array(apply(_full_term, _typed(fill_value, dtype), shape=shape, dtype=dtype))._as(
+        Array
+    )
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:

@@ -39,11 +39,12 @@ def asarray(
     copied, unless `copy` is false: the result then follows it, and checks it at each use.
     """
     require_device(device)
-    if isinstance(x, Array) and not copy and _is_as_asked(x, dtype, format, fill_value):
+    is_own = isinstance(x, Array) and not tracer.get()
+    if is_own and not copy and _is_as_asked(x, dtype, format, fill_value):
         return x
     is_pending = isinstance(x, StandIn) or isinstance(getattr(x, "_held", None), Term)
     if is_pending and fill_value is None:
-        return apply(_stored, x, dtype=dtype, format=format, copy=bool(copy))
+        return apply(_stored, x, dtype=dtype, format=format, copy=bool(copy))._as(Array)
     x = x.storage if isinstance(x, Array) else x
     is_python = isinstance(x, list | tuple) or type(x) in (int, float, complex)
     storage = given = as_storage(_as_typed(x, dtype) if dtype is not None and is_python else x)
