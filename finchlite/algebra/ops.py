@@ -194,8 +194,11 @@ lazy_and = Operator("and", lambda a, b: a and b, 2, common)
 lazy_or = Operator("or", lambda a, b: a or b, 2, common)
 
 COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)
-#: On real numbers, these give one of their operands, up to its sign. They have nothing to round.
-SELECTIONS = (where, minimum, maximum, fmin, fmax, clip, positive, negative, abs, fabs, copysign)
+#: A tiny change of an operand can make these jump, so a narrow float is rounded before them.
+DISCONTINUOUS = (
+    *(*COMPARISONS, floor, ceil, trunc, round, rint, sign, floor_divide, remainder, fmod),
+    *(isfinite, isinf, logical_and, logical_or, logical_xor, logical_not, lazy_and, lazy_or),
+)
 
 
 def needs_library(op: Operator, last: NumberFType, literal: Any) -> bool:

@@ -38,7 +38,7 @@ Shared = Literal["rows", "columns", "depth", "batch"]
 
 @dataclass(frozen=True)
 class SizeClass:
-    """The little that a schedule may know of a contraction's shape."""
+    """The little that a schedule may know of a call's shapes."""
 
     shared: Shared = "rows"
     #: If the columns are few, a bound on them.
@@ -51,6 +51,8 @@ class SizeClass:
     is_paired: bool = False
     #: Whether a pass over the left operand for each column beats tiles that are nearly empty.
     has_few_columns: bool = False
+    #: The single-precision accumulators whose sums are so long that they need double precision.
+    long_sums: frozenset[str] = frozenset()
 
     @classmethod
     def of_sums(cls, depth: int, columns: int) -> "SizeClass":

@@ -22,6 +22,9 @@ from finchlite.symbolic.linear import Linear, atom, linearize
 from finchlite.symbolic.node import Node, contains, find, rewrite, walk
 from finchlite.symbolic.statements import own_parts, statements
 
+#: The prover sees through a scalar whose value is a shallower expression than this.
+MAX_DEFINITION_DEPTH = 14
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -59,7 +62,7 @@ class Dependences:
             match node:
                 case Update(Variable(name), ops.overwrite, value) if name not in context.mutable:
                     value = substitute(value, self.definitions)
-                    if context.is_stable(value) and value.depth < 8:
+                    if context.is_stable(value) and value.depth < MAX_DEFINITION_DEPTH:
                         self.definitions[name] = value
 
     def _effects(self, body: Body, loops: tuple[Loop, ...]) -> Iterator[Effect]:

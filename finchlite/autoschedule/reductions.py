@@ -47,6 +47,8 @@ from finchlite.symbolic.node import Node, contains, rewrite
 
 #: Iterations per partial result, in an innermost loop and in a loop around others.
 INNER_CHUNK, OUTER_CHUNK = 2048, 16
+#: A loop whose length no array bounds keeps so many partial results at a time.
+MAX_CHUNKS = 2**16
 
 
 def split_reductions(function: Function, typing: Typing) -> Function:
@@ -138,12 +140,20 @@ def _in_chunks(loop: Loop, partials: list[_Partial], context: Context) -> Body:
     count = tidy(high - low + (abs(span) - 1)) // abs(span)
     first = tidy(start + chunk * span)
     last = call(ops.minimum if step > 0 else ops.maximum, tidy(first + span), stop)
+    place: Expression = chunk
+    chunks, room, group = Range(ZERO, count), count, None
+    if not contains(count, Size) and not context.facts.ordered(count, Literal(MAX_CHUNKS)):
+        group, room = (
+            names.variable(f"{loop.index.name}_group"),
+            call(ops.minimum, count, MAX_CHUNKS),
+        )
+        chunks, place = Range(group, call(ops.minimum, group + MAX_CHUNKS, count)), chunk - group
     stores, after = [], []
     merges: list[Statement] = []
     for partial in partials:
         parts = names.variable(f"{partial.variable.name}s")
-        before.append(Declare(parts, None, (count,), partial.type.strong, position=at))
-        stores.append(assign(cell := Access(parts, (chunk,)), partial.variable, position=at))
+        before.append(Declare(parts, None, (room,), partial.type.strong, position=at))
+        stores.append(assign(cell := Access(parts, (place,)), partial.variable, position=at))
         if partial.update.op.merge is ops.add and partial.type == FLOAT32:
             # In float32 the error would grow with the number of chunks.
             total = names.variable(f"{partial.update.variable.name}_total")
@@ -158,15 +168,11 @@ def _in_chunks(loop: Loop, partials: list[_Partial], context: Context) -> Body:
         if isinstance(loop.grain, Literal)
         else loop.grain // size
     )
-    return (
-        *before,
-        Loop(
-            chunk,
-            Range(ZERO, count),
-            (*(p.start() for p in partials), inner, *stores),
-            grain,
-            position=at,
-        ),
-        Loop(chunk, Range(ZERO, count), tuple(merges), position=at),
-        *after,
+    body = (*(p.start() for p in partials), inner, *stores)
+    loops: Body = (
+        Loop(chunk, chunks, body, grain, position=at),
+        Loop(chunk, chunks, tuple(merges), position=at),
     )
+    if group:
+        loops = (Loop(group, Range(ZERO, count, MAX_CHUNKS), loops, position=at),)
+    return *before, *loops, *after

@@ -25,6 +25,7 @@ from finchlite.frontend.arguments import Arguments, blame, ftype, signature, wra
 from finchlite.frontend.array import holding
 from finchlite.frontend.reference import interpreted
 from finchlite.notation import Function as Notation
+from finchlite.notation.messages import outdated
 from finchlite.notation.queries import written_tensors
 from finchlite.runtime.program import Program, compiling
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
@@ -50,8 +51,11 @@ def bind(
     function: Notation, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[Any, ...]:
     """A value for each parameter."""
+    closure = function.closure
+    if closure and not keywords and len(arguments) + len(closure.names) == len(function.parameters):
+        return arguments + closure.arguments()
     names = [parameter.name for parameter in function.parameters[len(arguments) :]]
-    values = function.defaults | keywords
+    values = function.current_defaults | keywords
     if len(arguments) > len(function.parameters):
         problem = f"takes {len(function.parameters)} arguments, not {len(arguments)}"
     elif stray := [name for name in keywords if name not in names]:
@@ -72,9 +76,16 @@ class CompiledKernel:
     """A kernel for given FTypes, with each stage of its compilation. It runs on any shapes."""
 
     def __init__(
-        self, program: Program, remake: Callable[..., Any], *, interpreted: bool = False
+        self,
+        program: Program,
+        remake: Callable[..., Any],
+        *,
+        interpreted: bool = False,
+        sized: Callable[[Sequence[Any]], tuple["CompiledKernel", Any]] | None = None,
     ) -> None:
         self._program = program
+        #: Gives the version that suits some arguments, and the guard of a replay of it.
+        self._sized = sized
         #: Compiles it again, with the assembly `edited` if that is given.
         self._remake = remake
         self._interpreted = interpreted
@@ -144,6 +155,8 @@ class CompiledKernel:
         )
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not self._function.is_current:
+            raise UnsupportedError(outdated(self._function.name), self._function.position)
         if keywords or len(arguments) != len(self._function.parameters):
             arguments = bind(self._function, arguments, keywords)
         key, plain = signature(arguments)
@@ -157,10 +170,16 @@ class CompiledKernel:
                 _conform(wrapped, place, wanted, place in self._written)
             except FinchError as error:
                 raise blame(error, self._function, place) from None
-        return self.run(arguments, wrapped, self._replays, key)
+        version, guard = self._sized(wrapped.values) if self._sized else (self, None)
+        return version.run(arguments, wrapped, self._replays, key, guard)
 
     def run(
-        self, given: Sequence[Any], wrapped: Arguments, replays: dict[Any, replay.Replay], key: Any
+        self,
+        given: Sequence[Any],
+        wrapped: Arguments,
+        replays: dict[Any, replay.Replay],
+        key: Any,
+        guard: Any,
     ) -> Any:
         """The long way through a call, which leaves a replay for the next if it can."""
         program = self._program
@@ -171,7 +190,9 @@ class CompiledKernel:
         wrapped.write_back()
         finish = _finisher(program, wrapped.has_array)
         if not wrapped.copied and (
-            recorded := replay.record(program, signature(given)[1], values, self._written, finish)
+            recorded := replay.record(
+                program, signature(given)[1], values, self._written, finish, guard
+            )
         ):
             if len(replays) >= replay.MAX_REPLAYS:
                 replays.clear()

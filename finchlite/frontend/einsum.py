@@ -18,6 +18,7 @@ from finchlite.logic import einsum as logic
 from finchlite.logic.elementwise import stored
 from finchlite.logic.products import Semiring
 from finchlite.logic.terms import Term
+from finchlite.notation.user_operator import UserOperator
 
 _parsed = lru_cache(maxsize=1024)(logic.parse)
 _NDARRAY = np.ndarray
@@ -56,6 +57,10 @@ def einsum(
     """
     if not operands:
         raise ArgumentError("einsum needs subscripts and operands")
+    if type(reduce) is not str or type(combine) is not str:
+        reduce, combine = (
+            x.current() if isinstance(x, UserOperator) else x for x in (reduce, combine)
+        )
     if isinstance(first := operands[0], (str, bytes)):
         subscripts = _parsed(first if isinstance(first, str) else first.decode("latin-1"))
         operands = operands[1:]

@@ -5,7 +5,7 @@ those before it gave. Kernels are cached apart from plans, so a new shape seldom
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ from finchlite.logic.terms import Align, Input, Keep, Routine, Term
 from finchlite.planning.emit import emit_dense, emit_sparse
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fusion import Stage, stage_of, stages
+from finchlite.planning.regrouping import OutOfRange, is_checked
 from finchlite.runtime.watch import note, watchers
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.tensors.dense import BufferizedNDArray, is_addressable
@@ -54,6 +55,9 @@ class Plan:
     results: list[int]
     #: The terms as they were planned.
     text: str
+    #: Whether it checks a regrouped product, and whether it serves a call that failed that check.
+    is_checked: bool = False
+    is_fallback: bool = False
 
     def __call__(self, values: list[Any], threads: int) -> list[Any] | None:
         """The results, or None if a value turned out unlike that which was planned for."""
@@ -83,21 +87,27 @@ class Recording:
         # Most calls are of one kernel on arguments alone, and need none of a plan's bookkeeping.
         places, steps, self._direct = dict(self.places), self.plan.steps, None
         is_single = len(steps) == 1 and self.plan.results == [len(self.inputs)]
-        if is_single and places.keys() >= set(steps[0].sources):
+        if is_single and not self.plan.is_fallback and places.keys() >= set(steps[0].sources):
             self._direct = steps[0].run, [places[place] for place in steps[0].sources]
 
     @property
     def cannot_fail(self) -> bool:
-        return all(step.expected is None for step in self.plan.steps)
+        plan = self.plan
+        return not (plan.is_checked or plan.is_fallback or any(x.expected for x in plan.steps))
 
     def run(self, arguments: Sequence[Any], threads: int) -> list[Any] | None:
         if self._direct and not watchers:
             run, order = self._direct
             return [run([*map(arguments.__getitem__, order)], threads)]
+        if self.plan.is_fallback:
+            return None  # other values may not need it
         values = self.inputs.copy()
         for place, argument in self.places:
             values[place] = arguments[argument]
-        return self.plan(values, threads)
+        try:
+            return self.plan(values, threads)
+        except OutOfRange:
+            return None
 
 
 def remember(cache: dict[Any, T], key: Hashable, value: T) -> None:
@@ -113,15 +123,27 @@ def evaluate(
     """The values of terms, and how to get them again with other inputs for these tokens."""
     options = config.current()
     structure, inputs = fingerprint(outputs)
-    plan = _plans.get(key := (options.backend, structure))
-    if plan is None or (results := plan([x.value for x in inputs], options.threads)) is None:
-        plan, results = _Planner(inputs, options).make(outputs)
-        remember(_plans, key, plan)
-        note(plan)
+    key = options.backend, structure
+    try:
+        plan, results = _planned(outputs, inputs, (*key, True), options)
+    except OutOfRange:
+        plan, results = _planned(outputs, inputs, (*key, False), options)
+        plan = replace(plan, is_fallback=True)
     places = [(place, tokens.index(x.token)) for place, x in enumerate(inputs) if x.token in tokens]
     return results, Recording(
         plan, [None if x.token in tokens else x.value for x in inputs], places
     )
+
+
+def _planned(
+    outputs: Sequence[Term], inputs: Sequence[Input], key: tuple[Any, ...], options: config.Options
+) -> tuple[Plan, list[Any]]:
+    plan = _plans.get(key)
+    if plan is None or (results := plan([x.value for x in inputs], options.threads)) is None:
+        plan, results = _Planner(inputs, options).make(outputs, regroups_floats=key[-1])
+        remember(_plans, key, plan)
+        note(plan)
+    return plan, results
 
 
 class _Planner:
@@ -133,8 +155,11 @@ class _Planner:
         self.places: dict[Term, int] = {}
 
     @refusing_deep_programs()
-    def make(self, outputs: Sequence[Term]) -> tuple[Plan, list[Any]]:
-        written, outputs = outputs, planning.optimize(outputs, self.estimates)
+    def make(self, outputs: Sequence[Term], regroups_floats: bool) -> tuple[Plan, list[Any]]:
+        written, outputs = (
+            outputs,
+            planning.optimize(outputs, self.estimates, regroups_floats=regroups_floats),
+        )
         self.places = {
             x: self.given[x.token] if x.token in self.given else self.constant(x.value)
             for x in ordered(outputs)
@@ -163,9 +188,9 @@ class _Planner:
                 self.change(np.copy, self.places[term]) if is_merged else self.places[term]
             )
         kernels = [part for part in parts if isinstance(part, Stage)]
-        return Plan(
-            self.steps, results, show(outputs, {x.term: n for n, x in enumerate(kernels, 1)})
-        ), [self.values[place] for place in results]
+        text = show(outputs, {x.term: n for n, x in enumerate(kernels, 1)})
+        plan = Plan(self.steps, results, text, any(map(is_checked, self.places)))
+        return plan, [self.values[place] for place in results]
 
     def add(self, run: Callable[[list[Any], int], Any], sources: list[int]) -> int:
         self.steps.append(Step(run, sources))

@@ -1,5 +1,6 @@
 """`fl.kernel` and `fl.operator`."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,11 +15,12 @@ from finchlite.autoschedule import transforms
 from finchlite.autoschedule.blocking import LEAST_CLASSED, SizeClass
 from finchlite.autoschedule.classes import Extents
 from finchlite.autoschedule.legality import check_tags
+from finchlite.autoschedule.long_sums import Sums
 from finchlite.errors import DTypeError, FinchError
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import blame, ftype, signature, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
-from finchlite.frontend.pipeline import build, extents_of
+from finchlite.frontend.pipeline import build, extents_of, sums_of
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
@@ -49,6 +51,9 @@ class Kernel:
         self._steps = steps
         self._notation = scheduled
         self._compiled: dict[Any, CompiledKernel] = {}
+        self._sums: dict[tuple[FType, ...], Sums] = {}
+        #: The kernel for the present constants of the enclosing scope, if those have changed.
+        self._successor: Kernel | None = None
         self._extents: dict[tuple[FType, ...], Extents | None] = {}
         #: These two hold no captured array, so the unpickled copies of a kernel share them.
         self._programs: dict[Any, Program] = {}
@@ -60,7 +65,18 @@ class Kernel:
     @property
     def notation(self) -> Function:
         """The program. Its `str` is source that parses back."""
-        return self._notation
+        kernel = self._current()
+        return kernel._notation.replace(defaults=kernel._written.current_defaults)
+
+    def _current(self) -> "Kernel":
+        if self._written.is_current:
+            return self
+        if (kernel := self._successor) is None or not kernel._written.is_current:
+            latest = (kernel or self)._written
+            kernel = _checked(latest.closure.parsed_again())
+            kernel = kernel if self._steps is None else kernel.as_written()
+            self._successor = kernel = functools.reduce(Kernel._then, self._steps or (), kernel)
+        return kernel
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}({', '.join(p.name for p in self._written.parameters)})>"
@@ -69,22 +85,27 @@ class Kernel:
         return display.card(repr(self)[1:-1], display.code(str(self._notation)))
 
     def __reduce__(self) -> Any:
-        return _unpickled, (self._written, self._steps, self._notation, self._identity)
+        kernel, notation = self._current(), self.notation
+        written = kernel._written.replace(defaults=notation.defaults)
+        return _unpickled, (written, self._steps, notation, kernel._identity)
 
     def __dask_tokenize__(self) -> Any:
-        return "finchlite.kernel", self._identity, pickling.token(self._written.defaults)
+        return "finchlite.kernel", self._current()._identity, pickling.token(self.notation.defaults)
 
     @cached_property
     def _identity(self) -> str:
         """A digest of all that its machine code and its messages depend on."""
+        written = self._written.replace(defaults={})
         steps = self._steps and [
             (x.func.__name__, x.keywords) if isinstance(x, partial) else x for x in self._steps
         ]
         lines = [x.position for x in walk(self._written)]
-        return pickling.digest(repr((str(self._written), steps, lines)).encode())
+        return pickling.digest(repr((str(written), steps, lines)).encode())
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         function = self._written
+        if function.closure and not function.closure.is_current():
+            return self._current()(*arguments, **keywords)
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
         options = config.current()
@@ -96,8 +117,24 @@ class Kernel:
             return result
         wrapped = wrap(function, arguments, self._outputs(arguments))
         size_class = self._size_class(ftypes := wrapped.ftypes, wrapped.values)
-        compiled = self._compile(ftypes, options.backend, size_class=size_class)
-        return compiled.run(arguments, wrapped, self._replays, key)
+        compiled, guard = self._sized(ftypes, options.backend, size_class, wrapped.values)
+        return compiled.run(arguments, wrapped, self._replays, key, guard)
+
+    def _sized(
+        self, ftypes: tuple[FType, ...], backend: Any, size_class: SizeClass, values: Sequence[Any]
+    ) -> tuple[CompiledKernel, Any]:
+        """The version whose sums are accurate for these arguments, and the guard for its replay."""
+        if ftypes not in self._sums:
+            self._sums[ftypes] = sums_of(self._bare, ftypes)
+        sums, in_blocks = self._sums[ftypes], self._steps is None and not size_class.is_plain
+        size_class = replace(size_class, long_sums=sums.long(values, in_blocks=in_blocks))
+        compiled = self._compile(ftypes, backend, size_class=size_class)
+        return compiled, sums.guard(values, in_blocks=in_blocks)
+
+    @property
+    def _bare(self) -> Function:
+        """Without the values of the enclosing scope, which compiled code must not keep alive."""
+        return self._written.replace(defaults={}, closure=None)
 
     def _size_class(self, ftypes: tuple[FType, ...], values: Sequence[Any]) -> SizeClass:
         """A large contraction that is thin, deep or batched gets code of its own."""
@@ -118,6 +155,8 @@ class Kernel:
 
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
         """Compile for these arguments, or for these FTypes, on the current backend."""
+        if not self._written.is_current:
+            return self._current().compile(*arguments, **keywords)
         ftypes = []
         for place, value in enumerate(bind(self._written, arguments, keywords)):
             try:
@@ -149,6 +188,7 @@ class Kernel:
                             self._compile, ftypes, backend, edited=edited, size_class=size_class
                         ),
                         interpreted=backend == "notation" and edited is None,
+                        sized=None if edited else partial(self._sized, ftypes, backend, size_class),
                     )
         return self._compiled[key]
 
@@ -157,13 +197,14 @@ class Kernel:
     ) -> Program:
         if (program := self._programs.get(key := (backend, ftypes, edited, size_class))) is None:
             if edited is None:
-                function = self._written.replace(defaults={})
-                program = build(function, ftypes, self._steps, backend, size_class=size_class)
+                program = build(self._bare, ftypes, self._steps, backend, size_class=size_class)
             else:
                 unedited = self._program(ftypes, backend, None, size_class)
                 program = unedited.with_assembly(parse_assembly(edited))
             self._programs[key] = program
-        notation = program.notation.replace(defaults=self._written.defaults)
+        notation = program.notation.replace(
+            defaults=self._written.defaults, closure=self._written.closure
+        )
         return replace(program, notation=notation, written=self._written)
 
     @refusing_deep_programs()
@@ -207,7 +248,7 @@ def _unpickled(written: Function, steps: Any, scheduled: Function, identity: str
 def kernel(program: Callable[..., Any] | str | Function) -> Kernel:
     """Make a kernel of a Python function, of its source as text, or of a notation function.
 
-    The program is read, not run. Names from the enclosing scope are looked up now.
+    The program is read, not run. Each call reads the names that it takes from the enclosing scope.
     """
     if isinstance(program, Kernel):
         return program
@@ -215,6 +256,10 @@ def kernel(program: Callable[..., Any] | str | Function) -> Kernel:
         check(function := program)
     else:
         function = parse(program) if isinstance(program, str) else parse_kernel(program)
+    return _checked(function)
+
+
+def _checked(function: Function) -> Kernel:
     check_tags(elaborate(function))
     is_scheduled = any(loop.is_tagged for loop in find(function, Loop))
     return Kernel(function, () if is_scheduled else None, function)

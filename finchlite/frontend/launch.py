@@ -1,6 +1,8 @@
 """One kernel of a plan, ready to be called again on values like those that it was planned for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, scalar_ftype
 from finchlite.frontend import replay
-from finchlite.frontend.pipeline import built
+from finchlite.frontend.pipeline import built, sums_of
 from finchlite.frontend.reference import interpreted
 from finchlite.logic.terms import Term
 from finchlite.notation.messages import allocating
@@ -16,6 +18,8 @@ from finchlite.planning.emit import Emitted
 from finchlite.runtime.program import Program
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.mapped import MappedTensor
+
+_sums_of = lru_cache(maxsize=2048)(sums_of)
 
 
 class Launch:
@@ -53,9 +57,11 @@ class Launch:
             return values[-1]
         mappings = self.mappings or [None] * len(values)
         tensors = [_tensor(*pair) for pair in zip(values, mappings, strict=True)]
-        if (program := self.program) is None:
-            ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in tensors)
-            self.program = program = built(self.function, ftypes, self.backend, self.size_class)
+        ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in tensors)
+        sums, in_blocks = _sums_of(self.function, ftypes), not self.size_class.is_plain
+        size_class = replace(self.size_class, long_sums=sums.long(tensors, in_blocks=in_blocks))
+        self.program = program = built(self.function, ftypes, self.backend, size_class)
+        guard = sums.guard(tensors, in_blocks=in_blocks)
         if self.backend == "notation":
             results = interpreted(program, tensors)
             return values[-1] if self.mappings else _plain(results[0])
@@ -64,7 +70,7 @@ class Launch:
         finish = (
             itemgetter(place) if place < len(tensors) else lambda results: _plain(results[place])
         )
-        self.replay = replay.record(program, values, tensors, (), finish)
+        self.replay = replay.record(program, values, tensors, (), finish, guard)
         return values[-1] if self.mappings else _plain([*tensors, *returned][place])
 
 

@@ -1,6 +1,7 @@
 """The steps from a program as written to one that can be called, in order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -14,6 +15,7 @@ from finchlite.autoschedule.classes import Extents, contraction_extents
 from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.gathers import hoist_gathers
 from finchlite.autoschedule.legality import check_tags
+from finchlite.autoschedule.long_sums import Sums
 from finchlite.autoschedule.reductions import split_reductions
 from finchlite.autoschedule.reuse import reuse_workspaces
 from finchlite.autoschedule.scatter import scatter_fibers
@@ -21,6 +23,8 @@ from finchlite.autoschedule.sparse_order import order_loops, transpose_operands
 from finchlite.autoschedule.transforms import Transform
 from finchlite.autoschedule.workspaces import insert_workspaces
 from finchlite.codegen.target import host
+from finchlite.errors import ScheduleError
+from finchlite.notation.accumulators import in_double
 from finchlite.notation.checker import require_within_limits
 from finchlite.notation.constants import fold_constants
 from finchlite.notation.dtypes import Typing
@@ -55,9 +59,10 @@ def build(
     def typed(function: Function) -> Typing:
         return Typing(function, ftypes, storage)
 
-    require_within_limits(function)
-    written, function = function, elaborate(function, ftypes)
-    function = widen(function, typed(function))
+    written, size_class = function, size_class or SizeClass()
+    function = _prepared(function, ftypes)
+    if size_class.long_sums:
+        function = in_double(function, typed(function), size_class.long_sums)
     if is_sparse := bool(sparse_accesses(function, typed(function))):
         function = infer_formats(function, typed)
     for step in steps or ():
@@ -70,18 +75,34 @@ def build(
             function = scatter_fibers(function, typed(function))
         function = hoist_gathers(function, typed(function))
         function = insert_workspaces(function, typed(function))
-    if steps is None:
-        function = automatic.schedule(function, typed(function), host(), size_class or SizeClass())
-    else:
+
+    def compiled(function: Function) -> Program:
+        function = split_reductions(function, typed(function))
+        function = fold_constants(reuse_workspaces(function))
+        program = compile_program(function, ftypes, storage, backend)
+        return replace(program, wider=wider, written=written, is_automatic=steps is None)
+
+    if steps is not None:
         check_tags(function, typed(function))
-    function = split_reductions(function, typed(function))
-    function = fold_constants(reuse_workspaces(function))
-    return replace(
-        compile_program(function, ftypes, storage, backend),
-        wider=wider,
-        written=written,
-        is_automatic=steps is None,
-    )
+        return compiled(function)
+    # An automatic schedule is checked like any other. If the proof fails, a simpler one is used.
+    for attempt in dict.fromkeys([size_class, SizeClass(is_plain=True)]):
+        with suppress(ScheduleError):
+            return compiled(automatic.schedule(function, typed(function), host(), attempt))
+    return compiled(function)
+
+
+def _prepared(function: Function, ftypes: Sequence[FType]) -> Function:
+    require_within_limits(function)
+    function = elaborate(function, ftypes)
+    return widen(function, Typing(function, ftypes, declared_ftype))
+
+
+def sums_of(function: Function, ftypes: tuple[FType, ...]) -> Sums:
+    """What tells, for a call, which accumulators need double precision."""
+    with compiling():
+        function = _prepared(function, ftypes)
+        return Sums(function, Typing(function, ftypes, declared_ftype))
 
 
 @lru_cache(maxsize=2048)

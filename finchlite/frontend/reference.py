@@ -6,9 +6,11 @@ That works on dense arrays, whatever the formats.
 from collections.abc import Sequence
 from typing import Any
 
-from finchlite.algebra.formats import resolve
+import numpy as np
+
+from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import is_scalar
-from finchlite.frontend.conversion import converted
+from finchlite.frontend.conversion import converted, entries
 from finchlite.notation import Return, interpreter
 from finchlite.runtime.program import Program
 from finchlite.runtime.watch import note
@@ -34,6 +36,16 @@ def dense(tensor: Any) -> Any:
     return tensor.to_numpy()
 
 
+def _stored(tensor: Any) -> np.ndarray:
+    """Which elements a sparse tensor stores."""
+    ftype, mask = tensor.ftype, np.zeros(tensor.shape, bool)
+    format = Format(*["coo"] * ftype.ndim, order=ftype.axes)
+    mask[
+        *entries(converted(tensor, format, ftype.element_type, ftype.fill_value, prunes=False))[0]
+    ] = True
+    return mask
+
+
 def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
     """An argument that is returned is given back as it came."""
     note(program)
@@ -45,7 +57,8 @@ def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
         typed = typed.replace(
             body=(*typed.body[:-1], Return((*results, *(x.type.fill for x in sparse))))
         )
-    values = interpreter.run(typed, [x if is_scalar(x) else dense(x) for x in arguments])
+    masks = {p.name: _stored(x) for p, x in own.items() if not x.ftype.format.is_dense}
+    values = interpreter.run(typed, [x if is_scalar(x) else dense(x) for x in arguments], masks)
     fills = dict(zip(sparse, values[len(results) :], strict=True))
 
     def stored(result: Any, value: Any) -> Any:

@@ -34,8 +34,12 @@ def record(
     values: Sequence[Any],
     written: Collection[int],
     finish: Callable[[list[Any]], Any],
+    guard: Callable[[Sequence[Any]], bool] | None,
 ) -> Replay | None:
-    """A replay of a call that ran on the caller's own memory. `values` has the outputs too."""
+    """A replay of a call that ran on the caller's own memory. `values` has the outputs too.
+
+    `guard` tells whether the program suits other arguments of the same signature.
+    """
     executable, lowered = program.executable, program.lowered
     ftypes = [*program.ftypes, *(output.ftype for output in lowered.outputs)]
     if not isinstance(executable, NativeExecutable) or not all(
@@ -83,6 +87,8 @@ def record(
     new_frame, run, empty = executable.frame_type.from_buffer_copy, executable.run, np.empty
 
     def replay(arguments: Sequence[Any], held: list[Any], threads: int) -> Any:
+        if guard and not guard(held):
+            return DECLINED
         for place, value in pinned:
             if held[place] != value:
                 return DECLINED

@@ -36,6 +36,8 @@ def perform(procedure: Procedure, shape: Shape, values: Sequence[Any]) -> Any:
             return sparse(*values, **dict(options))
     with allocating("the result", shape), np.errstate(all="ignore"):
         result = dense(*values, **dict(options))
+        if values and result is values[0]:  # it has only been checked
+            return result
         # Later kernels are planned for its strides.
         return np.asarray(result, result.dtype.newbyteorder("="), order="C")
 

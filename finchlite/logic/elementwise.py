@@ -28,12 +28,22 @@ from finchlite.symbolic.expressions import Literal, Variable, cast
 #: a kernel of their own: as an exponent, and beside sparse data, whose fill they decide.
 EXPONENTS = (-1, 0.5, 1, 2, 3, 4)
 _FILLS = (0, 1, -1, math.inf, -math.inf)
+_COUNT = "count"
 
 
 def scalar(value: Any) -> Term:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return constant(value)
     return Input(value, ftype := scalar_ftype(value), (), ftype)
+
+
+def count(terms: float) -> Term:
+    """The divisor of a mean. Unlike other Python numbers, it is never rounded to a narrow type."""
+    return Input(float(terms), _COUNT, (), scalar_ftype(0.0))
+
+
+def is_count(term: Term) -> bool:
+    return isinstance(term, Input) and term.detail is _COUNT
 
 
 def scalar_class(value: Any) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BOOL, FLOAT64, INT64, UINT64, element_type
 from finchlite.algebra.operator import Operator
-from finchlite.errors import DTypeError, ShapeError
+from finchlite.errors import DTypeError, RangeError, ShapeError
 from finchlite.logic import shapes
-from finchlite.logic.elementwise import constant, convert, elementwise, scalar
-from finchlite.logic.terms import Count, Reduce, Reduction, Term
+from finchlite.logic.elementwise import constant, convert, count, elementwise, scalar
+from finchlite.logic.terms import Count, Procedure, Reduce, Reduction, Routine, Term
 
 
 def reduce(
@@ -31,7 +31,20 @@ def total(
     """A sum or a product. Integers are widened to 64 bits."""
     wide = {"b": INT64, "i": INT64, "u": UINT64}.get(x.type.kind, x.type)
     wide = x.type if x.type.is_narrow else wide
-    return reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
+    result = reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
+    if (x.type, op, dtype) != (BOOL, ops.add, None) or _length(x, axis) < 2**63:
+        return result
+    # Only a sparse array has so many elements. The count in float64 is close, and does not wrap.
+    estimate = reduce(ops.add, convert(x, FLOAT64), axis, keepdims)
+    ends = reduce(ops.minimum, result), reduce(ops.maximum, estimate)
+    check = Procedure("check_count", _checked_count, _checked_count, ())
+    return Routine((result, *ends), check, result.shape, result.type)
+
+
+def _checked_count(counts: Any, least: Any, estimate: Any) -> Any:
+    if least < 0 or estimate > 1.5 * 2**63:
+        raise RangeError(f"a count of about {float(estimate):.3g} elements does not fit in int64")
+    return counts
 
 
 def extreme(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
@@ -51,7 +64,7 @@ def count_nonzero(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
 def mean(x: Term, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Term:
     ftype = FLOAT64 if x.type.kind in "biu" else x.type
     summed = total(x, ops.add, axis, ftype.dtype if dtype is None else dtype, keepdims)
-    return convert(elementwise(ops.divide, summed, scalar(float(_length(x, axis)))), summed.type)
+    return convert(elementwise(ops.divide, summed, count(_length(x, axis))), summed.type)
 
 
 def var(
@@ -59,7 +72,7 @@ def var(
 ) -> Term:
     x = _for_spread(x, dtype)
     square = _squared(elementwise(ops.subtract, x, mean(x, axis, keepdims=True)))
-    freedom = scalar(float(max(_length(x, axis) - correction, 0)))
+    freedom = count(max(_length(x, axis) - correction, 0))
     return elementwise(ops.divide, reduce(ops.add, square, axis, keepdims), freedom)
 
 
@@ -106,11 +119,11 @@ def _over_numbers(
     """The sum of the terms where `x` is not NaN, over their number less the correction."""
     is_number = elementwise(ops.equal, x, x)
     summed = reduce(ops.add, elementwise(ops.where, is_number, terms, constant(0)), axis, keepdims)
-    count = total(is_number, ops.add, axis, FLOAT64.dtype, keepdims)  # int64 could wrap around
-    count = elementwise(ops.subtract, count, scalar(correction))
-    is_enough = elementwise(ops.greater, count, constant(0))
-    count = elementwise(ops.where, is_enough, count, constant(no_count))
-    return convert(elementwise(ops.divide, summed, count), summed.type)
+    numbers = total(is_number, ops.add, axis, FLOAT64.dtype, keepdims)  # int64 could wrap around
+    numbers = elementwise(ops.subtract, numbers, scalar(correction))
+    is_enough = elementwise(ops.greater, numbers, constant(0))
+    numbers = elementwise(ops.where, is_enough, numbers, constant(no_count))
+    return convert(elementwise(ops.divide, summed, numbers), summed.type)
 
 
 def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:

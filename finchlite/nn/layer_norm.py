@@ -24,9 +24,9 @@ class LayerNorm(Layer):
     """`scale * (x - mean) / sqrt(variance + eps) + offset`, with the moments taken over `axis`.
 
     `scale` and `offset` are vectors along `param_axis`, which is the last whatever `axis` is. An
-    initializer is a number, an array, or a function of a shape and a dtype. The fast variance,
-    `mean(x**2) - mean(x)**2`, takes one pass but cancels where the mean is large. With `upcast`,
-    the parameters for a narrow input are float32, and the result has the input's type.
+    initializer is a number, an array, or a function of a shape and a dtype. The variance is
+    accurate whatever `use_fast_variance` says. With `upcast`, the parameters for a narrow input are
+    float32, and the result has the input's type.
     """
 
     axis: Any = -1
@@ -90,15 +90,14 @@ class LayerNorm(Layer):
         axes = self._axes(x.ndim)
         along = (-1,) + (1,) * (x.ndim - 1 - self._param_axis(x.ndim))
         y = upcast_floating(x) if self.upcast else x
-        centre = mean(y, axis=axes, keepdims=True)
-        if self.use_fast_variance:
-            variance = maximum(mean(y * y, axis=axes, keepdims=True) - centre * centre, 0)
-        else:
-            variance = mean((y - centre) ** 2, axis=axes, keepdims=True)
+        # The second pass also measures the rounding error of the first mean, and takes it out.
+        shifted = y - mean(y, axis=axes, keepdims=True)
+        error = mean(shifted, axis=axes, keepdims=True)
+        variance = maximum(mean(shifted * shifted, axis=axes, keepdims=True) - error * error, 0)
         factor = 1 / sqrt(variance + float(self.eps))
         if self.create_scale:
             factor = params["scale"].reshape(along) * factor
-        result = factor * (y - centre)
+        result = factor * (shifted - error)
         if self.create_offset:
             result = result + params["offset"].reshape(along)
         return result if y.dtype == x.dtype else astype(result, x.dtype)

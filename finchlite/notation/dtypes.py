@@ -53,6 +53,7 @@ from finchlite.notation.promotion import (
     choice,
 )
 from finchlite.notation.user_operator import UserOperator
+from finchlite.notation.variables import split_variables
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -360,10 +361,10 @@ def specialize(op: UserOperator, types: Types) -> tuple[UserOperator, NumberFTyp
             else None
         )
 
-    typing = Typing(
-        definition.replace(body=(*rewrite(definition.body, assigned), Return(result))), types
-    )
-    ftype = typing.types[result.name]
+    definition = definition.replace(body=(*rewrite(definition.body, assigned), Return(result)))
+    definition = split_variables(definition, lambda x: Typing(x, types).types)
+    typing = Typing(definition, types)
+    ftype = typing.type_of(definition.body[-1].children[0])
     signature = Signature(tuple(t.strong for t in types), ftype.strong)
     return replace(op, definition=typing.typed(), rule=lambda _: signature, untyped=op), ftype
 

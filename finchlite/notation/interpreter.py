@@ -1,6 +1,6 @@
 """The reference interpreter: it runs notation literally, one element at a time, on NumPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ from finchlite.errors import (
     NotationError,
     RangeError,
     ShapeError,
+    UnsupportedError,
     filled,
 )
-from finchlite.notation import messages
+from finchlite.notation import messages, unstored
 from finchlite.notation.checker import check
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
@@ -62,8 +63,10 @@ from finchlite.symbolic.node import Node
 def interpret(function: Function, *arguments: Any) -> Any:
     """Run a notation function on NumPy arrays and scalars, without compiling it."""
     check(function)
+    if not function.is_current:
+        raise UnsupportedError(messages.outdated(function.name), function.position)
     names = [parameter.name for parameter in function.parameters]
-    given = function.defaults | dict(zip(names, arguments, strict=False))
+    given = function.current_defaults | dict(zip(names, arguments, strict=False))
     if len(arguments) > len(names) or given.keys() != set(names):
         raise ArgumentError(f"{function.name} takes {len(names)} arguments, not {len(arguments)}")
     values = [x if is_scalar(x := given[name]) else np.asarray(x) for name in names]
@@ -88,15 +91,22 @@ def interpret(function: Function, *arguments: Any) -> Any:
     return tuple(results) if isinstance(function.result.value, tuple) else results[0]
 
 
-def run(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """Run a typed function. It gives a tuple of arrays and scalars."""
+def run(
+    function: Function, arguments: Sequence[Any], stored: Mapping[str, np.ndarray] | None = None
+) -> tuple[Any, ...]:
+    """Run a typed function. It gives a tuple of arrays and scalars.
+
+    `stored` has, for each sparse parameter, a mask of the elements that its format stores.
+    """
     environment: Environment = {RESULT: ()}
     for parameter, value in zip(function.parameters, arguments, strict=True):
         is_tensor = isinstance(parameter.type, TensorFType)
         environment[parameter.name] = (
             _Tensor(value) if is_tensor else convert(value, parameter.type.dtype)
         )
-    _Interpreter().run(function.body, environment)
+    for name, mask in (stored or {}).items():
+        environment[name].stored = mask
+    (_SparseInterpreter if stored else _Interpreter)().run(function.body, environment)
     return tuple(x.array if isinstance(x, _Tensor) else x for x in environment[RESULT])
 
 
@@ -106,6 +116,12 @@ class _Tensor:
         self.frozen = frozen
         #: Which elements have no value yet, if it was declared without one.
         self.unset: np.ndarray | None = None
+        #: Which elements its format stores, if it is sparse.
+        self.stored: np.ndarray | None = None
+
+    def lacks(self, indices: tuple[Any, ...]) -> bool:
+        is_inside = all(0 <= i < n for i, n in zip(indices, self.array.shape, strict=True))
+        return self.stored is not None and is_inside and not self.stored[indices]
 
     def checked(self, indices: tuple[Any, ...], name: str) -> tuple[Any, ...]:
         for axis, (index, size) in enumerate(zip(indices, self.array.shape, strict=True)):
@@ -246,3 +262,48 @@ class _Interpreter(Evaluator):
             environment[name] = tensor
 
         return declare
+
+
+class _SparseInterpreter(_Interpreter):
+    """It also follows which values are unstored."""
+
+    def expression(self, node: Node) -> Closure | None:
+        if not (isinstance(node, Call) and node.op is ops.multiply and node.type.kind in "fc"):
+            return super().expression(node)
+        vanishes, product = unstored.has_unstored(node, 0, self), self._shared(node)
+        zero = node.type.dtype.type(0)
+        return lambda environment: zero if vanishes(environment) else product(environment)
+
+    def statement(self, node: Statement) -> Closure | None:
+        action: Any = super().statement(node)
+        if isinstance(node, Update):
+            return self.update(node, action)
+        if not isinstance(node, Declare | Reset) or node.tensor.type.format.is_dense:
+            return action
+
+        def emptied(environment: Environment) -> None:
+            action(environment)
+            tensor = environment[node.tensor.name]
+            tensor.stored = np.zeros(tensor.array.shape, bool)
+
+        return emptied
+
+    def update(self, node: Update, action: Closure) -> Closure:
+        target, op, value = node.target, node.op, node.value
+        new = value if op is ops.overwrite else Call(op, (target, value))
+        is_unstored, is_skipped = unstored.is_unstored(new, self), None
+        if op in (ops.minimum, ops.maximum) and isinstance(value, Call) and value.op is ops.add:
+            is_skipped = unstored.has_unstored(value, op.identity(value.type.dtype), self)
+        where = self.several(getattr(target, "indices", ()))
+
+        def update(environment: Environment) -> None:
+            if is_skipped and value.type.kind == "f" and is_skipped(environment):
+                return
+            flag = is_unstored(environment)
+            action(environment)
+            if isinstance(target, Variable):
+                environment[unstored.flag_of(target)] = flag
+            elif not flag and (mask := environment[target.base.name].stored) is not None:
+                mask[where(environment)] = True
+
+        return update

@@ -46,3 +46,10 @@ def allocating(tensor: str, shape: Sequence[int]) -> Iterator[None]:
         raise
     except (MemoryError, ValueError):
         raise AllocationError(filled(too_large(tensor, len(shape)), shape)) from None
+
+
+def outdated(name: str) -> str:
+    return (
+        f"a constant that {name} takes from its enclosing scope has changed since this was made; "
+        "get it from the kernel again, or call the kernel itself"
+    )

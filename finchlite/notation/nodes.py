@@ -226,6 +226,20 @@ class Function(Node):
     #: How many of the last parameters are keyword-only.
     keyword_only: int = field(default=0, compare=False)
     doc: str | None = field(default=None, compare=False)
+    #: The `Closure` that reads its enclosing scope, if it was parsed from a Python function.
+    closure: Any = field(default=None, compare=False)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the constants that it took from its enclosing scope are unchanged."""
+        return self.closure is None or self.closure.is_current()
+
+    @property
+    def current_defaults(self) -> dict[str, Any]:
+        """With what the enclosing scope holds now."""
+        if self.closure is None:
+            return self.defaults
+        return self.defaults | dict(zip(self.closure.names, self.closure.arguments(), strict=True))
 
     @property
     def result(self) -> Return | None:

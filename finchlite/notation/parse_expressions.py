@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
@@ -23,9 +24,10 @@ from finchlite.notation import constructs
 from finchlite.notation.constants import applied, by_numpy, converted
 from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size, Stored
 from finchlite.notation.scope import NOT_STATIC, Scope
+from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import walk
+from finchlite.symbolic.node import contains, walk
 from finchlite.symbolic.syntax import BY_SYNTAX, Infix
 
 _PYTHON_CASTS = {int: WEAK_INT, float: WEAK_FLOAT, bool: WEAK_BOOL}
@@ -39,8 +41,13 @@ class ExpressionParser:
         self.names = names
         #: What a local name now stands for, where that is not the variable of that name.
         self.aliases: dict[str, Variable | Padded] = {}
-        #: Arrays of the enclosing scope, by the name of the parameter that each becomes.
+        #: The arrays and numbers of the enclosing scope that become parameters, by name.
         self.captured: dict[str, Any] = {}
+        #: The expression that gives each of those, and all their uses.
+        self.sources: dict[str, ast.expr] = {}
+        self.captured_nodes: set[ast.AST] = set()
+        #: The texts of the numbers that have changed before. None if no number is to be captured.
+        self.varying: Collection[str] | None = None
         self.in_subscript = False
 
     def expression(self, node: ast.expr) -> Expression:
@@ -55,8 +62,37 @@ class ExpressionParser:
             error.position = error.position or self.scope.source.position(node)
             raise
         for link in reversed(spine):
-            result = applied(self.infix(link.op, link), result, self.expression(link.right))
+            left, right = result, self.expression(link.right)
+            if not (isinstance(left, Literal) and isinstance(right, Literal)):
+                left, right = (
+                    self.number(link.left, left, link.op, right),
+                    self.number(link.right, right, link.op, left),
+                )
+            result = applied(self.infix(link.op, link), left, right)
         return result
+
+    def number(
+        self, node: ast.expr, value: Expression, op: ast.AST | None = None, other: Any = None
+    ) -> Expression:
+        """A parameter in place of a constant from the enclosing scope, if that is likely to change.
+
+        `op` and `other` are the operator and the operand that it meets. A constant lets the
+        compiler skip sparse entries, unroll loops and avoid divisions, but a factor gains nothing.
+        """
+        if self.varying is None or self.in_subscript or not isinstance(value, Literal):
+            return value
+        reads = [x for x in ast.walk(node) if x in self.scope.reads]
+        is_integer = value.type.kind in "iu"
+        if not reads or value.type.kind == "b" or (is_integer and abs(value.value) >= 2**63):
+            return value
+        is_factor = isinstance(op, ast.Mult | ast.Div) and (
+            not is_integer or contains(other, Access)
+        )
+        is_varying = any(ast.unparse(x) in self.varying for x in reads)
+        return self._capture(value.value, node) if is_factor or is_varying else value
+
+    def operand(self, node: ast.expr) -> Expression:
+        return self.number(node, self.expression(node))
 
     def infix(self, op: ast.AST, node: ast.AST) -> Infix:
         if type(op) not in BY_SYNTAX:
@@ -79,13 +115,15 @@ class ExpressionParser:
                 return chain(self.infix(op, node).op, [self.expression(x) for x in values])
             case ast.Compare(left, tests, rights):
                 sides = [self.expression(side) for side in (left, *rights)]
+                if not all(isinstance(side, Literal) for side in sides):
+                    sides = list(map(self.number, (left, *rights), sides))
                 sides[1:-1] = [self._repeated(side, node) for side in sides[1:-1]]
                 pairs = zip(tests, sides, sides[1:], strict=False)
                 return chain(
                     ops.lazy_and, [applied(self.infix(t, node), a, b) for t, a, b in pairs]
                 )
             case ast.IfExp(test, body, orelse):
-                return Conditional(*map(self.expression, (test, body, orelse)))
+                return Conditional(*map(self.operand, (test, body, orelse)))
             case ast.Subscript(ast.Attribute(owner, "shape"), axis):
                 return Size(self.tensor(owner), self.integer(axis, "an axis"))
             case ast.Subscript(owner, subscript):
@@ -108,15 +146,17 @@ class ExpressionParser:
             )
         return operand
 
-    def _capture(self, array: Any, node: ast.expr) -> Variable:
-        for name, known in self.captured.items():
-            if known is array:
+    def _capture(self, value: Any, node: ast.expr) -> Variable:
+        self.captured_nodes.update(ast.walk(node))
+        for name, source in self.sources.items():
+            if ast.unparse(source) == ast.unparse(node):
                 return Variable(name)
-        if isinstance(node, ast.Name):
-            name = node.id
-        else:
-            name = self.names.fresh(node.attr if isinstance(node, ast.Attribute) else "captured")
-        self.captured[name] = array
+            if self.captured[name] is value and not is_scalar(value):
+                self.scope.reads[ast.Compare(source, [ast.Is()], [node])] = True
+                return Variable(name)
+        hint = node.attr if isinstance(node, ast.Attribute) else "captured"
+        name = node.id if isinstance(node, ast.Name) else self.names.fresh(hint)
+        self.captured[name], self.sources[name] = value, node
         return Variable(name)
 
     def tensor(self, node: ast.expr) -> Variable:
@@ -198,6 +238,8 @@ class ExpressionParser:
             )
         if op is ops.clip:
             return self._clip(node)
+        if isinstance(op, UserOperator):
+            op = op.current()
         operands = [self.expression(argument) for argument in node.args]
         if callee is complex:
             parts = [x.value for x in operands if isinstance(x, Literal)]
@@ -213,6 +255,7 @@ class ExpressionParser:
             raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
         if isinstance(callee, np.ufunc) and all(isinstance(x, Literal) for x in operands):
             return by_numpy(op, operands)
+        operands = list(map(self.number, node.args, operands))
         result = chain(op, operands) if variadic else Call(op, tuple(operands))
         # Python gives integers here, and in a subscript nothing else could be meant.
         is_rounding = any(callee is f for f in (math.floor, math.ceil, math.trunc, round))

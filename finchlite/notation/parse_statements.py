@@ -63,7 +63,10 @@ class StatementParser(ExpressionParser):
                 return self._assignment(target, value)
             case ast.AugAssign(target, op, value):
                 operator = self.infix(op, node).op
-                return (Update(self._target(target), operator, self.expression(value)),)
+                place = self._target(target)
+                return (
+                    Update(place, operator, self.number(value, self.expression(value), op, place)),
+                )
             case ast.For(target, iterator, body, []):
                 return self._loop(target, iterator, body)
             case ast.If(test, body, orelse):
@@ -113,7 +116,7 @@ class StatementParser(ExpressionParser):
                 raise self.fail("a padded tensor with a name needs a constant value", value)
             self._bind(target, result)
             return ()
-        return (self._update(self._target(target), result),)
+        return (self._update(self._target(target), self.number(value, result)),)
 
     def _update(self, target: Access | Variable, value: Expression) -> Update:
         """Read `T[i] = op(T[i], e)` as an update by `op`."""
@@ -199,7 +202,7 @@ class StatementParser(ExpressionParser):
             self.arguments(node, "")
             return {"extent": None}
         elif callee is range and 1 <= len(node.args) <= 3 and not node.keywords:
-            bounds = [self.expression(bound) for bound in node.args[:2]]
+            bounds = [self.operand(bound) for bound in node.args[:2]]
             step = self.integer(node.args[2], "a step") if len(node.args) == 3 else 1
             return {"extent": Range(bounds[0] if bounds[1:] else ZERO, bounds[-1], step)}
         elif callee is _WORDS["parallel"]:

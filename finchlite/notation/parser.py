@@ -3,14 +3,16 @@
 import ast
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from finchlite.errors import NotationError
 from finchlite.notation import constructs
 from finchlite.notation.checker import check, check_operator
+from finchlite.notation.closure import Closure
 from finchlite.notation.constants import LARGEST_LITERAL_BITS
 from finchlite.notation.nodes import Function, Return
 from finchlite.notation.parse_statements import StatementParser, returns_last
@@ -19,8 +21,10 @@ from finchlite.notation.user_operator import UserOperator, define_operator
 from finchlite.symbolic.expressions import Literal, Variable
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import walk
 from finchlite.symbolic.source import Source
 
+T = TypeVar("T")
 _MODULES = {
     "finchlite": constructs.FL,
     "numpy": constructs.TEXT_SCOPE["np"],
@@ -48,7 +52,9 @@ def parse(text: str) -> Function:
             case ast.Assign([ast.Name(name)], value):
                 outer[name] = _constant(scope, value)
             case ast.FunctionDef(name, decorator_list=[decorator]):
-                definition = _function(source, statement, outer, _defaults(scope, statement))
+                definition = _function(
+                    _parser(source, statement, outer), statement, _defaults(scope, statement)
+                )
                 outer[name] = _operator(definition, _algebra(scope, decorator), None)
             case _:
                 raise source.fail(
@@ -60,17 +66,17 @@ def parse(text: str) -> Function:
             raise source.fail(
                 "the last function is the kernel, marked at most @fl.kernel", decorator
             )
-    return _kernel(_function(source, last, outer, _defaults(scope, last)))
+    return _kernel(_function(_parser(source, last, outer), last, _defaults(scope, last)))
 
 
 @refusing_deep_programs()
 def parse_kernel(function: Callable[..., Any]) -> Function:
-    return _kernel(_read(function))
+    return _read(function, _kernel, captures=True)
 
 
 @refusing_deep_programs()
 def parse_operator(function: Callable[..., Any], algebra: dict[str, Any]) -> UserOperator:
-    return _operator(_read(function), algebra, function)
+    return _read(function, partial(_operator, algebra=algebra, function=function), captures=False)
 
 
 def _kernel(function: Function) -> Function:
@@ -86,7 +92,8 @@ def _operator(definition: Function, algebra: dict[str, Any], function: Any) -> U
     return define_operator(definition, algebra, function)
 
 
-def _read(function: Any) -> Function:
+def _read(function: Any, finish: Callable[[Function], T], *, captures: bool) -> T:
+    """`captures` says whether numbers of the enclosing scope may become parameters."""
     function = inspect.unwrap(function)
     if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
         raise NotationError(f"expected a function written with `def`, not {function!r}")
@@ -102,13 +109,31 @@ def _read(function: Any) -> Function:
     if not isinstance(definition, ast.FunctionDef):
         raise source.fail("expected a plain function definition", definition)
     _require_printable(source, definition.body)
-    cells = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            cells[name] = cell.cell_contents
     parameters = inspect.signature(function).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    return _function(source, definition, ChainMap(cells, function.__globals__), defaults)
+
+    @refusing_deep_programs()
+    def parsed(varying: Collection[str]) -> T:
+        cells = {}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # not assigned yet
+                cells[name] = cell.cell_contents
+        outer = ChainMap(cells, function.__globals__)
+        parser = _parser(source, definition, outer)
+        parser.varying = varying if captures else None
+        result = _function(parser, definition, defaults)
+        constants = [x for x in parser.scope.reads if x not in parser.captured_nodes]
+        used = (getattr(x, "op", None) for x in walk(result))
+        operators = {x for x in used if isinstance(x, UserOperator)}
+        inner = [x.definition.closure for x in operators if x.definition.closure]
+        if constants or parser.sources:
+            closure = Closure(function, parser.sources, constants, inner, parsed, varying)
+            result = result.replace(closure=closure)
+        return finish(result)
+
+    return parsed(())
 
 
 def _require_printable(source: Source, statements: list[ast.stmt]) -> None:
@@ -121,26 +146,30 @@ def _require_printable(source: Source, statements: list[ast.stmt]) -> None:
                 raise source.fail("a kernel cannot hold an f-string", node)
 
 
-def _function(
-    source: Source, node: ast.FunctionDef, outer: Mapping[str, Any], defaults: dict[str, Any]
-) -> Function:
-    given = node.args
-    if given.vararg or given.kwarg:
+def _parser(source: Source, node: ast.FunctionDef, outer: Mapping[str, Any]) -> StatementParser:
+    if node.args.vararg or node.args.kwarg:
         raise source.fail("each parameter needs a name of its own: no *args or **kwargs", node)
-    parameters = [p.arg for p in given.posonlyargs + given.args + given.kwonlyargs]
+    parameters = _parameters(node)
     used = [x for statement in node.body for x in ast.walk(statement) if isinstance(x, ast.Name)]
     local_names = {*parameters, *(x.id for x in used if isinstance(x.ctx, ast.Store))}
     names = Namespace([*parameters, *(x.id for x in used)])
-    parser = StatementParser(Scope(source, outer, local_names), names, parameters)
+    return StatementParser(Scope(source, outer, local_names), names, parameters)
+
+
+def _parameters(node: ast.FunctionDef) -> list[str]:
+    return [p.arg for p in node.args.posonlyargs + node.args.args + node.args.kwonlyargs]
+
+
+def _function(parser: StatementParser, node: ast.FunctionDef, defaults: dict[str, Any]) -> Function:
     body = parser.block(node.body)
     return Function(
         node.name,
-        tuple(map(Variable, [*parameters, *parser.captured])),
+        tuple(map(Variable, [*_parameters(node), *parser.captured])),
         body,
         defaults | parser.captured,
-        len(given.kwonlyargs) + len(parser.captured),
+        len(node.args.kwonlyargs) + len(parser.captured),
         ast.get_docstring(node),
-        position=source.position(node),
+        position=parser.scope.source.position(node),
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from finchlite.algebra import ops
 from finchlite.notation.nodes import (
+    ZERO,
     Access,
     Agree,
     Declare,
@@ -15,8 +16,8 @@ from finchlite.notation.nodes import (
 )
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.node import Node, contains, find, walk
-from finchlite.symbolic.statements import statements
+from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, walk
+from finchlite.symbolic.statements import own_parts, statements
 
 
 def written_tensors(body: Body) -> set[str]:
@@ -46,6 +47,17 @@ def mutable_scalars(function: Function) -> set[str]:
     """The scalars that get a value in more than one place."""
     counts = assigned_scalars(function.body) + Counter(p.name for p in function.parameters)
     return {name for name, count in counts.items() if count > 1}
+
+
+def values_read(body: Body) -> set[str]:
+    """The scalars and tensors whose values are read, other than by an update of themselves."""
+    parts: list[Node] = []
+    for node in statements(body):
+        own = own_parts(node)
+        parts += [*own[0].children[1:], *own[1:]] if isinstance(node, Update | Reset) else own
+    return set(
+        names_in(rewrite(tuple(parts), before=lambda x: ZERO if isinstance(x, Size) else None))
+    )
 
 
 def is_stable(expression: Node, mutable: set[str]) -> bool:

@@ -1,4 +1,4 @@
-"""The names of a kernel's enclosing scope, read once, when the kernel is defined."""
+"""The names of a kernel's enclosing scope, as they are while it is parsed."""
 
 import ast
 import builtins
@@ -17,6 +17,7 @@ from finchlite.symbolic.source import Source
 
 #: What `Scope.value` gives for an expression that is not a value of the enclosing scope.
 NOT_STATIC: Any = object()
+_LIBRARIES = ("finchlite", "numpy", "math", "ml_dtypes", "operator")
 _DESCRIBE_TYPES = (np.dtype, np.iinfo, np.finfo)
 _PLAIN = re.compile(r"[<>=|]?[\w?]+")
 
@@ -26,12 +27,26 @@ class Scope:
         self.source = source
         self.outer = outer
         self.local_names = local_names
+        #: The expressions that were evaluated, and that may have another value later.
+        self.reads: dict[ast.expr, Any] = {}
 
     def value(self, node: ast.expr, *, called: bool = False) -> Any:
         """The object that a name, an attribute or a constant stands for.
 
         A kernel's own variables are never functions or modules, so they hide neither.
         """
+        value = self._value(node, called)
+        if value is not NOT_STATIC and any(map(self._may_change, ast.walk(node))):
+            self.reads[node] = value
+        return value
+
+    def _may_change(self, node: ast.AST) -> bool:
+        if not (isinstance(node, ast.Name) and node.id in self.outer):
+            return False
+        value = self.outer[node.id]
+        return not isinstance(value, ModuleType) or value.__name__ not in _LIBRARIES
+
+    def _value(self, node: ast.expr, called: bool = False) -> Any:
         match node:
             case ast.Constant(value):
                 return value
@@ -46,7 +61,7 @@ class Scope:
             case ast.Attribute(owner, name):
                 return self._attribute(owner, name, node)
             case ast.Subscript(owner, ast.Constant(key)):
-                container = self.value(owner)
+                container = self._value(owner)
                 if isinstance(container, tuple | dict):
                     try:
                         return container[key]  # type: ignore[index]
@@ -102,7 +117,7 @@ class Scope:
             is_module = value is FL or isinstance(value, ModuleType)
             if not is_module or name in ("shape", "dtype", "real", "imag"):
                 return NOT_STATIC
-        elif (value := self.value(owner)) is NOT_STATIC:
+        elif (value := self._value(owner)) is NOT_STATIC:
             return NOT_STATIC
         with self.evaluating(node):
             if getattr(value, "__name__", None) == "finchlite" and not hasattr(value, name):

@@ -31,6 +31,14 @@ class UserOperator(Operator):
     def _key(self) -> tuple[Any, ...]:
         return type(self), self.definition.parameters, self.definition.body, self.stated
 
+    def current(self) -> "UserOperator":
+        """Itself, or a new one if a constant of its enclosing scope has changed."""
+        if self.definition.is_current:
+            return self
+        if (known := vars(self).get("successor")) is None or not known.definition.is_current:
+            vars(self)["successor"] = known = self.definition.closure.parsed_again()
+        return known
+
     @cached_property
     def size(self) -> int:
         return inlined_size(self.definition)
@@ -40,7 +48,11 @@ class UserOperator(Operator):
 
     def __reduce__(self) -> Any:
         algebra = {key: x.value for key, x in self.stated}
-        return define_operator, (self.definition, algebra, PickledFunction.of(self.function))
+        return define_operator, (
+            self.current().definition,
+            algebra,
+            PickledFunction.of(self.function),
+        )
 
     def __dask_tokenize__(self) -> Any:
         return "finchlite.operator", str(self.definition), [(key, str(x)) for key, x in self.stated]

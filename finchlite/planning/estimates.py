@@ -23,6 +23,7 @@ from finchlite.logic.terms import (
     Term,
 )
 from finchlite.notation.user_operator import UserOperator
+from finchlite.planning.regrouping import is_checked
 from finchlite.tensors.strides import packed
 
 T = TypeVar("T")
@@ -104,6 +105,8 @@ class Estimates:
             return _of_input(term, row_major).stored()
         if isinstance(term, Map):
             return self._of_map(term)
+        if is_checked(term):
+            return self._known[term.operands[0]].stored()
         if isinstance(term, Routine):
             parts = (self._known[x] for x in term.operands)
             like = next((x for x in parts if x.is_sparse), Estimate(row_major))

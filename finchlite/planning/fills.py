@@ -6,7 +6,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import BOOL, INT64, UINT64, NumberFType, convert, same_value
+from finchlite.algebra.ftypes import BOOL, INT64, convert, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise, scalar
@@ -14,28 +14,19 @@ from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
 from finchlite.logic.shapes import reshape
 from finchlite.logic.terms import Map, Reduce, Term
+from finchlite.notation.repeated import repeated_product
 from finchlite.planning.estimates import UNKNOWN, Estimates
-
-#: A longer product is not worth keeping in order.
-MAX_WALKED = 2**30
 
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def rule(term: Term) -> Term | None:
         if term.has_sparse and term.detail is ops.where and not estimates[term].is_sparse:
             return selection(term)
-        if not (term.has_sparse and (estimates[term].is_sparse or is_endless(term))):
+        if not (term.has_sparse and estimates[term].is_sparse):
             return None
         if isinstance(term, Map) and term.detail is ops.divide:
             return quotient(term)
         return reduction(term) if isinstance(term, Reduce) else None
-
-    def is_endless(term: Term) -> bool:
-        """A kernel multiplies by a fill once for each gap, in order, unless that is zero."""
-        if not (isinstance(term, Reduce) and term.detail.op is ops.multiply):
-            return False
-        source = estimates[x := term.operands[0]]
-        return source.is_sparse and not source.is_mask and x.size > MAX_WALKED
 
     def selection(term: Term) -> Term | None:
         """Between a sparse array and one number, a dense condition becomes a sparse mask."""
@@ -85,18 +76,17 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         gaps = elementwise(
             ops.subtract, scalar(length), reduce(ops.add, build.convert(is_entry, INT64), axes)
         )
-        joined = elementwise(op, entries, _repeated(op, fill, gaps, term.type))
+        joined = _repeated(op, entries, fill, gaps)
         has_gaps = elementwise(ops.greater, gaps, constant(0))
         return build.stored(elementwise(ops.where, has_gaps, joined, entries))
 
     return graph.apply(rule)
 
 
-def _repeated(op: Operator, x: Term, count: Term, ftype: NumberFType) -> Term:
-    """The reduction of one or more copies of `x`."""
-    if op.idempotent or ftype.kind == "b":
-        return x
-    if op is ops.add:
-        return elementwise(ops.multiply, x, build.convert(count, ftype))
-    exponent = build.convert(count, UINT64) if ftype.kind == "u" else count
-    return build.convert(elementwise(ops.pow, x, exponent), ftype)
+def _repeated(op: Operator, total: Term, x: Term, count: Term) -> Term:
+    """The reduction of a total and one or more copies of `x`."""
+    if op.idempotent or total.type.kind == "b":
+        return elementwise(op, total, x)
+    if op is ops.multiply:
+        return elementwise(repeated_product(total.type), total, x, count)
+    return elementwise(op, total, elementwise(ops.multiply, x, build.convert(count, total.type)))

@@ -16,10 +16,11 @@ import opt_einsum
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.logic.elementwise import convert, elementwise
-from finchlite.logic.graph import Rewriter, along
+from finchlite.logic.graph import Rewriter, along, ordered
 from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
-from finchlite.logic.terms import Align, Map, Reduce, Term
+from finchlite.logic.terms import Align, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates
+from finchlite.planning.regrouping import checked, is_checked
 
 #: For each sum, the products that distribute over it, and the kinds of number for which they do.
 _DISTRIBUTES = {
@@ -34,13 +35,17 @@ MAX_FACTORS = 10
 MAX_SEARCHED = {"optimal": 8, "branch-all": 8, "branch-2": 12}
 #: A new order has to save at least this many steps, and this share of them.
 LEAST_GAIN, LEAST_SHARE = 4096, 0.5
+#: The most elements of a partial product, where factors are taken from left to right.
+MAX_PARTIAL = 2**28
 
 
 def distributes(ring: Semiring, ftype: NumberFType) -> bool:
     return ftype.kind in _DISTRIBUTES.get(ring.sum, {}).get(ring.product, "")
 
 
-def reorder_contractions(graph: Rewriter, estimates: Estimates) -> list[Term]:
+def reorder_contractions(
+    graph: Rewriter, estimates: Estimates, regroups_floats: bool
+) -> list[Term]:
     def rule(term: Term) -> Term | None:
         if isinstance(term, Reduce) and term.detail.search:
             rings = [
@@ -57,10 +62,8 @@ def reorder_contractions(graph: Rewriter, estimates: Estimates) -> list[Term]:
             rings = [Semiring()]
         else:
             return None
-        return next(
-            filter(None, (_Product(term, ring, graph, estimates).reordered() for ring in rings)),
-            None,
-        )
+        products = (_Product(term, ring, graph, estimates) for ring in rings)
+        return next(filter(None, (x.reordered(regroups_floats) for x in products)), None)
 
     return graph.apply(rule)
 
@@ -87,6 +90,10 @@ class _Product:
         is_shared |= term in self.shared and term is not self.root
         is_open = not is_shared and term.type == self.root.type
         match term:
+            case Routine((x, *_)) if (
+                is_open and is_checked(term) and len(self.factors) < MAX_FACTORS
+            ):
+                self.collect(x, labels, False)
             case Align():
                 self.collect(*along(term, labels)[0], is_shared)
             case Map(_, op) if is_open and op is self.ring.product:
@@ -108,7 +115,28 @@ class _Product:
             case _:
                 self.scalars.append(term)
 
-    def reordered(self) -> Term | None:
+    def reordered(self, regroups_floats: bool) -> Term | None:
+        if self.root.type.kind not in "fc" or self.ring != Semiring():
+            return self.regrouped()
+        if not regroups_floats:
+            return self.left_to_right()
+        if (result := self.regrouped()) is None:
+            return None
+        given = {*ordered([x for x, _ in self.factors] + self.scalars)}
+        sums = [x for x in ordered([result], given) if isinstance(x, Reduce)]
+        return checked(result, sums[:-1])
+
+    def left_to_right(self) -> Term | None:
+        """One sum over many factors, two at a time. Each term is then multiplied out as written."""
+        if len(self.sums) != 1 or len(self.factors) < 3 or self.scalars or self.root.has_sparse:
+            return None
+        path = [(0, 1), *((0, n) for n in range(len(self.factors) - 2, 0, -1))]
+        result = along_path(self.factors, self.output, self.sizes, self.ring, path)
+        largest = max(x.size for x in ordered([result]) if isinstance(x, Reduce))
+        # A large network has no order as written that could be followed.
+        return result if largest <= max(MAX_PARTIAL, self.root.size) else self.regrouped()
+
+    def regrouped(self) -> Term | None:
         present = {x for _, labels in self.factors for x in labels}
         is_whole = all(
             label in present or label in self.output

@@ -151,6 +151,10 @@ class MappedTensor:
     def ftype(self) -> MappedFType:
         return self.mapping.ftype
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.mapping.axes)
+
     def to_numpy(self) -> np.ndarray:
         """A view of the same memory, if no axis has a table."""
         axes, size = self.mapping.axes, self.array.itemsize

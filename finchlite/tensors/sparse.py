@@ -137,7 +137,23 @@ class SparseTensor:
     def copy(self) -> "SparseTensor":
         return SparseTensor(self.ftype, self.shape, tuple(buffer.copy() for buffer in self.buffers))
 
-    @property
+    def longest_fiber(self, axis: int) -> int:
+        """A bound on how many entries have the same index on an axis."""
+        if axis not in self._longest:
+            self._longest[axis] = self.stored
+            if self.ftype.format.levels == ("dense", "list"):
+                pointers, indices = self.buffers[:2]
+                if axis == self.ftype.axes[0]:
+                    self._longest[axis] = int(np.diff(pointers).max(initial=0))
+                elif self.shape[axis] <= 4 * len(indices):
+                    self._longest[axis] = int(np.bincount(indices).max(initial=0))
+        return self._longest[axis]
+
+    @cached_property
+    def _longest(self) -> dict[int, int]:
+        return {}
+
+    @cached_property
     def stored(self) -> int:
         """How many entries have a place in storage. A run counts as one."""
         count, rest = 1, list(self.buffers)

@@ -144,21 +144,6 @@ def test_updates_to_arguments_cast_as_same_kind(backend):
         add(y, [0.5])
 
 
-def test_enclosing_names_are_read_at_definition_and_arrays_held(backend):
-    scale, weights, dtype = 2, np.ones(3), np.float32
-
-    @fl.kernel
-    def weighted(x):
-        s = 0
-        for i in fl.loops():
-            s += fl.astype(scale * weights[i] * x[i], dtype)
-        return s
-
-    scale, weights[0] = 100, 5
-    assert_same(weighted([1, 1, 1]), np.float32(14))
-    assert fl.kernel(str(weighted.notation))([1, 1, 1], weights=weights) == 14
-
-
 def test_user_operators(backend):
     @fl.operator(identity=0, associative=True, commutative=True, idempotent=True)
     def larger(a, b):
