@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.capture.numbers import Number
+from finchlite.capture.origins import NUMERIC, package_of
 from finchlite.capture.proxy import Proxy, is_internal_caller, kind_of
 from finchlite.frontend.array import Array, apply
 from finchlite.frontend.methods import is_operand
@@ -17,6 +18,7 @@ from finchlite.tensors.interchange import is_scipy_class
 #: The methods of NumPy's and SciPy's arrays that update them, and keep their shape.
 _UPDATING = {"fill", "partition", "put", "sort", "setdiag", "eliminate_zeros", "sort_indices"}
 _UPDATING |= {"sum_duplicates", "prune"}
+_UNLIKE_NUMPY = {"size", "std", "var", "min", "max", "transpose", "dot", "round", "squeeze"}
 _UNSUPPORTED = {"byteswap", "dump", "resize", "setfield", "setflags", "tofile"}
 
 
@@ -32,16 +34,19 @@ class Traced(Proxy, Array):
     def _as(self, kind: type) -> "Traced":
         """Make it stand for another type of array."""
         is_matrix = any(x is np.matrix or x.__name__ == "spmatrix" for x in kind.__mro__)
-        classes = (SciPyArray, SciPyMatrix) if is_scipy_class(kind) else (Traced, Matrix)
+        if is_scipy_class(kind):
+            cls: type = SciPyMatrix if is_matrix else SciPyArray
+        else:
+            cls = Matrix if is_matrix else TorchTensor if package_of(kind) == "torch" else Traced
         self._kind = kind
-        vars(object)["__class__"].__set__(self, classes[is_matrix])
+        vars(object)["__class__"].__set__(self, cls)
         return self
 
     def _apply(self, build: Callable[..., Term], *operands: Any, **options: Any) -> Any:
         return as_scipy_would(apply(build, *operands, **options), operands, build, options)
 
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
-        if self.ndim or self._origin or self._link:
+        if self.ndim or self._origin or self._link or self._kind is np.ndarray:
             return super()._update(build, other, **options)
         return NotImplemented  # NumPy's scalars do not change, so Python binds the name anew
 
@@ -55,7 +60,8 @@ class Traced(Proxy, Array):
         real = tape.values.get(self._origin or "", self._kind)
         if name.startswith("_") or not hasattr(real, name):
             raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
-        if name in _UNSUPPORTED:
+        is_known = package_of(self._kind) in (*NUMERIC, "jax", "jaxlib", "dask")
+        if name in _UNSUPPORTED or (not is_known and callable(getattr(self._kind, name, None))):
             raise tape.refuse(f"fl.jit cannot trace .{name}(); call it outside the function")
         if not callable(member := getattr(self._kind, name, None)):
             return tape.routine(getattr, (self, name), {})
@@ -98,8 +104,34 @@ class Traced(Proxy, Array):
         return super().__repr__() if is_internal_caller() else self._tape.text(repr, self)
 
 
+def _buffer(matrix: Any, name: str) -> np.ndarray:
+    """A read-only copy, since an update of it would not reach the array that is traced."""
+    array = getattr(matrix, name).copy()
+    array.flags.writeable = False
+    return array
+
+
 def _item(array: Any) -> Any:
     return array.item()
+
+
+class TorchTensor(Traced):
+    """It serves as an array, but the methods that mean something else in PyTorch are refused."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _UNLIKE_NUMPY and not is_internal_caller():
+            raise self._tape.refuse(f"fl.jit cannot trace PyTorch's .{name}; use np.asarray first")
+        return object.__getattribute__(self, name)
+
+    def detach(self) -> Any:
+        return self
+
+    cpu = detach
+
+    def numpy(self) -> Any:
+        return self[...]._as(np.ndarray)
 
 
 class SciPyArray(Traced):
@@ -107,9 +139,22 @@ class SciPyArray(Traced):
 
     __slots__ = ()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self)  # or SciPy's own operators would look for its buffers
+
+    @property
+    def size(self) -> int:
+        return super().size if is_internal_caller() else self.nnz
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("data", "indices", "indptr") and self._origin is None:
+            return self._tape.routine(_buffer, (self, name), {})
+        return super().__getattr__(name)
+
     def __getitem__(self, key: Any) -> Any:
         result: Any = super().__getitem__(key)._detached()
-        return result._as(self._kind if result.ndim else np.ndarray)
+        return result._as(self._kind if result.ndim else result.dtype.type)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._origin is None:
@@ -174,7 +219,7 @@ class Matrix(Traced):
         if result.ndim == 1:
             is_column = isinstance(key, tuple) and len(key) > 1 and _is_scalar(key[1])
             result = Array.__getitem__(result, (..., None) if is_column else None)
-        return result._as(self._kind if result.ndim else np.ndarray)
+        return result._as(self._kind if result.ndim else result.dtype.type)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc is np.multiply and type(operands[0]) is np.ndarray and operands[0].ndim:
@@ -242,4 +287,6 @@ def as_scipy_would(result: Any, operands: Any, operation: Any, options: dict[str
         is_sparse = len(sparse) == len(arrays) or name in ("multiply", "divide")
     if is_sparse and sparse and result.ndim:
         return result._as(sparse[0]._kind)
+    if not result.ndim:
+        return result._as(result.dtype.type)
     return result._as(np.matrix if has_matrix and result.ndim == 2 else np.ndarray)

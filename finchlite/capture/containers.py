@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
 from typing import Any
 
@@ -10,14 +10,21 @@ import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.capture.numbers import Number
-from finchlite.capture.proxy import Proxy
+from finchlite.capture.proxy import ClassProxy, Proxy
 from finchlite.capture.tape import MISS, Tape
 from finchlite.frontend.tracer import StandIn
 from finchlite.tensors.buffer import as_numpy
 
+#: A longer tuple or list of numbers is not read item by item.
+MAX_READ_ITEMS = 64
+
 
 class Dict(Proxy, MutableMapping[Any, Any]):
     """It is read through the expression `source`, and written through `target` if that is given."""
+
+    def __new__(cls, first: Any, *rest: Any, **options: Any) -> Any:
+        """Libraries make a dict like another as `type(items)(...)`."""
+        return super().__new__(cls) if isinstance(first, Tape) else dict(first)
 
     def __init__(
         self,
@@ -42,7 +49,9 @@ class Dict(Proxy, MutableMapping[Any, Any]):
     def _key(self, key: Any) -> str:
         if isinstance(key, tuple):
             return f"({''.join(f'{self._key(x)}, ' for x in key)})"
-        return self._tape.origin(key) or self._tape.constant(key)
+        if (origin := self._tape.origin(key)) is None and isinstance(type(key), ClassProxy):
+            raise self._tape.refuse("fl.jit cannot look up an object that the function has made")
+        return origin or self._tape.constant(key)
 
     def __contains__(self, key: Any) -> bool:
         if (key := pinned(key)) in self._overlay or key in self._deleted:
@@ -91,13 +100,15 @@ class Dict(Proxy, MutableMapping[Any, Any]):
         return iter(dict.fromkeys((*kept, *self._overlay)))
 
     def __len__(self) -> int:
-        return len([*self.__iter__()])
+        if self._overlay or self._deleted:
+            return len([*self.__iter__()])
+        return Number(self._tape, self._tape.read(f"len({self._source})"))._pinned()
 
     def __reversed__(self) -> Iterator[Any]:
         return reversed([*self])
 
-    def popitem(self) -> tuple[Any, Any]:
-        key, value = dict(self).popitem()
+    def popitem(self, last: bool = True) -> tuple[Any, Any]:
+        key, value = OrderedDict(self).popitem(last)
         del self[key]
         return key, value
 
@@ -144,6 +155,10 @@ class List(Proxy, StandIn, MutableSequence[Any]):
 
     _kind = list
 
+    def __new__(cls, first: Any, *rest: Any, **options: Any) -> Any:
+        """Libraries make a list like another as `type(items)(...)`."""
+        return super().__new__(cls) if isinstance(first, Tape) else list(first)
+
     def __init__(self, tape: Tape, source: str, *, is_argument: bool = False) -> None:
         self._tape, self._source, self._is_argument = tape, source, is_argument
         self._read: dict[str, Any] = {}
@@ -161,7 +176,8 @@ class List(Proxy, StandIn, MutableSequence[Any]):
 
     def _all(self) -> list[Any]:
         if self._loaded is None:
-            items = list(map(self._item, range(len(self) - len(self._appended))))
+            count = len(self) - len(self._appended)
+            items = constant_items(self._tape, self._source) or list(map(self._item, range(count)))
             self._loaded, self._stored = items + self._appended, items + self._stored
         return self._loaded
 
@@ -254,6 +270,24 @@ class List(Proxy, StandIn, MutableSequence[Any]):
             yield f"{self._source}[:] = [{', '.join(map(real, items))}]"
         elif len(items) > len(old):
             yield f"{self._source}.extend([{', '.join(map(real, items[len(old) :]))}])"
+
+
+def constant_items(tape: Tape, name: str) -> list[Any] | None:
+    """The items of a long sequence of numbers or strings, as constants under one guard."""
+    real = tape.values[name]
+    if len(real) <= MAX_READ_ITEMS or not all(is_scalar(x) or type(x) is str for x in real):
+        return None
+    items = real if type(real) is tuple else tuple(real)
+    tape.guard(tape.call_text(_has_items, name, tape.constant(items)))
+    return list(items)
+
+
+def _has_items(sequence: Any, items: tuple[Any, ...]) -> bool:
+    if sequence is items:
+        return True
+    return len(sequence) == len(items) and (
+        all(map(operator.is_, sequence, items)) or repr((*sequence,)) == repr(items)
+    )
 
 
 def _holds_numbers(items: list[Any]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.capture.objects import Instance, contents_of, real_class, rebuilt
+from finchlite.capture.origins import is_library
 from finchlite.capture.tape import Tape
 from finchlite.tensors.interchange import is_scipy
 
@@ -21,12 +22,14 @@ _CONTAINERS = list, dict, set, deque, OrderedDict, defaultdict, Counter
 
 def escape(tape: Tape, value: Any) -> "Escaped | None":
     """None if the value is not a mutable object that can be made again."""
-    if type(value) in _CONTAINERS:
+    if type(value) in _CONTAINERS or (isinstance(value, dict) and is_library(type(value))):
         return _Container(tape, value)
     if isinstance(value, Instance | SimpleNamespace):
         return _Object(tape, value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return _NumPyArray(tape, value)
+        owner = value.base
+        is_view = type(value) is type(owner) is np.ndarray and owner.flags.forc
+        return (_NumPyView if is_view else _NumPyArray)(tape, value)
     return Escaped(tape, value) if is_scipy(value) else None
 
 
@@ -35,7 +38,7 @@ class Escaped:
         self.tape, self.value, self.name = tape, value, tape.variable()
         self.stored: Any = []
 
-    def created(self) -> str:
+    def created(self, real: Callable[[Any], str]) -> str:
         """An expression for the new object, before its items are put in."""
         return self.tape.call_text(copy.deepcopy, self.tape.constant(copy.deepcopy(self.value)))
 
@@ -50,7 +53,7 @@ class Escaped:
 
 
 class _NumPyArray(Escaped):
-    def created(self) -> str:
+    def created(self, real: Callable[[Any], str]) -> str:
         self.stored = self.value.tobytes()
         return self.tape.call_text(copy.copy, self.tape.constant(copy.copy(self.value)))
 
@@ -60,11 +63,25 @@ class _NumPyArray(Escaped):
             yield f"{self.name}[...] = {self.tape.constant(self.value.copy())}"
 
 
+class _NumPyView(Escaped):
+    def created(self, real: Callable[[Any], str]) -> str:
+        view, constant = self.value, self.tape.constant
+        offset = view.ctypes.data - view.base.ctypes.data
+        layout = constant((view.shape, view.dtype, offset, view.strides))
+        return self.tape.call_text(_view, real(view.base), f"*{layout}")
+
+
+def _view(owner: Any, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> np.ndarray:
+    return np.ndarray(shape, dtype, np.asarray(owner).ravel("K").view(np.uint8), offset, strides)
+
+
 class _Container(Escaped):
-    def created(self) -> str:
-        empty = self.value.copy()
+    def created(self, real: Callable[[Any], str]) -> str:
+        if type(self.value) in (list, dict):
+            return f"{type(self.value).__name__}()"
+        empty = copy.copy(self.value)
         empty.clear()
-        return f"{self.tape.constant(empty)}.copy()"
+        return self.tape.call_text(copy.copy, self.tape.constant(empty))
 
     def _stores(self, real: Callable[[Any], str]) -> Iterator[str]:
         was_filled = bool(self.stored)
@@ -75,7 +92,7 @@ class _Container(Escaped):
 
 
 class _Object(Escaped):
-    def created(self) -> str:
+    def created(self, real: Callable[[Any], str]) -> str:
         kind = self.tape.constant(real_class(type(self.value)))
         return self.tape.call_text(rebuilt, kind, "{}", "()")
 

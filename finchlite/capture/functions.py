@@ -11,6 +11,7 @@ from contextlib import suppress
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import Dict
 from finchlite.capture.library import LibraryFunction
 from finchlite.capture.objects import Class, Instance, Super, real_class
@@ -85,11 +86,16 @@ class _Builtins(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if (value := self.scope.get(name, MISS)) is not MISS:
             return value
-        if name == "globals":
-            return lambda: self.scope
+        if name in ("globals", "id"):
+            return self.identity if name == "id" else lambda: self.scope
         return _REPLACED.get(name) or self.tape.stand_in(self.tape.constant(vars(builtins)[name]))
 
-    def imported(self, name: str, _: Any, *rest: Any) -> Any:
+    def identity(self, value: Any) -> Any:
+        tape = self.tape
+        origin = value._origin if isinstance(value, Traced) else tape.origin(value)
+        return tape.stand_in(tape.read(f"id({origin})")) if origin in tape.values else id(value)
+
+    def imported(self, name: str, _: Any = None, *rest: Any) -> Any:
         module = __import__(name, self.tape.values[self.scope._source], *rest)
         return self.tape.stand_in(self.tape.constant(module))
 

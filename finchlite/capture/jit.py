@@ -1,5 +1,6 @@
 """`fl.jit`, and the cache of its traces."""
 
+import copy
 import functools
 import io
 import os
@@ -15,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from finchlite import config, pickling
+from finchlite.capture.origins import is_library
 from finchlite.capture.tape import MISS, Replay
 from finchlite.capture.trace import Trace
 from finchlite.errors import ArgumentError, TraceError
@@ -60,17 +62,34 @@ class Jitted:
     def __reduce__(self) -> Any:
         """By name if it can be imported. Otherwise by value, whatever the pickler."""
         if _is_importable(self):
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
+        owner = getattr(self._function, "__self__", None)
+        if isinstance(self._function, MethodType) and not is_library(type(owner)):
+            return Jitted, (self._function,)  # so that it is bound to the copy of its object
         payload = _Pickler.dumps(self)
         return _unpickled, (self._origin, pickling.digest(payload), payload)
 
     def __setstate__(self, state: tuple[Callable[..., Any]]) -> None:
         Jitted.__init__(self, *state)
 
-    def __copy__(self, memo: Any = None) -> "Jitted":
+    def __copy__(self) -> "Jitted":
         return self  # as with any function
 
-    __deepcopy__ = __copy__
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        function = copy.deepcopy(self._function, memo)  # a method gets a copy of its object
+        return self if function is self._function else Jitted(function)
+
+    def __getattr__(self, name: str) -> Any:
+        """Public attributes are the function's, as they would be without the decorator."""
+        if name.startswith("_"):
+            raise AttributeError(f"a jit function has no attribute {name!r}")
+        return getattr(self._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._function, name, value)
 
     def __dask_tokenize__(self) -> Any:
         return "finchlite.jit", pickling.digest(_Describer.dumps(self))

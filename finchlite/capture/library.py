@@ -5,11 +5,12 @@ the prologue. An effect or a random draw runs in the body. Anything else is refu
 """
 
 import inspect
-import operator
 import random
 import time
 import warnings
 from contextlib import suppress
+from datetime import timedelta
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
 from finchlite.capture.numbers import Number, computed, is_integer
+from finchlite.capture.objects import Instance
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import IMPURE, LOGGING, NUMERIC, PURE, module_of, package_of
 from finchlite.capture.proxy import Proxy, kind_of
@@ -31,8 +33,8 @@ _EFFECT_NAMES = {*LOGGING, "save", "savez", "savez_compressed", "savetxt", "set_
 _CLOCKS = time.time, time.perf_counter, time.monotonic, time.process_time
 #: NumPy's functions that update their first argument.
 UPDATING = np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal
-#: Functions that only ask about the type of a value, which a stand-in answers.
-_QUESTIONS = {"isscalar", "iterable", "issparse", "isspmatrix"}
+#: Pure modules whose functions need real numbers, lists and dicts.
+_BY_VALUE = {"math", "cmath", "json", "statistics", "struct", "heapq", "bisect"}
 
 
 def is_transparent(real: Any) -> bool:
@@ -43,9 +45,9 @@ def is_transparent(real: Any) -> bool:
     if isinstance(real, type):
         is_numeric = package in NUMERIC and "random" not in module_of(real)
         is_pure = (package in PURE or is_numeric) and real.__name__ not in IMPURE
-        return is_pure or issubclass(real, BaseException)
+        return is_pure or real is timedelta or issubclass(real, BaseException)
     is_listed = getattr(real, "__name__", "") in IMPURE or real is print
-    return package in PURE - {"math", "cmath"} and not is_listed and not hasattr(real, "cache_info")
+    return package in PURE - _BY_VALUE and not is_listed and not hasattr(real, "cache_info")
 
 
 class LibraryFunction(Proxy):
@@ -55,8 +57,12 @@ class LibraryFunction(Proxy):
     def __getattr__(self, name: str) -> Any:
         return self._tape.stand_in(self._tape.constant(getattr(self._real, name)))
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:  # as for a cached method
+        is_bound = instance is not None and hasattr(self._real, "cache_info")
+        return MethodType(self, instance) if is_bound else self
+
     def __getitem__(self, key: Any) -> Any:  # as in np.r_[a, b]
-        return _numeric(self._tape, operator.getitem, (self._real, key), {})
+        return _numeric(self._tape, self._real.__getitem__, (key,), {})
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         tape, real = self._tape, self._real
@@ -68,12 +74,19 @@ class LibraryFunction(Proxy):
         if any(real is x for x in _CLOCKS):
             return tape.late(tape.effect(real, arguments, options), real())
         if "random" in module_of(real) and (isinstance(real, type) or name == "default_rng"):
+            seeds = leaves((arguments, options))
+            if seeds and not any(x is None or isinstance(x, Proxy) for x in seeds):
+                return real(*arguments, **options)  # it gives the same numbers at each call
             example = real(*tape.example(arguments), **tape.example(options))
             return tape.late(tape.effect(real, arguments, options), example)
         if package in ("math", "cmath"):
             if any(isinstance(x, Number | Traced) for x in leaves(arguments)):
                 return computed(tape, real, *arguments, **options)
             return real(*arguments, **options)
+        if package in ("heapq", "bisect"):
+            return real(*(x._all() if isinstance(x, List) else x for x in arguments), **options)
+        if package in _BY_VALUE and name not in IMPURE:
+            return real(*pinned(arguments), **options)
         if hasattr(real, "cache_info") or package == "numba":
             return tape.routine(real, arguments, options)
         if package in NUMERIC and name not in IMPURE and not _is_random(real):
@@ -91,8 +104,12 @@ def _is_random(function: Any) -> bool:
 def _numeric(tape: Tape, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
     """Call a function of NumPy, SciPy or finchlite."""
     name, package = getattr(function, "__name__", ""), package_of(function)
-    if name in _QUESTIONS:
+    if name in ("isscalar", "iterable"):  # a stand-in gives the right answer
         return function(*arguments, **options)
+    if name.startswith(("issparse", "isspmatrix")) and len(arguments) == 1:
+        is_sparse = isinstance(arguments[0], SciPyArray)
+        return function(object.__new__(kind_of(arguments[0])) if is_sparse else arguments[0])
+    arguments = tuple(type(x).__array__(x) if _is_users_array(x) else x for x in arguments)
     converts = package == "numpy" and name in ("asarray", "asanyarray", "array")
     first = arguments[0] if arguments else None
     # With a dtype, NumPy checks that each number fits, which a cast of an array does not.
@@ -119,6 +136,10 @@ def _numeric(tape: Tape, function: Any, arguments: Any, options: dict[str, Any])
 
     arguments, options = mapped(prepared, (arguments, options))
     return function(*arguments, **options)
+
+
+def _is_users_array(x: Any) -> bool:
+    return isinstance(x, Instance) and hasattr(x, "__array__")
 
 
 def _converted(name: str, x: Any, dtype: Any = None, *, copy: Any = ..., **rest: Any) -> Any:

@@ -99,7 +99,8 @@ class Memory:
         self.place(array, name, Source(OUTSIDE, True, old.is_argument, False, array._contents))
 
     def is_dense(self, base: Traced) -> bool:
-        is_pending = isinstance(self.tape.values.get(base._name or ""), Term)
+        real = self.tape.values.get(base._origin or "")
+        is_pending = type(real) is Array and isinstance(real._contents, Term)
         return not (base._contents.has_sparse or is_pending)
 
     def prepared(

@@ -14,6 +14,8 @@ from finchlite.frontend.array import Array
 from finchlite.frontend.tracer import StandIn
 from finchlite.logic.terms import Input
 
+#: After so many operations on numbers, the trace takes them as constants and records no more.
+MAX_STEPS = 2000
 _BINARY = "add sub mul truediv floordiv mod and or xor lshift rshift"
 _COMPARISONS = "eq ne lt le gt ge"
 
@@ -61,7 +63,7 @@ class Number(Proxy, StandIn):
         return lambda *rest, **options: computed(self._tape, member, self, *rest, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if method == "__call__" and all(map(_is_number, operands)) and "out" not in options:
+        if method == "__call__" and all(map(is_number, operands)) and "out" not in options:
             return computed(self._tape, ufunc, *operands, **options)
         return Array._protocols["ufunc"](ufunc, method, operands, options)
 
@@ -93,6 +95,10 @@ class Number(Proxy, StandIn):
 def computed(tape: Tape, function: Any, /, *arguments: Any, **options: Any) -> Any:
     """The result of a pure function of numbers. It is late if one of them is."""
     if not any(isinstance(x, Number) and x._is_late for x in arguments):
+        tape.number_steps += 1
+        if tape.number_steps > MAX_STEPS and all(map(is_number, arguments)):
+            values = (x._pinned() if isinstance(x, Number) else x for x in arguments)
+            return function(*values, **options)
         return tape.routine(function, arguments, options)
     with np.errstate(all="ignore"):
         example = function(*tape.example(arguments), **tape.example(options))
@@ -104,7 +110,7 @@ def is_integer(x: Any) -> bool:
     return isinstance(x, Number) and issubclass(x._kind, int | np.integer)
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
     return isinstance(x, Number) or is_scalar(x)
 
 
@@ -113,7 +119,7 @@ def _binary(function: Callable[..., Any], *, is_reflected: bool = False) -> Any:
         if isinstance(other, Array | np.ndarray | StandIn | list) and not isinstance(other, Number):
             return NotImplemented
         operands = (other, self) if is_reflected else (self, other)
-        if _is_number(other):
+        if is_number(other):
             return computed(self._tape, function, *operands, *modulus)
         return function(*(x._pinned() if x is self else x for x in operands))
 

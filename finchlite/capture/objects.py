@@ -4,9 +4,12 @@ They follow Python's rules for attributes, so that methods and properties are tr
 stand-in for a class is a class, and that for an object is an instance of it.
 """
 
+import inspect
+import operator
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
+from enum import Enum
 from types import (
     BuiltinFunctionType,
     GetSetDescriptorType,
@@ -17,9 +20,11 @@ from types import (
 )
 from typing import Any
 
+import numpy as np
+
 from finchlite.capture.containers import Dict, List
 from finchlite.capture.origins import is_library
-from finchlite.capture.proxy import is_internal_caller
+from finchlite.capture.proxy import ClassProxy, is_internal_caller
 from finchlite.capture.tape import MISS, Tape
 
 #: The built-in containers that a class may extend.
@@ -58,15 +63,20 @@ class ClassInfo:
         return MISS
 
 
-class Class(type):
+class Class(ClassProxy):
     def __getattribute__(cls, name: str) -> Any:
         info = info_of(cls)
         if name in ("__name__", "__qualname__", "__mro__", "__class__", "__flags__"):
             return type.__getattribute__(cls, name)
         if name == "__dict__":
             return info.namespace
+        if issubclass(info.real, Enum) and name in info.real.__members__:
+            return info.tape.stand_in(info.tape.constant(info.real[name]))
         if (raw := info.lookup(name)) is MISS:
-            return getattr(info.real, name)
+            if is_library(type(info.real)) or name.startswith("__"):
+                return getattr(info.real, name)
+            raw = info_of(stand_in_class(info.tape, type(info.real))).lookup(name)
+            return getattr(info.real, name) if raw is MISS else _bound(raw, cls, type(cls))
         return _bound(raw, None, cls)
 
     def __setattr__(cls, name: str, value: Any) -> None:
@@ -77,6 +87,8 @@ class Class(type):
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         info = info_of(cls)
+        if issubclass(info.real, Enum):
+            return info.tape.routine(info.real, arguments, keywords)
         if type(info.real).__call__ is not type.__call__ or not is_plain_class(info.real):
             raise info.tape.refuse(
                 f"fl.jit cannot make a {cls.__name__}; make it outside the function"
@@ -87,6 +99,14 @@ class Class(type):
         if type(made) is cls:
             _bound(info.lookup("__init__"), made, cls)(*arguments, **keywords)
         return made
+
+    def __iter__(cls) -> Iterator[Any]:  # over the members of an enumeration
+        return iter(info_of(cls).tape.routine(tuple, (cls,), {}))
+
+    def __getitem__(cls, key: Any) -> Any:
+        info = info_of(cls)
+        is_enum = issubclass(info.real, Enum)
+        return info.tape.routine(operator.getitem, (cls, key), {}) if is_enum else cls
 
     def __instancecheck__(cls, value: Any) -> bool:
         return cls.__subclasscheck__(type(value))
@@ -112,7 +132,8 @@ class Instance(_Fields):
 
     def __getattr__(self, name: str) -> Any:
         cls, info, fields = type(self), info_of(type(self)), fields_of(self)
-        is_data = _is_data_descriptor(getattr(info.real, name, None) if name[:2] != "__" else None)
+        static = inspect.getattr_static(info.real, name, None) if name[:2] != "__" else None
+        is_data = _is_data_descriptor(static) and hasattr(type(static), "__get__")
         if not is_data and (found := fields.get(name, MISS)) is not MISS:
             return found
         raw = info.lookup(name)
@@ -182,6 +203,9 @@ def stand_in_class(tape: Tape, real: type) -> Any:
             is_built_in_repr = special == "__repr__" and isinstance(raw, _BUILT_IN)
             if is_special and callable(raw) and not is_built_in_repr:
                 namespace[special] = _forwarder(special)
+    if "__array__" in namespace:  # NumPy insists on a real array
+        as_array = namespace["__array__"]
+        namespace["__array__"] = lambda self, *rest, **options: np.asarray(as_array(self))
     if real.__hash__ is None:
         namespace["__hash__"] = None
     namespace["_stand_in_info"] = ClassInfo(tape, real)
@@ -274,7 +298,10 @@ def _built_in_method(raw: Any, instance: Instance) -> Any:
     owner = getattr(raw, "__objclass__", object)
 
     def set_attribute(name: str, value: Any) -> None:
-        if _is_data_descriptor(getattr(info.real, name, None)) and name != "__dict__":
+        if (
+            _is_data_descriptor(inspect.getattr_static(info.real, name, None))
+            and name != "__dict__"
+        ):
             descriptor = info.lookup(name)
             type(descriptor).__set__(descriptor, instance, value)
         elif name in ("__class__", "__dict__"):

@@ -11,15 +11,20 @@ from typing import Any
 import numpy as np
 
 from finchlite.capture.draws import GENERATORS, drawn
-from finchlite.capture.origins import IMPURE, LOGGING, NUMERIC, PURE, package_of
+from finchlite.capture.origins import LOGGING, NUMERIC, PURE, is_library, package_of
 from finchlite.capture.proxy import Proxy
 from finchlite.capture.tape import OUTSIDE, Tape
 
 #: Methods whose result does not matter. They are called in the body.
 _UPDATES = {"append", "appendleft", "extend", "add", "update", "discard", "put", "clear"}
 _UPDATES |= {"write", "writelines", "flush", *LOGGING}
-#: Methods that change nothing. They are called in the prologue.
-_LOOKUPS = {"get", "count", "index", "issubset", "union", "isEnabledFor"}
+#: Methods that change nothing, in whichever library. They are called in the prologue.
+_LOOKUPS = {
+    *("get", "count", "index", "keys", "items", "values", "issubset", "union", "isEnabledFor"),
+    *("astype", "detach", "item", "reshape", "to_numpy", "tolist", "sum", "min", "max", "mean"),
+    *("std", "var", "dot", "solve", "matvec", "rmatvec", "matmat", "query", "apply", "as_matrix"),
+    *("pdf", "logpdf", "pmf", "logpmf", "cdf", "sf", "ppf", "evaluate", "derivative", "deriv"),
+}
 
 
 class Opaque(Proxy):
@@ -54,12 +59,13 @@ class Opaque(Proxy):
             if self._twin is None:
                 real = tape.values[self._name]
                 self._twin = real if isinstance(real, random.SystemRandom) else copy.deepcopy(real)
+            self._is_late = True  # its state can no longer be read
             return drawn(tape, member, getattr(self._twin, name), arguments, options, self)
         if name in _UPDATES and package_of(kind) not in NUMERIC:
             self._is_late = not issubclass(kind, logging.Logger)
             tape.effect(member, (self, *arguments), options)
             return None
-        if _is_pure(kind, name) and not options.get("inplace"):
+        if _is_pure(kind, name):
             return self._read(member, *arguments, **options)
         raise tape.refuse_effect(f"{kind.__name__}.{name}")
 
@@ -75,7 +81,7 @@ class Opaque(Proxy):
         return self._read(operator.getitem, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise self._tape.refuse_effect(f"{self._kind.__name__}[...] = ...")
+        raise self._tape.refuse_effect(f"this update of a {self._kind.__name__}")
 
     def __contains__(self, item: Any) -> bool:
         if issubclass(self._kind, Iterator):
@@ -102,10 +108,8 @@ class Opaque(Proxy):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self._read(np.asarray), dtype)
 
-    def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
-        raise self._tape.refuse(
-            f"fl.jit cannot compute with a {self._kind.__name__}; use np.asarray"
-        )
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return self._tape.routine(getattr(ufunc, method), operands, options)
 
     def __str__(self) -> str:
         return self._tape.text(str, self)
@@ -115,7 +119,25 @@ class Opaque(Proxy):
 
 
 def _is_pure(kind: type, name: str) -> bool:
-    """Whether a method only computes. `np.vectorize` calls the user's code, which may do more."""
-    if package_of(kind) not in (*NUMERIC, "pandas", "xarray"):
-        return name in _LOOKUPS and not kind.__module__.endswith("queue")
-    return name not in IMPURE and "random" not in kind.__module__ and kind is not np.vectorize
+    if name == "__call__":  # `np.vectorize` calls the user's code, which may have effects
+        return package_of(kind) in NUMERIC and kind is not np.vectorize
+    is_queue = package_of(kind) in ("queue", "multiprocessing", "asyncio")
+    return name in _LOOKUPS and is_library(kind) and not is_queue
+
+
+def _operator(function: Any, *, is_reflected: bool = False) -> Any:
+    def method(self: Opaque, other: Any) -> Any:
+        if not is_library(self._kind) and not issubclass(self._kind, str | int):
+            raise self._tape.refuse(f"fl.jit cannot compute with a {self._kind.__name__}")
+        return self._read((lambda a, b: function(b, a)) if is_reflected else function, other)
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or"):
+    _function = getattr(operator, f"__{_name}__")
+    setattr(Opaque, f"__{_name}__", _operator(_function))
+    setattr(Opaque, f"__r{_name}__", _operator(_function, is_reflected=True))
+    setattr(Opaque, f"__i{_name}__", lambda self, _: self.__setitem__(..., None))
+for _name in ("ne", "lt", "le", "gt", "ge"):
+    setattr(Opaque, f"__{_name}__", _operator(getattr(operator, _name)))

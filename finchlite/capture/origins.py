@@ -14,7 +14,7 @@ PURE = {
     *("abc", "argparse", "bisect", "builtins", "cmath", "collections", "contextlib", "copy"),
     *("dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "inspect", "itertools"),
     *("json", "math", "numbers", "operator", "re", "statistics", "string", "struct", "textwrap"),
-    *("types", "typing"),
+    *("types", "typing", "fnmatch"),
 }
 #: The functions of those and of the numeric libraries that use files or draw random numbers.
 IMPURE = {

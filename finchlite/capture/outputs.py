@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable
 from enum import Enum
@@ -25,12 +26,14 @@ from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Input, Term
 from finchlite.tensors.interchange import is_scipy, is_scipy_class
 
-#: In a string, this marks where the text of a variable goes. The characters are for private use.
-PLACEHOLDER = re.compile("\uf8f0(v\\d+)\uf8f1")
+#: In a string, this marks where the text of a variable goes. It has the characters of a printed
+#: array, so that an edit of the string damages it, and is noticed.
+_BEFORE, _AFTER = "[\uf8f0", "\uf8f1-0123456789.e+, \uf8f1]"
+PLACEHOLDER = re.compile(rf"{re.escape(_BEFORE)}(v\d+){re.escape(_AFTER)}")
 
 
 def placeholder(name: str) -> str:
-    return f"\uf8f0{name}\uf8f1"
+    return f"{_BEFORE}{name}{_AFTER}"
 
 
 class Outputs:
@@ -42,6 +45,8 @@ class Outputs:
         self.unused_texts: set[str] = set()
         self.has_stores = False
         self._arrays: dict[int, tuple[Traced, str]] = {}
+        #: The views that have been passed out before.
+        self._views: dict[int, tuple[Traced, str]] = {}
         self._lines: list[str] = []
         #: By id, the mutable objects that the function has made and passed out.
         self._escaped: dict[int, Escaped] = {}
@@ -86,7 +91,8 @@ class Outputs:
             if (escaped := escape(self.tape, value)) is None:
                 return None
             self._escaped[id(value)] = escaped
-            self._lines.append(f"{escaped.name} = {escaped.created()}")
+            created = escaped.created(real)
+            self._lines.append(f"{escaped.name} = {created}")
             lines = list(escaped._stores(real))  # which adds those of its items first
             self._lines += lines
             self.tape.mutables.append(escaped)
@@ -96,7 +102,8 @@ class Outputs:
         tape = self.tape
         if array._tape is not tape:
             raise tape.refuse("this array comes from another trace of fl.jit, and has no value")
-        name = array._origin or self._arrays.setdefault(id(array), (array, tape.variable()))[1]
+        known = self._views if id(array) in self._views else self._arrays
+        name = array._origin or known.setdefault(id(array), (array, tape.variable()))[1]
         is_array = issubclass(array._kind, Array)
         if wraps:
             return name if is_array else tape.call_text(as_array, name)
@@ -138,7 +145,9 @@ class Outputs:
             if is_fixed_view and base._origin and base._kind is Array:
                 value = tape.call_text(_linked, value, base._origin, tape.constant(steps))
             tape.emit([f"{name} = {value}"])
-            if array._link is None and name not in alone:
+            if array._link:
+                self._views[id(array)] = array, name
+            elif name not in alone:
                 self.memory.give_origin(array, name)
         tape.emit(self._lines)
         self._arrays, self._lines = {}, []
@@ -150,7 +159,12 @@ def converted(value: Any, kind: Any) -> Any:
         return holding(value)
     if hasattr(value, "ftype"):
         is_scipy_result = is_scipy_class(kind) and value.ftype.fill_value == 0
-        return kind(holding(value).to_scipy()) if is_scipy_result else holding(value)
+        if not is_scipy_result:
+            return holding(value)
+        matrix = holding(value).to_scipy()
+        if kind._format in ("csr", "csc") and matrix.format in ("csr", "csc"):  # as for A.T
+            kind = getattr(sys.modules["scipy.sparse"], matrix.format + kind.__name__[3:], kind)
+        return kind(matrix)
     if kind is np.matrix:
         return np.asarray(value).view(np.matrix)
     return np.asarray(value)[()] if issubclass(kind, np.generic) else np.asarray(value)

@@ -18,6 +18,10 @@ class Proxy:
         return type(self) if is_internal_caller() else self._kind
 
 
+class ClassProxy(type):
+    """The type of the stand-in for a class."""
+
+
 def is_internal_caller() -> bool:
     """Whether finchlite called the function that asks."""
     return sys._getframe(2).f_globals.get("__name__", "").startswith("finchlite.")

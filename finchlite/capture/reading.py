@@ -2,8 +2,11 @@
 
 import inspect
 import operator
+import re
 import weakref
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -24,7 +27,7 @@ import numpy as np
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import ELEMENT_TYPES, is_scalar
 from finchlite.capture import library, objects
-from finchlite.capture.containers import Dict, List
+from finchlite.capture.containers import Dict, List, constant_items
 from finchlite.capture.functions import Module, stand_in_function
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import Number
@@ -38,14 +41,24 @@ from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
 
 #: Values of these types are constants of a trace. It is reused for those that are equal.
-_VALUES = str | bytes | bool | np.bool | np.dtype | range | Format | Fraction | Decimal | PurePath
+_VALUES = (
+    *(str, bytes, bool, np.bool, np.dtype, range, Format, Fraction, Decimal, PurePath, re.Pattern),
+    *(timedelta, date, np.timedelta64, np.datetime64),
+)
+#: A class with no other methods than these is only a way to pass an array.
+_ARRAY_PROTOCOL = "__init__", "__array__", "__dlpack__", "__dlpack_device__", "shape", "dtype"
 _DICTS = dict, OrderedDict, defaultdict, Counter, MappingProxyType
 
 
 def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
     real = tape.values[name]
     kind = type(real)
-    if real is None or real is Ellipsis or isinstance(real, Enum) or kind is object:
+    if (
+        real is None
+        or real is Ellipsis
+        or kind is object
+        or (isinstance(real, Enum) and not _has_code(kind))
+    ):
         tape.guard_identity(name)
         return real
     if (known := tape.known(name)) is not MISS:
@@ -54,10 +67,14 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         tape.guard_identity(name)
         return _fixed(tape, real)
     tape.guard_type(name)
-    if isinstance(real, _VALUES):
+    if isinstance(real, _VALUES) and not _has_code(kind):
         tape.guard(f"{name} == {tape.constant(real)}")
         return real
-    if is_scalar(real) and (not isinstance(real, np.generic) or _has_numbers(real)):
+    if (
+        is_scalar(real)
+        and not _has_code(kind)
+        and (not isinstance(real, np.generic) or _has_numbers(real))
+    ):
         return Number(tape, name)
     if _is_array(real):
         return tape.remember(name, memory.outside(name, is_argument), distinct_as=kind)
@@ -68,7 +85,8 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         return tape.remember(name, List(tape, name, is_argument=is_argument), distinct_as=list)
     if isinstance(real, tuple):
         tape.guard(f"len({name}) == {len(real)}")
-        parts = (tape.stand_in(tape.read(f"{name}[{n}]"), is_argument) for n in range(len(real)))
+        reads = (tape.read(f"{name}[{n}]") for n in range(len(real)))
+        parts = constant_items(tape, name) or (tape.stand_in(x, is_argument) for x in reads)
         return tuple.__new__(kind if is_library(kind) else _fixed(tape, kind), parts)
     if (made := _rebuilt(tape, name)) is not MISS:
         return made
@@ -83,14 +101,27 @@ def _has_numbers(array: np.ndarray | np.generic) -> bool:
     return array.dtype.newbyteorder("=") in ELEMENT_TYPES.values()
 
 
+def _has_code(kind: type, but: Collection[str] = ()) -> bool:
+    """Whether the user has given a class methods, which have to be traced or else refused."""
+    own = (x for base in kind.__mro__ if not is_library(base) for x in vars(base).items())
+    functions = (
+        getattr(x, "fget", getattr(x, "__func__", x)) for name, x in own if name not in but
+    )
+    return any(isinstance(x, FunctionType) and not is_library(x) for x in functions)
+
+
 def _is_array(real: Any) -> bool:
     kind = type(real)
+    if inspect.getattr_static(real, "ftype", None) or is_scipy(real):
+        return True
+    if _has_code(kind, but=_ARRAY_PROTOCOL) or package_of(kind) in ("pandas", "xarray"):
+        return False
     if issubclass(kind, np.ndarray):
         return _has_numbers(real)
-    if issubclass(kind, np.generic) or package_of(kind) in ("pandas", "xarray"):
+    needs_detaching = package_of(kind) == "torch" and getattr(real, "requires_grad", False)
+    if issubclass(kind, np.generic) or callable(real) or needs_detaching:
         return False
-    has_protocol = hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
-    return has_protocol or is_scipy(real) or bool(inspect.getattr_static(real, "ftype", None))
+    return hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
 
 
 def _is_library_function(real: Any) -> bool:
@@ -116,7 +147,7 @@ def _fixed(tape: Tape, real: Any) -> Any:
     if not isinstance(real, type) or is_library(real):
         is_transparent = library.is_transparent(real)
         return real if is_transparent else tape.remember(name, library.LibraryFunction(tape, real))
-    if issubclass(real, BaseException | Enum):
+    if issubclass(real, BaseException) or (issubclass(real, Enum) and not _has_code(real)):
         return real
     if not issubclass(real, tuple):
         return objects.stand_in_class(tape, real)

@@ -69,6 +69,7 @@ class Tape(ABC):
         self.refusal: TraceError | None = None
         #: A replay is of no more use once one of these is dead.
         self.weak_references: list[weakref.ref[Any]] = []
+        self.number_steps = 0
         self._prologue: list[str] = []
         self._constants: dict[int, str] = {}
         self._reads: dict[str, str] = {}

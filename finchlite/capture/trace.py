@@ -1,10 +1,7 @@
 """Tracing one call of a function."""
 
 import copy
-import dis
-import traceback
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -17,9 +14,10 @@ from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import Number
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import Outputs, converted, placeholder
+from finchlite.capture.raising import raising
 from finchlite.capture.routines import call_routine
-from finchlite.capture.tape import Replay, Source, Tape, is_traced_code, position_at, user_position
-from finchlite.errors import FinchError, Position, TraceError, UnsupportedError, located
+from finchlite.capture.tape import Replay, Source, Tape, position_at
+from finchlite.errors import Position, TraceError, located
 from finchlite.frontend.array import Array, term_of
 from finchlite.frontend.tracer import tracing
 from finchlite.logic.terms import Term
@@ -40,32 +38,17 @@ class Trace(Tape):
     def record(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Replay:
         """If the function raises, so does the replay, after the effects that came before."""
         names = self.unpack(arguments, keywords)
-        with tracing(self):
+        with tracing(self), located(_definition(function)):
             given = [self.stand_in(name, is_argument=True) for name in names]
             named = dict(zip(keywords, given[len(arguments) :], strict=True))
             try:
                 result = self.stand_in(self.constant(function))(*given[: len(arguments)], **named)
             except Exception as error:
-                return self._raising(error)
+                return self._finished(raising(self, error, self.outputs.real))
             if self.refusal:
                 raise self.refusal
             self.has_returned = True
-            with located(_definition(function)):
-                return self._finished(self.outputs.real(result, self._wraps))
-
-    def _raising(self, error: Exception) -> Replay:
-        if self.refusal:
-            raise self.refusal from None
-        frames = [*traceback.walk_tb(error.__traceback__)][::-1]
-        if isinstance(error, FinchError):
-            error.position = error.position or user_position(frames)
-        # These may come of what stand-ins cannot do, so that Python itself would not raise them.
-        is_limitation = isinstance(error, UnsupportedError | TypeError | AttributeError)
-        is_own = _is_raise_statement(frames[0][0])
-        if is_limitation and not is_own:
-            raise error
-        details = self.outputs.real(error.args) if is_own else "None"
-        return self._finished(self.call_text(_raise, self.constant(error), details))
+            return self._finished(self.outputs.real(result, self._wraps))
 
     def _finished(self, result: str) -> Replay:
         self.outputs.flush()
@@ -173,18 +156,6 @@ class Trace(Tape):
 def _definition(function: Any) -> Position | None:
     code = getattr(function, "__code__", None)
     return position_at(code.co_filename, code.co_firstlineno) if code else None
-
-
-def _is_raise_statement(frame: FrameType) -> bool:
-    """Whether the traced code has stopped at a `raise` of its own."""
-    opcode = frame.f_code.co_code[frame.f_lasti]
-    return is_traced_code(frame) and dis.opname[opcode] in ("RAISE_VARARGS", "RERAISE")
-
-
-def _raise(error: Exception, details: tuple[Any, ...] | None) -> None:
-    if details is not None:
-        error.args = details
-    raise error
 
 
 def _described(value: Any) -> Any:

@@ -134,6 +134,12 @@ class Keep(Term):
 
     __slots__ = ()
 
+    def __init__(
+        self, operands: tuple[Term, ...], detail: Any, shape: Shape, type: NumberFType
+    ) -> None:
+        super().__init__(operands, detail, shape, type)
+        self.has_sparse |= detail is not None and not detail.is_dense
+
 
 class Procedure(NamedTuple):
     name: str

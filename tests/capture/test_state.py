@@ -197,6 +197,79 @@ READS = {
         see(f(x)); names.add("b"); recent.append(5.0); records["p"] = 7; see(f(x))
         del records
     """,
+    "enumerations and metaclasses": """
+        class Meta(type):
+            def scaled(cls, v): return v * lr
+        class Plain(metaclass=Meta): pass
+        class Step(enum.Enum):
+            UP, DOWN = 1, -1
+            def taken(self, v):
+                log.append(v + 0)
+                return v * self.value * lr + np.random.rand()
+        log = []
+        @jit
+        def f(s, x): return s.taken(x), s is Step.UP, Step(-1).name, len([*Step]), Plain.scaled(x)
+        for lr in (1.0, 5.0): see(f(Step.UP, x), f(Step.DOWN, x))
+    """,
+    "an array class with methods": """
+        class Box:
+            def __init__(self, a): self.a = a
+            def __array__(self, dtype=None, copy=None): return self.a
+            def sum(self): self.a = self.a * 2; return 7
+        box = Box(x)
+        f = jit(lambda b: (b.sum(), np.asarray(b) + 1, np.cumsum(b)))
+        see(f(box), f(box))
+    """,
+    "state by id": """
+        state = {id(x): 1.0}
+        @jit
+        def f(p):
+            state[id(p)] = state.get(id(p), 0.0) + 1
+            return p * state[id(p)]
+        see(f(x), f(y), f(x))
+        del state
+    """,
+    "long containers and loops": """
+        table, names = [0.5] * 100, tuple(map(str, range(100)))
+        @jit
+        def f(x, n):
+            total = 0
+            for k in range(1500): total += n * k
+            return x * sum(table) + total, "7" in names
+        see(f(x, 1)); table[3] = 2; see(f(x, 1), f(x, 2)); names = names[8:]; see(f(x, 2))
+    """,
+    "the standard library": """
+        import heapq, json, re, statistics
+        @dataclasses.dataclass(frozen=True)
+        class Grid:
+            n: int
+            @functools.cache
+            def points(self): return np.arange(self.n * 1.0)
+        class Positive:
+            def __set_name__(self, owner, name): self.name = name
+            def __set__(self, instance, value): vars(instance)[self.name] = abs(value)
+        @dataclasses.dataclass
+        class Run:
+            rates: list
+        class Checked: rate = Positive()
+        heap, run, frozen, word, c = [3, 5], Run([1.0, 2.0]), {"a"}, re.compile("a+"), Checked()
+        @jit
+        def f(grid):
+            heapq.heappush(heap, len(heap)); c.rate = -statistics.mean(run.rates)
+            found = json.dumps(dataclasses.asdict(run)), [*({"a", "b"} - frozen)]
+            return grid.points() * c.rate, found, bool(word.match("a"))
+        see(f(Grid(2))); run.rates[0] = 4.0; see(f(Grid(3)))
+    """,
+    "copies of an object with a jit method": """
+        class Model:
+            def __init__(self): self.w, self.f = x.copy(), jit(self.times)
+            def times(self, v): return v * self.w
+        _m = Model(); _other = copy.deepcopy(_m); _other.w *= 5
+        see(_m.f(x), _other.f(x))
+        @jit
+        def counted(): counted.calls += 1
+        counted.calls = 0; counted(); counted(); see(counted.calls)
+    """,
     "an array that the function makes and then changes": """
         @jit
         def f(x):
@@ -279,6 +352,24 @@ UPDATES = {
             total += x
             return before
         see(f(x), f(x), f(total))
+    """,
+    "views that NumPy's routines make": """
+        @jit
+        def f(x):
+            a, b = np.split(x, 2)
+            c, zeros, total = np.ascontiguousarray(x * 2), np.zeros(4), np.array(x.sum())
+            same = total
+            a += b; c += 1; total += 1
+            return c, same + 0, zeros, zeros[1::2]
+        r = f(x); r[0][0] = r[3][0] = 5
+    """,
+    "pending and new sparse arrays": """
+        @jit
+        def f(a, out):
+            a += 1; a *= 2
+            out["a"] = fl.einsum("ij->ij", M * 2, format="csr")
+        pending, out = fl.lazy(M) * 1, {}
+        f(pending, out)
     """,
     "a scalar is not updated": """
         @jit
@@ -419,6 +510,16 @@ EFFECTS = {
             items.append(x * 2); items[0] += 1
         f(x); f(y)
     """,
+    "exceptions with values": """
+        class Diverged(Exception):
+            def __init__(self, state, step): self.state, self.step = state, step
+        @jit
+        def f(x, step):
+            try: {}[step]
+            except KeyError as error: raise Diverged(x * 2, step) from error
+        try: f(x, 3)
+        except Diverged as error: see(error.state, error.step, error.args, error.__cause__.args)
+    """,
     "raising": """
         @jit
         def f(x, n):
@@ -451,6 +552,7 @@ MATRICES = [
     "(A + D) * D",
     "(A @ D) * D",
     "A.max(1)",
+    "sp.eye_array(4, format='csr') - sp.issparse(A) * A",
 ]
 
 
@@ -501,13 +603,18 @@ def test_matrices_keep_their_operators(kind, text):
         "c = np.zeros(4); c += x",
         "z = x * 1j; z.real[0] = 1",
         "x.shape = 2, 2",
+        "x.reshape(2, 2, order='F')",
+        "print(f'{x.sum():.2f}'.replace('.', ','))",
+        "state['k'] = rng.bit_generator.state",
+        "x *= random.choice([1, 2.5])",
+        "engine.random(1)",
         "try: bool(x[0])\n            except Exception: pass",
     ],
 )
 def test_a_refusal_names_the_line_and_changes_nothing(statement):
     script = f"""
         numbers, state, recent, items = iter([1, 2]), {{}}, collections.deque([1]), [1, 2, 3]
-        rng = np.random.default_rng(0)
+        rng, engine = np.random.default_rng(0), __import__("scipy.stats").stats.qmc.Halton(1, rng=0)
         @jit
         def f(x):
             x += 1; state["k"] = x; print(rng.random())
