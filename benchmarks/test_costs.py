@@ -55,6 +55,13 @@ def test_warm_call(race):
     race("costs", "a warm 4x4 matmul (target: 0.25)", lambda: matmul(A, A), peers, repeat=200)
 
 
+def test_warm_jit_call(race):
+    product, B = fl.jit(lambda a, b: a @ b), A.copy()
+    np.testing.assert_array_equal(product(A, B), np.einsum("ik,kj->ij", A, B))
+    peers = {"np.einsum": lambda: np.einsum("ik,kj->ij", A, B)}
+    race("costs", "a warm 4x4 jit call (target: 0.4)", lambda: product(A, B), peers, repeat=200)
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compile(race, name):
     notation, by_hand = PROGRAMS[name]

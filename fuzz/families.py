@@ -5,6 +5,7 @@ import pytest
 from fuzz.strays import check_strays
 from tests import test_generated_arrays as arrays
 from tests import test_generated_expressions as expressions
+from tests import test_generated_shapes as shapes
 from tests import test_generated_sparse as sparse
 from tests import test_generated_statements as statements
 from tests import test_generated_values as values
@@ -29,6 +30,7 @@ FAMILIES = {
         seed, [backend], _sizes(seed, backend, [80, 36, 11, 6], [50_000, 300, 60, 20])
     ),
     "statements": lambda seed, backend: statements.check(seed, [backend]),
+    "shapes": lambda seed, backend: shapes.check(seed, backend, _sizes(seed, backend, 4, 200)),
     "strays": check_strays,
     "sparse": lambda seed, backend: sparse.check(
         seed, backend, _sizes(seed, backend, [40, 12, 7, 5], [300, 30, 9, 6])
