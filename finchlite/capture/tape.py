@@ -216,8 +216,12 @@ class Tape(ABC):
                     self.guard(f"{a} is not {b}")
         body, used = [[f"return {result}"]], set(_VARIABLE.findall(result))
         for statement in reversed(self.body):
-            body.append(lines := statement(used))
-            used.update(*map(_VARIABLE.findall, lines))
+            lines = statement(used)
+            new = {name for line in lines for name in _VARIABLE.findall(line)} - used
+            # Arrays that the body has made are freed after their last use.
+            dead = [x for x in sorted(new) if x in self.sources and self.sources[x].term]
+            body.append([*lines, *(f"del {name}" for name in dead)])
+            used |= new
         lines = [
             "def replay(arguments, keywords, options):",
             "    try:",

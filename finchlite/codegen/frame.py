@@ -30,12 +30,11 @@ Failure = Check | Allocate | Resize
 
 # NumPy's C interface fixes an array's data pointer just after the object's header. Reading it there
 # is several times faster than `array.ctypes.data`.
-_DATA_OFFSET = object.__basicsize__
-_pointer_at = ctypes.c_int64.from_address
+DATA_POINTERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
 
 
 def address_of(array: np.ndarray) -> int:
-    return _pointer_at(id(array) + _DATA_OFFSET).value
+    return DATA_POINTERS[id(array) >> 3]
 
 
 def slots(ftypes: Sequence[FType], first: int) -> list[int]:

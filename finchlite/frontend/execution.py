@@ -88,7 +88,8 @@ class Recording:
         places, steps, self._direct = dict(self.places), self.plan.steps, None
         is_single = len(steps) == 1 and self.plan.results == [len(self.inputs)]
         if is_single and not self.plan.is_fallback and places.keys() >= set(steps[0].sources):
-            self._direct = steps[0].run, [places[place] for place in steps[0].sources]
+            run = steps[0].run.__call__  # type: ignore[operator]
+            self._direct = run, [places[place] for place in steps[0].sources]
 
     @property
     def cannot_fail(self) -> bool:

@@ -38,10 +38,11 @@ class Launch:
         self.replay: replay.Replay | None = None
 
     def __call__(self, values: list[Any], threads: int) -> Any:
-        values[self.count : self.count] = self.rulers
+        if self.rulers:
+            values[self.count : self.count] = self.rulers
         if len(values) < len(self.mappings):
             values.append(self.allocate())
-        result = self.replay(values, values.copy(), threads) if self.replay else replay.DECLINED
+        result = self.replay(values, values, threads) if self.replay else replay.DECLINED
         return self.first_call(values) if result is replay.DECLINED else result
 
     def allocate(self) -> np.ndarray:

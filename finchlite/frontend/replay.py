@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from finchlite.algebra.ftypes import WEAK_UINT, NumberFType, is_scalar
-from finchlite.codegen.frame import NativeExecutable, address_of, scalar_writer
+from finchlite.codegen.frame import DATA_POINTERS, NativeExecutable, address_of, scalar_writer
 from finchlite.errors import IndexOverflowError
 from finchlite.lowering.protocol import StorageFType
 from finchlite.runtime.program import Program
@@ -24,7 +24,7 @@ DECLINED: Any = object()
 #: How many signatures a kernel remembers.
 MAX_REPLAYS = 256
 
-#: Takes the arguments, a list of their plain values to use up, and the number of threads.
+#: Takes the arguments, their plain values, and the number of threads.
 Replay = Callable[[Sequence[Any], list[Any], int], Any]
 
 
@@ -83,40 +83,51 @@ def record(
         for b in spans
         if a != b
     ]
-    count = len(plain)
-    new_frame, run, empty = executable.frame_type.from_buffer_copy, executable.run, np.empty
+    # This is most of a small call, so it is written out as straight-line code.
+    scope: dict[str, Any] = {
+        "DECLINED": DECLINED,
+        "DATA_POINTERS": DATA_POINTERS,
+        "watchers": watchers,
+    }
 
-    def replay(arguments: Sequence[Any], held: list[Any], threads: int) -> Any:
-        if guard and not guard(held):
-            return DECLINED
-        for place, value in pinned:
-            if held[place] != value:
-                return DECLINED
-        for a, b, low, high in clashes:
-            if low < address_of(held[a]) - address_of(held[b]) < high:
-                return DECLINED
-        if watchers:
-            note(program)
-        frame = new_frame(template)
-        for place, slots in sparse:
-            frame[slots] = held[place].addresses
-            for a in targets:
-                if any(np.may_share_memory(held[a], buffer) for buffer in held[place].buffers):
-                    return DECLINED
-        try:
-            for place, write in scalars:
-                write(frame, held[place])
-            for shape, dtype in outputs:
-                held.append(empty(shape, dtype))
-        except (struct.error, MemoryError):
-            return DECLINED
-        for place, slot, offset in pointers:
-            frame[slot] = address_of(held[place]) + offset
-        try:
-            returned = run(frame, threads)
-        except IndexOverflowError:
-            return DECLINED
-        held[:count] = arguments
-        return finish(held + program.rebuild(returned) if returned else held)
+    def constant(value: Any) -> str:
+        scope[name := f"c{len(scope)}"] = value
+        return name
 
-    return replay
+    def address(place: int) -> str:
+        return f"DATA_POINTERS[id(v{place}) >> 3]"
+
+    given = ", ".join(f"v{place}" for place in range(len(plain)))
+    conflicts = [f"not {constant(guard)}(held)"] if guard else []
+    conflicts += [f"v{place} != {constant(value)}" for place, value in pinned]
+    conflicts += [f"{low} < {address(a)} - {address(b)} < {high}" for a, b, low, high in clashes]
+    conflicts += [f"{constant(_overlaps)}(v{a}, v{b})" for a in targets for b, _ in sparse]
+    lines = [f"[{given}] = held", *(f"if {conflict}: return DECLINED" for conflict in conflicts)]
+    lines += [
+        f"if watchers: {constant(note)}({constant(program)})",
+        f"frame = {constant(executable.frame_type.from_buffer_copy)}({constant(template)})",
+        *(f"frame[{constant(slots)}] = v{place}.addresses" for place, slots in sparse),
+    ]
+    risky = [f"{constant(write)}(frame, v{place})" for place, write in scalars]
+    risky += [
+        f"v{place} = {constant(np.empty)}({constant(shape)}, {constant(dtype)})"
+        for place, (shape, dtype) in enumerate(outputs, len(plain))
+    ]
+    if risky:
+        errors = constant((struct.error, MemoryError))
+        lines += [f"try: {'; '.join(risky)}", f"except {errors}: return DECLINED"]
+    results = "".join(f", v{place}" for place in range(len(plain), len(arrays)))
+    results += f", *{constant(program.rebuild)}(returned)" if lowered.returned else ""
+    lines += [
+        *(f"frame[{slot}] = {address(place)} + {offset}" for place, slot, offset in pointers),
+        f"try: returned = {constant(executable.run)}(frame, threads)",
+        f"except {constant(IndexOverflowError)}: return DECLINED",
+        f"return {constant(finish)}({f'[*arguments{results}]' if results else 'arguments'})",
+    ]
+    source = "\n    ".join(["def replay(arguments, held, threads):", *lines])
+    exec(compile(source, "<finchlite call>", "exec"), scope)
+    return scope.pop("replay")
+
+
+def _overlaps(array: np.ndarray, tensor: SparseTensor) -> bool:
+    return any(np.may_share_memory(array, buffer) for buffer in tensor.buffers)
