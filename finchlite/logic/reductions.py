@@ -32,7 +32,8 @@ def total(
     wide = {"b": INT64, "i": INT64, "u": UINT64}.get(x.type.kind, x.type)
     wide = x.type if x.type.is_narrow else wide
     result = reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
-    if (x.type, op, dtype) != (BOOL, ops.add, None) or _length(x, axis) < 2**63:
+    is_count = x.type == BOOL and op is ops.add and dtype is None
+    if not is_count or _length(x, axis) < 2**63:
         return result
     # Only a sparse array has so many elements. The count in float64 is close, and does not wrap.
     estimate = reduce(ops.add, convert(x, FLOAT64), axis, keepdims)

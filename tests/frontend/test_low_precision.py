@@ -133,7 +133,8 @@ def test_a_choice_among_stored_values_compares_as_they_do(text, dtype):
     with fl.options(backend="assembly"):
         assert_same(fl.jit(function)(x), expected)
         assert_same(fl.kernel(kernel)(x), expected)
-        assert fl.jit(lambda x: (x[::-1].max() == 0.3) & (x + 1e-4 > x).all())(x)
+        assert fl.jit(lambda x: x[::-1].max() == 0.3)(x)
+        assert_same(fl.jit(lambda x: x + 1e-4 > x)(x), x + dtype.type(1e-4) > x)
 
 
 def test_contractions_accumulate_in_float32():

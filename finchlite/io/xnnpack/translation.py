@@ -29,6 +29,7 @@ from finchlite.io.xnnpack.operations import (
 )
 from finchlite.io.xnnpack.patterns import recognised
 from finchlite.io.xnnpack.spec import DTYPES
+from finchlite.logic.elementwise import convert, is_count
 from finchlite.logic.graph import Rewriter, ordered
 from finchlite.logic.terms import Align, Convert, Input, Keep, Map, Reduce, Reshape, Slice, Term
 
@@ -64,7 +65,7 @@ def translate(outputs: Sequence[Term]) -> list[Term]:
         if term.has_sparse:
             raise refusal(SPARSE)
         require_elements(term)
-    found = _rewritten(outputs, recognised)
+    found = _rewritten(_rewritten(outputs, recognised), _with_rounded_numbers)
     terms = ordered(found)
     _refuse_unsupported([term for term in terms if term.is_traced] + found)
     new: dict[Term, Term] = {}
@@ -80,6 +81,16 @@ def _rewritten(
     """Equal terms are merged first, so that the rule is told which are really shared."""
     graph = Rewriter(Rewriter(outputs).apply(lambda _: None))
     return graph.apply(lambda term: rule(term, graph.shared))
+
+
+def _with_rounded_numbers(term: Term, _: Container[Term]) -> Term | None:
+    """A Python number takes the type of the float16 that it meets, as it does in `fl.jit`."""
+    if not (isinstance(term, Map) and term.type.is_narrow):
+        return None
+    operands = (
+        convert(x, term.type) if x.type.weak and not is_count(x) else x for x in term.operands
+    )
+    return term.over(*operands)
 
 
 def _refuse_unsupported(terms: Sequence[Term]) -> None:
