@@ -30,9 +30,10 @@ def test_layer_norm_of_data_with_a_large_mean(is_fast, width):
     layer = fl.nn.LayerNorm(use_fast_variance=is_fast)
     for mean in (1e3, 1e4, 1e6):
         x = (np.random.default_rng(0).normal(size=(8, width)) + mean).astype(np.float32)
+        x[0, 0], x[1, -1], x[2] = 0, 3 * mean, np.sort(x[2])
         exact = x.astype(float) - x.astype(float).mean(1, keepdims=True)
         exact /= np.sqrt(exact.var(1, keepdims=True) + 1e-5)
-        np.testing.assert_allclose(layer(layer.init(x), x), exact, atol=1e-4)
+        np.testing.assert_allclose(layer(layer.init(x), x), exact, rtol=1e-5, atol=1e-4)
 
 
 SUMS = {

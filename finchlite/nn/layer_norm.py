@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, number
 from finchlite.errors import DomainError, ShapeError
-from finchlite.frontend.elementwise import maximum, sqrt
+from finchlite.frontend.elementwise import maximum, minimum, sqrt
 from finchlite.frontend.functions import astype, mean, upcast_floating
 from finchlite.logic.shapes import axes_of
 from finchlite.logic.terms import Shape
@@ -90,14 +90,27 @@ class LayerNorm(Layer):
         axes = self._axes(x.ndim)
         along = (-1,) + (1,) * (x.ndim - 1 - self._param_axis(x.ndim))
         y = upcast_floating(x) if self.upcast else x
-        # The second pass also measures the rounding error of the first mean, and takes it out.
-        shifted = y - mean(y, axis=axes, keepdims=True)
-        error = mean(shifted, axis=axes, keepdims=True)
-        variance = maximum(mean(shifted * shifted, axis=axes, keepdims=True) - error * error, 0)
+        # Moments about a typical element take one pass, and do not cancel where the mean is large.
+        shifted = y - _typical(y, axes)
+        centre = mean(shifted, axis=axes, keepdims=True)
+        variance = maximum(mean(shifted * shifted, axis=axes, keepdims=True) - centre * centre, 0)
         factor = 1 / sqrt(variance + float(self.eps))
         if self.create_scale:
             factor = params["scale"].reshape(along) * factor
-        result = factor * (shifted - error)
+        result = factor * (shifted - centre)
         if self.create_offset:
             result = result + params["offset"].reshape(along)
         return result if y.dtype == x.dtype else astype(result, x.dtype)
+
+
+def _typical(x: Any, axes: tuple[int, ...]) -> Any:
+    """The median of the first, middle and last elements along some axes. One may be an outlier."""
+
+    def element(share: float) -> Any:
+        key = [slice(None)] * x.ndim
+        for axis in axes:
+            key[axis] = slice(start := int(share * (x.shape[axis] - 1)), start + 1)
+        return x[*key]
+
+    a, b, c = map(element, (0, 0.5, 1))
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
