@@ -229,8 +229,9 @@ done:
   ret i64 %status
 }
 
-; The same for callers that LLVM compiles. It keeps their registers, so their loops spill nothing.
-define preserve_allcc i64 @finchlite_cold_poll(ptr %frame) {
+; The same for callers that LLVM compiles. It keeps their integer registers, so their loops spill
+; less. `preserve_allcc` will not do: the upper lanes of vector registers are lost under it.
+define preserve_mostcc i64 @finchlite_cold_poll(ptr %frame) {
   %status = call i64 @finchlite_poll(ptr %frame)
   ret i64 %status
 }

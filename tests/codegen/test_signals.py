@@ -185,3 +185,14 @@ def test_tiles_and_rows_have_no_polls(text, arguments, index):
     tasks = outline(function, Namespace(function.names)).tasks
     loops = [x for x in find(tasks, fl.assembly.For) if x.index.name == index]
     assert loops and not contains(loops, polls.Poll)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_poll_keeps_every_lane_of_the_sums(native, dtype, threads):
+    """The product is long enough to poll while a row's sums are in vector registers."""
+    rng = np.random.default_rng(0)
+    A = scipy.sparse.random_array((4000, 4000), density=0.05, format="csr", dtype=dtype, rng=rng)
+    B = rng.random((4000, 64), dtype)
+    with fl.options(backend=native, threads=threads):
+        np.testing.assert_allclose(fl.kernel(MATMUL)(A, B).to_numpy(), A @ B, rtol=1e-4)

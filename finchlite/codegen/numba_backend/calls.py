@@ -68,7 +68,7 @@ def failed(_: Any, frame: Any) -> Any:
 def poll(_: Any, frame: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         status = call_function(builder, "finchlite_cold_poll", I64, values, "nounwind", "cold")
-        status.cconv = status.callee.calling_convention = "preserve_allcc"
+        status.cconv = status.callee.calling_convention = "preserve_mostcc"
         return builder.icmp_signed("!=", status, I64(0))
 
     return types.boolean(frame), emit
