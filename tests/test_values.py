@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import finchlite as fl
 from finchlite.autoschedule import dependence
+from finchlite.frontend.execution import evaluate
 from tests.helpers import MATMUL, assert_same
 
 TENTH = np.float32(0.1)
@@ -135,6 +136,14 @@ def test_regrouping_keeps_a_result_in_range(dtype, big, format):
             np.testing.assert_allclose(
                 way(A, B, np.full(n, c, dtype)).to_numpy(), n * n * a * b * c, rtol=1e-5
             )
+
+
+def test_only_a_regrouped_sparse_product_is_checked():
+    def is_checked(product):
+        return evaluate([product._held])[1].plan.is_checked
+
+    A, x = fl.lazy(fl.asarray(np.ones((40, 40)), format="csr")), np.ones(40)
+    assert is_checked(A @ A @ x) and not is_checked(A @ x)
 
 
 def test_a_sum_moved_inside_a_product_stays_in_range():

@@ -78,8 +78,11 @@ class _Product:
         self.scalars: list[Term] = []
         #: The sums that were opened up.
         self.sums: list[Term] = []
+        #: Whether the factors were multiplied from left to right, as `contract` does it.
+        self.is_in_order = True
         self.output = self.labelled(root.shape)
         self.collect(root, self.output, False)
+        self.reads_sparse = any(estimates[x].reads_sparse for x, _ in self.factors)
 
     def labelled(self, shape: Iterable[int]) -> Labels:
         new: dict[Hashable, int] = dict(zip(count(len(self.sizes)), shape))
@@ -97,8 +100,10 @@ class _Product:
             case Align():
                 self.collect(*along(term, labels)[0], is_shared)
             case Map(_, op) if is_open and op is self.ring.product:
-                for x, own in along(term, labels):
+                for place, (x, own) in enumerate(along(term, labels)):
+                    before = len(self.factors)
                     self.collect(x, own, False)
+                    self.is_in_order &= not place or len(self.factors) - before < 2
             case Reduce((x,), (op, axes, _)) if (
                 is_open
                 and op is self.ring.sum
@@ -124,6 +129,9 @@ class _Product:
             return None
         given = {*ordered([x for x, _ in self.factors] + self.scalars)}
         sums = [x for x in ordered([result], given) if isinstance(x, Reduce)]
+        is_as_written = self.sums == [self.root] and self.is_in_order and not self.scalars
+        if is_as_written and self.reads_sparse and sums == [result]:
+            return result  # one nest over the same factors
         return checked(result, sums[:-1])
 
     def left_to_right(self) -> Term | None:
@@ -145,7 +153,7 @@ class _Product:
         )
         if len(self.factors) < 2 or not self.sums or not is_whole or 0 in self.sizes.values():
             return None
-        if any(self.estimates[x].reads_sparse for x, _ in self.factors):
+        if self.reads_sparse:
             is_dense_sum = not any(self.estimates[x.operands[0]].reads_sparse for x in self.sums)
             if isinstance(self.root, Map) and is_dense_sum:
                 return None  # fusion computes it only under the mask, and with the same roundings
