@@ -143,11 +143,7 @@ class Array(Methods, Exchange):
     @property
     def format(self) -> Format:
         """The level of each axis. It equals its name, if it has one."""
-        return (
-            self.ftype.format
-            if isinstance(self.storage, SparseTensor)
-            else Format(*self.ftype.format.levels)
-        )
+        return format_of(self.storage)
 
     @property
     def fill_value(self) -> Any:
@@ -289,6 +285,11 @@ class Array(Methods, Exchange):
         return self
 
 
+def format_of(storage: Any) -> Format:
+    format = storage.ftype.format
+    return format if isinstance(storage, SparseTensor) else Format(*format.levels)
+
+
 def holding(value: Any) -> Array:
     """An `Array` of a plain value or a term."""
     if type(value) is np.ndarray:
@@ -327,12 +328,10 @@ def held(array: Array) -> Any:
 def as_array(x: Any) -> Array:
     if isinstance(x, Array):
         return x
-    trace, value = tracer.get(), plain(x)[0]
-    return (
-        trace.array(np.asarray(value) if is_scalar(value) else value, [x])
-        if trace
-        else holding(value)
-    )
+    value = plain(x)[0]
+    if trace := tracer.get():
+        return trace.array(np.asarray(value) if is_scalar(value) else value, [x])
+    return holding(value)
 
 
 def computed(x: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of, same_value
 from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError, UnsupportedError
-from finchlite.frontend.array import Array, apply, holding
+from finchlite.frontend.array import Array, apply, format_of, holding
 from finchlite.frontend.conversion import as_storage, converted
 from finchlite.frontend.exchange import require_device
 from finchlite.frontend.tracer import StandIn, tracer
@@ -49,7 +49,7 @@ def asarray(
     is_python = isinstance(x, list | tuple) or type(x) in (int, float, complex)
     storage = given = as_storage(_as_typed(x, dtype) if dtype is not None and is_python else x)
     ftype = storage.ftype
-    wanted = Array(storage).format if format is None else resolve(format, ftype.ndim)
+    wanted = format_of(storage) if format is None else resolve(format, ftype.ndim)
     if dtype is None:
         dtype = BOOL.dtype if wanted.pattern and not ftype.format.pattern else ftype.element_type
     dtype = element_type(dtype)
@@ -66,7 +66,7 @@ def asarray(
     is_foreign = not isinstance(storage, SparseTensor | BufferizedNDArray) and format is not None
     if (
         is_foreign
-        or (Array(storage).format, storage.ftype.element_type) != (wanted, dtype)
+        or (format_of(storage), storage.ftype.element_type) != (wanted, dtype)
         or (copy and not isinstance(storage, SparseTensor))
     ):
         storage = converted(storage, wanted, dtype, fill)
