@@ -5,7 +5,6 @@ The error of a running sum grows with its number of terms. A call whose sums cou
 """
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,23 +17,21 @@ from finchlite.autoschedule.bounds import in_bounds
 from finchlite.autoschedule.context import Context
 from finchlite.autoschedule.contraction import find_contraction
 from finchlite.autoschedule.formats import format_of, sparse_accesses, without_entries
+from finchlite.autoschedule.intervals import Intervals
 from finchlite.autoschedule.spelling import respelled
 from finchlite.autoschedule.tags import is_independent
 from finchlite.notation.accumulators import DOUBLE
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nests import length_of, perfect_nest
+from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Size, Update
 from finchlite.notation.queries import values_read
-from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable
+from finchlite.symbolic.expressions import Body, Expression, If, Variable
 from finchlite.symbolic.linear import linearize
-from finchlite.symbolic.node import contains, find
+from finchlite.symbolic.node import contains, find, names_in
 from finchlite.tensors.sparse import SparseTensor
 
 #: So many equal float32 terms, added one by one, are off by about 4e-5 of their sum.
 MAX_TERMS = 4096
-
-Interval = tuple[float, float]
-_ANY: Interval = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -82,12 +79,13 @@ class Sums:
 
     def __init__(self, function: Function, typing: Typing) -> None:
         self._typing, self._parameters = typing, [p.name for p in function.parameters]
-        self._definitions: dict[Expression, Expression] = {}
-        has_single = any(x.dtype in DOUBLE for x in typing.types.values())
-        found = (
-            self._found(function.body, Context.of(function, typing), (), {}) if has_single else ()
-        )
-        self._sums = list(found)
+        #: The value of each size and scalar that is set once, and None for the other scalars.
+        self._definitions: dict[Expression, Expression | None] = {}
+        self._sums: list[_Sum] = []
+        if any(x.dtype in DOUBLE for x in typing.types.values()):
+            context = Context.of(function, typing)
+            self._definitions = dict.fromkeys(map(Variable, context.mutable))
+            self._sums += self._found(function.body, context, (), {})
 
     def _found(
         self, body: Body, context: Context, around: Any, depths: dict[str, int]
@@ -110,7 +108,7 @@ class Sums:
                     depths[tensor.name] = len(around)
                 case Update(Variable(name) as scalar, ops.overwrite, value):
                     depths[name] = len(around)
-                    self._definitions |= {} if name in here.mutable else {scalar: value}
+                    self._definitions.setdefault(scalar, value)
                 case Update(_, op) if op.merge is ops.add:
                     name = node.variable.name
                     own = [x for x, _ in around[depths.get(name, 0) :]]
@@ -154,77 +152,33 @@ class Sums:
 
         return holds
 
-    def _names_in(self, nodes: Sequence[Any]) -> set[str]:
+    def _names_in(self, nodes: Sequence[Any]) -> frozenset[str]:
         parts = [x for node in nodes for x in (*find(node, Variable), *find(node, Size))]
-        inner = [self._definitions[x] for x in parts if x in self._definitions]
-        return {name for x in nodes for name in x.names} | (
-            self._names_in(inner) if inner else set()
-        )
+        inner = list(filter(None, map(self._definitions.get, parts)))
+        return names_in(nodes) | (self._names_in(inner) if inner else frozenset())
 
     def _is_long(
         self, found: _Sum, given: dict[str, Any], in_blocks: bool, by_entries: bool
     ) -> bool:
-        known: dict[Expression, Interval] = {}
+        intervals = Intervals(given, self._definitions)
         for loop, _ in found.around:
-            assert loop.extent is not None
-            ends = [end for x in loop.extent.children for end in self._interval(x, given, known)]
-            known[loop.index] = min(ends), max(ends)
-        counts = {
-            x.index.name: max(map(abs, self._interval(length_of(x), given, known)))
-            / abs(x.extent.step)
-            for x in found.loops
-            if x.extent
-        }
+            intervals.enter(loop)
+        counts = {x.index.name: intervals.iterations(x) for x in found.loops}
         for index in getattr(found.update.target, "indices", ()):
             # Each element is reached by one value of some index, given those of the others.
             names = [x.name for x in linearize(index).terms if isinstance(x, Variable)]
             counts.pop(max(names, key=lambda name: counts.get(name, 0), default=""), None)
         if _product(counts.values()) <= MAX_TERMS:
             return False
-        if in_blocks and found.blocked and (name := found.blocked[0]) in counts:
-            counts[name] = (
-                1 if found.blocked[1] == math.inf else counts[name] / found.blocked[1] + 1
-            )
+        if in_blocks and found.blocked and found.blocked[0] in counts:
+            name, block = found.blocked
+            counts[name] = 1 if block == math.inf else counts[name] / block + 1
         bounds = [_product(counts.values())]
         for mask in found.masks if by_entries else ():
             if type(tensor := given[mask.base.name]) is SparseTensor:
                 rest = [n for name, n in counts.items() if Variable(name) not in mask.indices]
                 bounds.append(_product([_entries(tensor, _kept_axis(mask, found)), *rest]))
         return min(bounds) > MAX_TERMS
-
-    def _interval(self, node: Any, given: dict[str, Any], known: dict[Any, Interval]) -> Interval:
-        if node in known:
-            return known[node]
-        if node in self._definitions:
-            return self._interval(self._definitions[node], given, known)
-        match node:
-            case Literal(value) if node.type.kind in "iu":
-                return value, value
-            case Variable(name) if node.name in given and self._typing.types[name].kind in "iu":
-                return (int(given[name]),) * 2 if is_scalar(given[name]) else _ANY
-            case Size(Variable(name), axis):
-                return (given[name].shape[axis],) * 2
-            case Cast(value):
-                return self._interval(value, given, known)
-            case Call(op, operands) if op in _ON_ENDS:
-                a, b = (self._interval(x, given, known) for x in (operands[0], operands[-1]))
-                if op is ops.floor_divide and b[0] <= 0:
-                    return _ANY
-                ends = [_ON_ENDS[op](x, y) for x in a for y in b]
-                return _ANY if any(map(math.isnan, ends)) else (min(ends), max(ends))
-        return _ANY
-
-
-#: These take their extremes at the ends of their operands' intervals.
-_ON_ENDS: dict[Any, Callable[[float, float], float]] = {
-    ops.add: operator.add,
-    ops.subtract: operator.sub,
-    ops.multiply: operator.mul,
-    ops.floor_divide: operator.truediv,
-    ops.negative: lambda a, _: -a,
-    ops.minimum: min,
-    ops.maximum: max,
-}
 
 
 @dataclass
