@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.capture.objects import Instance, contents_of, real_class, rebuilt
+from finchlite.capture.adapters import rebuilt
+from finchlite.capture.objects import Instance, contents_of, real_class
 from finchlite.capture.origins import is_library
 from finchlite.capture.tape import Tape
 from finchlite.tensors.interchange import is_scipy

@@ -6,7 +6,6 @@ stand-in for a class is a class, and that for an object is an instance of it.
 
 import inspect
 import operator
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
@@ -22,13 +21,12 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.capture.adapters import CONTAINERS, Attributes, Contents, container_of, slots_of
 from finchlite.capture.containers import Dict, List
 from finchlite.capture.origins import is_library
 from finchlite.capture.proxy import ClassProxy, is_internal_caller
 from finchlite.capture.tape import MISS, Tape
 
-#: The built-in containers that a class may extend.
-_CONTAINERS = (OrderedDict, dict, list)
 _BUILT_IN = BuiltinFunctionType | MethodDescriptorType | WrapperDescriptorType
 #: Special names that the stand-in for a class does not simply forward.
 _NOT_FORWARDED = {
@@ -43,8 +41,8 @@ class ClassInfo:
 
     def __init__(self, tape: Tape, real: type) -> None:
         self.tape, self.real = tape, real
-        self.container = next((x for x in _CONTAINERS if issubclass(real, x)), None)
-        target = tape.constant(_Attributes(real, type))
+        self.container = container_of(real)
+        target = tape.constant(Attributes(real, type))
         self.namespace = Dict(tape, tape.constant(vars(real)), target=target)
 
     def lookup(self, name: str, after: type | None = None) -> Any:
@@ -53,13 +51,10 @@ class ClassInfo:
         for base in order[order.index(after) + 1 :] if after else order:
             raw = vars(base).get(name, MISS)
             is_special = name.startswith("__") and name.endswith("__") and not callable(raw)
-            if is_library(base) or is_special or isinstance(raw, MemberDescriptorType):
-                if raw is not MISS:
-                    return raw
-            elif (
-                found := info_of(stand_in_class(self.tape, base)).namespace.get(name, MISS)
-            ) is not MISS:
-                return found
+            if not (is_library(base) or is_special or isinstance(raw, MemberDescriptorType)):
+                raw = info_of(stand_in_class(self.tape, base)).namespace.get(name, MISS)
+            if raw is not MISS:
+                return raw
         return MISS
 
 
@@ -188,7 +183,7 @@ def real_class(cls: Any) -> Any:
 def is_plain_class(real: type) -> bool:
     """Whether its instances hold nothing but attributes, and the items of a dict or a list."""
     is_built_in = [isinstance(vars(x).get("__new__"), _BUILT_IN) for x in real.__mro__]
-    allowed = (object, SimpleNamespace, *_CONTAINERS)
+    allowed = (object, SimpleNamespace, *CONTAINERS)
     bases = [x for x, built_in in zip(real.__mro__, is_built_in, strict=True) if built_in]
     return all(x in allowed for x in bases) and isinstance(real.__getattribute__, _BUILT_IN)
 
@@ -222,12 +217,12 @@ def stand_in_instance(tape: Tape, name: str, is_argument: bool) -> Instance:
     instance = tape.remember(name, object.__new__(cls), distinct_as=type(real))
     contents: Any = None
     if container := info_of(cls).container:
-        source = tape.read(tape.call_text(_Contents, name, tape.constant(container)))
+        source = tape.read(tape.call_text(Contents, name, tape.constant(container)))
         kind = List if container is list else Dict
         contents = kind(tape, source, is_argument=is_argument)
     is_argument = is_argument and is_dataclass(type(real))
-    if _slots(type(real)) or not type(real).__dictoffset__:
-        source = tape.read(tape.call_text(_Attributes, name, "object"))
+    if slots_of(type(real)) or not type(real).__dictoffset__:
+        source = tape.read(tape.call_text(Attributes, name, "object"))
         fields = Dict(tape, source, is_argument=is_argument)
     elif vars(real) is real:
         fields = contents
@@ -255,19 +250,6 @@ def contents_of(instance: Instance) -> Any:
         container = info_of(type(instance)).container
         slot.__set__(instance, container and container())
         return slot.__get__(instance)
-
-
-def rebuilt(cls: type, fields: dict[str, Any], contents: Any, made: Any = None) -> Any:
-    """A real object for one that the traced function has made. `made` is one to fill again."""
-    container: Any = next((x for x in _CONTAINERS if issubclass(cls, x)), None)
-    if made is None:
-        made = (container or (cls if cls is SimpleNamespace else object)).__new__(cls)
-    for name, value in fields.items():
-        _Attributes(made, object)[name] = value
-    if container:
-        container.clear(made)
-        container.__init__(made, contents)
-    return made
 
 
 def _made(cls: type) -> Any:
@@ -317,7 +299,7 @@ def _built_in_method(raw: Any, instance: Instance) -> Any:
 
     if name in ("__setattr__", "__delattr__"):
         return set_attribute if name == "__setattr__" else fields_of(instance).__delitem__
-    if owner in _CONTAINERS:
+    if owner in CONTAINERS:
         return get_item if name == "__getitem__" else getattr(contents_of(instance), name)
     if owner is object:
         return (lambda: None) if name == "__init__" else raw.__get__(instance)
@@ -326,59 +308,3 @@ def _built_in_method(raw: Any, instance: Instance) -> Any:
     raise info.tape.refuse(
         f"fl.jit cannot trace {cls.__name__}.{name}; use it outside the function"
     )
-
-
-def _slots(cls: type) -> list[str]:
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    return [x for x, raw in members if isinstance(raw, MemberDescriptorType) and x[:2] != "__"]
-
-
-class _Attributes:
-    """The attributes of a real object or class as a mapping, past any hooks of its class."""
-
-    __slots__ = ("base", "owner")
-
-    def __init__(self, owner: Any, base: Any) -> None:
-        self.owner, self.base = owner, base
-
-    def __contains__(self, name: str) -> bool:
-        slot = getattr(type(self.owner), name, None)
-        if not isinstance(slot, MemberDescriptorType):
-            return name in getattr(self.owner, "__dict__", ())
-        try:
-            slot.__get__(self.owner)
-        except AttributeError:
-            return False
-        return True
-
-    def __iter__(self) -> Iterator[str]:
-        names = *_slots(type(self.owner)), *getattr(self.owner, "__dict__", ())
-        return filter(self.__contains__, names)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.base.__getattribute__(self.owner, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self.base.__setattr__(self.owner, name, value)
-
-    def __delitem__(self, name: str) -> None:
-        self.base.__delattr__(self.owner, name)
-
-
-class _Contents:
-    """The items of a real dict or list, past any methods of its subclass."""
-
-    def __init__(self, owner: Any, base: type) -> None:
-        self.owner, self.base = owner, base
-
-
-for _name in [
-    "__contains__",
-    "__iter__",
-    "__len__",
-    "__getitem__",
-    "__setitem__",
-    "__delitem__",
-    "extend",
-]:
-    setattr(_Contents, _name, lambda x, *rest, name=_name: getattr(x.base, name)(x.owner, *rest))

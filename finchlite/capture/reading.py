@@ -37,6 +37,7 @@ from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import MISS, Tape
 from finchlite.frontend.compiled import CompiledKernel
 from finchlite.frontend.kernel import Kernel
+from finchlite.notation.queries import written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
 
@@ -221,4 +222,14 @@ def _held_weakly(tape: Tape, name: str) -> Any:
 
 
 def _call_kernel(tape: Tape, name: str, /, *arguments: Any, **options: Any) -> Any:
+    """It is called in the prologue, where nothing may be updated, and nothing has been yet."""
+    notation = tape.values[name].notation
+    captured = notation.closure.names if notation.closure else ()
+    if not written_tensors(notation.body).isdisjoint(captured):
+        raise tape.refuse_effect(f"the update that {notation.name} makes to a captured array")
+    if notation.closure and tape.has_changed_state():
+        raise tape.refuse(
+            f"fl.jit cannot call {notation.name} after an update, since it reads its enclosing "
+            "scope; call it first, or outside the function"
+        )
     return tape.routine(operator.call, (Opaque(tape, name), *arguments), options)

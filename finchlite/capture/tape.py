@@ -106,6 +106,10 @@ class Tape(ABC):
     def example(self, value: Any) -> Any:
         """A copy of what a value might be when it is real."""
 
+    @abstractmethod
+    def has_changed_state(self) -> bool:
+        """Whether the function has updated an outside array or object so far."""
+
     def variable(self) -> str:
         return f"v{next(self._numbers)}"
 

@@ -16,7 +16,7 @@ from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import Outputs, converted, placeholder
 from finchlite.capture.raising import raising
 from finchlite.capture.routines import call_routine
-from finchlite.capture.tape import Replay, Source, Tape, position_at
+from finchlite.capture.tape import OUTSIDE, Replay, Source, Tape, position_at
 from finchlite.errors import Position, TraceError, located
 from finchlite.frontend.array import Array, term_of
 from finchlite.frontend.tracer import tracing
@@ -132,6 +132,10 @@ class Trace(Tape):
             self.effect(function, arguments, options, writes=outs or arguments[:1])
             return outs[0] if len(outs) == 1 else tuple(outs) or None
         return call_routine(self.memory, function, arguments, options)
+
+    def has_changed_state(self) -> bool:
+        self.outputs.flush()
+        return self.outputs.has_stores or OUTSIDE in self.written
 
     def array(self, value: Any, operands: Sequence[Any] = ()) -> Traced:
         return self.memory.array(value, operands)

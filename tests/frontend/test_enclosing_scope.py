@@ -132,3 +132,25 @@ def test_two_names_that_stop_being_one_array():
     b = np.full(2, 5.0)
     add()
     assert a.tolist() == [7, 7]
+
+
+def test_a_jit_function_does_not_run_a_kernel_out_of_order():
+    total = np.zeros(4)
+
+    @fl.kernel
+    def add(x):
+        for i in fl.loops():
+            total[i] += x[i]
+
+    @fl.kernel
+    def first():
+        return total[0]
+
+    def update_and_read(x):
+        total[:] = x
+        return first()
+
+    for function in (add, lambda x: add(x), update_and_read):
+        with pytest.raises(fl.UnsupportedError, match="update"):
+            fl.jit(function)(X)
+    assert not total.any()
