@@ -1,5 +1,6 @@
 """Inputs on which a shortcut would give a wrong value."""
 
+import math
 import re
 
 import ml_dtypes
@@ -253,3 +254,55 @@ def test_a_schedule_that_cannot_be_proved_gives_way(monkeypatch, native, depth):
 def test_a_sum_over_a_range_keeps_few_partial_results(native):
     total = kernel("s = 0;for i in range(n): s += i & 1;return s", "n")
     assert [total(n) for n in (0, 5, 3 * 2**27 + 2)] == [0, 2, 3 * 2**26 + 1]
+
+
+def power_sum(n, p):
+    s = 0
+    for i in range(n):
+        s += i**p
+    return s
+
+
+def factorial(n, p):
+    s = 1
+    for i in range(1, n):
+        s *= i
+    return s
+
+
+def fibonacci(n, p):
+    a, b = 0, 1
+    for _ in range(n):
+        a, b = b, a + b
+    return a
+
+
+def shifted(n, p):
+    return (n << p) - 1
+
+
+def rounded_down(n, p):
+    return math.floor(n * 1.5**p) + int(n / 3) + round(2.5 * n)
+
+
+@pytest.mark.parametrize("function", [power_sum, factorial, fibonacci, shifted, rounded_down])
+def test_python_integers_are_exact_or_raise(function, backend):
+    kernel = fl.kernel(function)
+    for n, p in [(5, 2), (21, 3), (22, 14), (91, 9), (100, 10), (100, 200), (3, 1)]:
+        if abs(expected := function(n, p)) < 2**63:
+            assert kernel(n, p) == expected
+            assert kernel(n, p).dtype == np.int64
+        else:
+            with pytest.raises(OverflowError):
+                kernel(n, p)
+
+
+def test_numpy_and_math_functions_give_their_own_types(backend):
+    def scaled(x, small, n):
+        return x[0] / np.sqrt(n), x[0] / math.sqrt(n), math.sqrt(small[0]), x[0] * np.add(n, 1)
+
+    arguments = np.float32([2]), np.int8([101]), 7
+    kernel = fl.kernel(scaled)
+    for each in (kernel, fl.kernel(str(kernel.notation))):
+        for got, expected in zip(each(*arguments), scaled(*arguments), strict=True):
+            assert (got, got.dtype) == (expected, np.asarray(expected).dtype)

@@ -194,6 +194,8 @@ lazy_and = Operator("and", lambda a, b: a and b, 2, common)
 lazy_or = Operator("or", lambda a, b: a or b, 2, common)
 
 COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)
+#: On integers, the result of these can be larger than the operands.
+GROWING = (add, subtract, multiply, pow, bitwise_left_shift)
 #: A tiny change of an operand can make these jump, so a narrow float is rounded before them.
 DISCONTINUOUS = (
     *(*COMPARISONS, floor, ceil, trunc, round, rint, sign, floor_divide, remainder, fmod),

@@ -53,6 +53,8 @@ class SizeClass:
     has_few_columns: bool = False
     #: The single-precision accumulators whose sums are so long that they need double precision.
     long_sums: frozenset[str] = frozenset()
+    #: Whether its Python integers could pass 64 bits, and so are checked.
+    checks_integers: bool = False
 
     @classmethod
     def of_sums(cls, depth: int, columns: int) -> "SizeClass":

@@ -25,11 +25,13 @@ _UNSUPPORTED = {"byteswap", "dump", "resize", "setfield", "setflags", "tofile"}
 class Traced(Proxy, Array):
     """It holds a term. It has a `_name` once it is in memory, and then the term reads that."""
 
-    __slots__ = ("__weakref__", "_kind", "_name", "_origin", "_tape")
+    __slots__ = ("__weakref__", "_drops_zeros", "_kind", "_name", "_origin", "_tape")
     #: The variable of its storage.
     _name: str | None
     #: The variable of the real object, if that came from outside or has been passed out.
     _origin: str | None
+    #: Whether SciPy would have left the zeros out, as its operators on two matrices do.
+    _drops_zeros: bool
 
     def _as(self, kind: type) -> "Traced":
         """Make it stand for another type of array."""
@@ -286,6 +288,7 @@ def as_scipy_would(result: Any, operands: Any, operation: Any, options: dict[str
     else:
         is_sparse = len(sparse) == len(arrays) or name in ("multiply", "divide")
     if is_sparse and sparse and result.ndim:
+        result._drops_zeros = len(sparse) > 1 or sparse[0]._drops_zeros
         return result._as(sparse[0]._kind)
     if not result.ndim:
         return result._as(result.dtype.type)

@@ -51,12 +51,21 @@ class Jitted:
         self._function = function
         #: The most recently used first. Threads share it, so it is replaced and never changed.
         self._traces: list[_Cached] = []
-        #: The copies that have this in common, and equal contents, are one in each process.
+        #: The copies that have this in common, and equal contents, share their traces.
         self._origin = os.urandom(16)
+        #: For an unpickled copy that has no state of its own yet: the first copy, and its pickle.
+        self._shared: tuple[Jitted, bytes] | None = None
+
+    def _unshare(self) -> None:
+        """Take a copy of the function, before anything may update what it has captured."""
+        if self._shared:
+            self._function, self._traces = pickle.loads(self._shared[1])._function, []
+            self._shared, vars(self)["__wrapped__"] = None, self._function
 
     @property
     def _traced_function(self) -> Callable[..., Any]:
         """What another trace goes through in place of this."""
+        self._unshare()
         return self._function
 
     def __reduce__(self) -> Any:
@@ -83,13 +92,13 @@ class Jitted:
         """Public attributes are the function's, as they would be without the decorator."""
         if name.startswith("_"):
             raise AttributeError(f"a jit function has no attribute {name!r}")
-        return getattr(self._function, name)
+        return getattr(self._traced_function, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             object.__setattr__(self, name, value)
         else:
-            setattr(self._function, name, value)
+            setattr(self._traced_function, name, value)
 
     def __dask_tokenize__(self) -> Any:
         return "finchlite.jit", pickling.digest(_Describer.dumps(self))
@@ -102,7 +111,7 @@ class Jitted:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if tracer.get():
-            return self._function(*arguments, **keywords)
+            return self._traced_function(*arguments, **keywords)
         options, traces = config.current(), self._traces
         for cached in traces:
             if (result := cached[0](arguments, keywords, options)) is not MISS:
@@ -116,8 +125,14 @@ class Jitted:
             trace = Trace()
             try:
                 replay = trace.record(self._function, arguments, keywords)
+                if self._shared and trace.has_changed_state():
+                    self._unshare()
+                    continue
+                trace.require_text_is_opaque(self._function, arguments, keywords)
                 if trace.has_returned:
-                    self._keep(_Cached(replay, trace.weak_references))
+                    self._keep(cached := _Cached(replay, trace.weak_references))
+                    if self._shared:
+                        self._shared[0]._keep(cached)
             finally:
                 trace.release()
             if (result := replay(arguments, keywords, options)) is not MISS:
@@ -169,8 +184,8 @@ def _is_importable(function: Any) -> bool:
 
 
 def _unpickled(origin: bytes, digest: str, payload: bytes) -> Jitted:
-    if "function" not in (common := pickling.shared((origin, digest), len(payload))):
-        function = pickle.loads(payload)
-        function._origin = origin
-        common.setdefault("function", function)
-    return common["function"]
+    if "first" not in (common := pickling.shared((origin, digest), len(payload))):
+        common.setdefault("first", pickle.loads(payload))
+    result = Jitted((first := common["first"])._function)
+    result._origin, result._traces, result._shared = origin, first._traces, (first, payload)
+    return result

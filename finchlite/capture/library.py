@@ -18,9 +18,17 @@ import numpy as np
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
 from finchlite.capture.numbers import Number, computed, is_integer
-from finchlite.capture.objects import Instance
+from finchlite.capture.objects import Instance, real_class
 from finchlite.capture.opaque import Opaque
-from finchlite.capture.origins import IMPURE, LOGGING, NUMERIC, PURE, module_of, package_of
+from finchlite.capture.origins import (
+    IMPURE,
+    LOGGING,
+    NUMERIC,
+    PURE,
+    is_library,
+    module_of,
+    package_of,
+)
 from finchlite.capture.proxy import Proxy, kind_of
 from finchlite.capture.tape import Tape
 from finchlite.frontend.array import Array, apply, as_array
@@ -87,11 +95,39 @@ class LibraryFunction(Proxy):
             return real(*(x._all() if isinstance(x, List) else x for x in arguments), **options)
         if package in _BY_VALUE and name not in IMPURE:
             return real(*pinned(arguments), **options)
+        if (
+            hasattr(real, "cache_info")
+            and _reads_state(real, arguments)
+            and tape.has_changed_state()
+        ):
+            raise tape.refuse(
+                f"fl.jit cannot call the cached function {name} after an update that it might "
+                "read; call it first, or pass it the values that it needs"
+            )
         if hasattr(real, "cache_info") or package == "numba":
             return tape.routine(real, arguments, options)
         if package in NUMERIC and name not in IMPURE and not _is_random(real):
             return _numeric(tape, real, arguments, options)
         raise tape.refuse_effect(name)
+
+
+def _reads_state(cached: Any, arguments: Any) -> bool:
+    """Whether a cached function can reach more than libraries and immutable arguments."""
+    function = cached.__wrapped__
+    records = [getattr(real_class(type(x)), "__dataclass_params__", None) for x in arguments]
+    objects = [
+        record for x, record in zip(arguments, records, strict=True) if isinstance(x, Instance)
+    ]
+    if not inspect.isfunction(function) or not all(x and x.frozen and x.eq for x in objects):
+        return True
+    codes, names = [function.__code__], set[str]()
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        names.update(code.co_names)
+    reached = [function.__globals__[x] for x in names & function.__globals__.keys()]
+    reached += inspect.getclosurevars(function).nonlocals.values()
+    others = [x for x in reached if x is not cached]
+    return not all((inspect.ismodule(x) or callable(x)) and is_library(x) for x in others)
 
 
 def _is_random(function: Any) -> bool:

@@ -48,6 +48,7 @@ class Memory:
         array = object.__new__(Traced)
         array._contents, array._link = self._constants.term(value), None
         array._tape, array._name, array._origin = self.tape, None, None
+        array._drops_zeros = False
         is_numpy = operands and not any(map(_makes_arrays, operands))
         numpy_kind = np.ndarray if array.ndim else array.dtype.type
         array._kind = numpy_kind if is_numpy else Array

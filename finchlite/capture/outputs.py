@@ -26,21 +26,20 @@ from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Input, Term
 from finchlite.tensors.interchange import is_scipy, is_scipy_class
 
-#: In a string, this marks where the text of a variable goes. It has the characters of a printed
-#: array, so that an edit of the string damages it, and is noticed.
-_BEFORE, _AFTER = "[\uf8f0", "\uf8f1-0123456789.e+, \uf8f1]"
-PLACEHOLDER = re.compile(rf"{re.escape(_BEFORE)}(v\d+){re.escape(_AFTER)}")
-
-
-def placeholder(name: str) -> str:
-    return f"{_BEFORE}{name}{_AFTER}"
+#: In a string, one of these private characters marks where the text of a variable goes.
+_FIRST_MARK = 0xF0000
+#: The rest of a placeholder has the characters of a printed array, so that an edit of the string
+#: damages it, and is noticed.
+_BEFORE, _AFTER = "[", "-0123456789.e+, \uf8f1]"
 
 
 class Outputs:
     """Spells values as expressions of the body. Their arrays are then computed in one plan."""
 
-    def __init__(self, tape: Tape, memory: Memory) -> None:
-        self.tape, self.memory = tape, memory
+    def __init__(self, tape: Tape, memory: Memory, *, has_short_texts: bool) -> None:
+        self.tape, self.memory, self._has_short_texts = tape, memory, has_short_texts
+        #: The variable that each placeholder stands for.
+        self.texts: dict[str, str] = {}
         #: The placeholders that have not been seen again, and so may have been cut up or compared.
         self.unused_texts: set[str] = set()
         self.has_stores = False
@@ -50,6 +49,17 @@ class Outputs:
         self._lines: list[str] = []
         #: By id, the mutable objects that the function has made and passed out.
         self._escaped: dict[int, Escaped] = {}
+
+    def placeholder(self, name: str) -> str:
+        """What the traced function sees in place of a string that the body makes."""
+        mark = chr(_FIRST_MARK + len(self.texts))
+        text = mark if self._has_short_texts else f"{_BEFORE}{mark}{_AFTER}"
+        self.texts[text] = name
+        self.unused_texts.add(text)
+        return text
+
+    def has_placeholder(self, value: Any) -> bool:
+        return type(value) is str and any(text in value for text in self.texts)
 
     def real(self, value: Any, wraps: bool | None = None) -> str:
         """`wraps` is given for a result, and says whether its arrays become `Array`s."""
@@ -64,10 +74,10 @@ class Outputs:
             return value._name
         if origin := tape.origin(value):
             return origin
-        if kind is str and (names := PLACEHOLDER.findall(value)):
-            self.unused_texts.difference_update(names)
-            parts = PLACEHOLDER.split(value)
-            return " + ".join(x if n % 2 else tape.constant(x) for n, x in enumerate(parts))
+        if self.has_placeholder(value):
+            parts = re.split(f"({'|'.join(map(re.escape, self.texts))})", value)
+            self.unused_texts.difference_update(parts)
+            return " + ".join(self.texts.get(x) or tape.constant(x) for x in parts)
         if isinstance(value, tuple):
             items = f"({''.join(f'{real(x)}, ' for x in value)})"
             cls = tape.origin(kind) or tape.constant(kind)
@@ -140,7 +150,7 @@ class Outputs:
                 value += "[...]"  # a view of the whole is another object
             is_numpy = array._kind is np.ndarray and array.ndim and not array._held.has_sparse
             if stays_pending or not is_numpy:
-                value = tape.call_text(converted, value, tape.constant(array._kind))
+                value = converted_text(array, value)
             is_fixed_view = steps and all(isinstance(x, partial) for x in steps)
             if is_fixed_view and base._origin and base._kind is Array:
                 value = tape.call_text(_linked, value, base._origin, tape.constant(steps))
@@ -153,7 +163,12 @@ class Outputs:
         self._arrays, self._lines = {}, []
 
 
-def converted(value: Any, kind: Any) -> Any:
+def converted_text(array: Traced, storage: str) -> str:
+    kind = array._tape.constant(array._kind)
+    return array._tape.call_text(converted, storage, kind, str(array._drops_zeros))
+
+
+def converted(value: Any, kind: Any, drops_zeros: bool = False) -> Any:
     """The storage of an array, as the type that the function would have had without `fl.jit`."""
     if isinstance(value, Term) or issubclass(kind, Array):
         return holding(value)
@@ -162,6 +177,8 @@ def converted(value: Any, kind: Any) -> Any:
         if not is_scipy_result:
             return holding(value)
         matrix = holding(value).to_scipy()
+        if drops_zeros and not matrix.data.all():
+            (matrix := matrix.copy()).eliminate_zeros()
         if kind._format in ("csr", "csc") and matrix.format in ("csr", "csc"):  # as for A.T
             kind = getattr(sys.modules["scipy.sparse"], matrix.format + kind.__name__[3:], kind)
         return kind(matrix)

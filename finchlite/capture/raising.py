@@ -2,19 +2,18 @@
 
 import dis
 import traceback
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from finchlite.capture.containers import leaves
 from finchlite.capture.objects import Instance
-from finchlite.capture.outputs import PLACEHOLDER
+from finchlite.capture.outputs import Outputs
 from finchlite.capture.proxy import Proxy
 from finchlite.capture.tape import Tape, is_traced_code, user_position
 from finchlite.errors import FinchError, TraceError, UnsupportedError
 
 
-def raising(tape: Tape, error: Exception, real: Callable[[Any], str]) -> str:
+def raising(tape: Tape, error: Exception, outputs: Outputs) -> str:
     """An expression that raises the function's own exception, with real values in it.
 
     Any other is raised now, so that nothing has been changed.
@@ -35,8 +34,10 @@ def raising(tape: Tape, error: Exception, real: Callable[[Any], str]) -> str:
     while cause is not None and id(cause) not in seen:
         seen.add(id(cause))
         for name, value in {"args": cause.args, **vars(cause)}.items():
-            if any(map(_is_stand_in, leaves(value))):
-                changes.append(f"({tape.constant(cause)}, {tape.constant(name)}, {real(value)})")
+            parts = leaves(value)
+            if any(isinstance(x, Proxy | Instance) or outputs.has_placeholder(x) for x in parts):
+                real = outputs.real(value)
+                changes.append(f"({tape.constant(cause)}, {tape.constant(name)}, {real})")
         cause = cause.__cause__ or cause.__context__
     return tape.call_text(_raise, tape.constant(error), *changes)
 
@@ -47,10 +48,17 @@ def _is_at_raise(frame: FrameType) -> bool:
     return is_traced_code(frame) and dis.opname[opcode] in ("RAISE_VARARGS", "RERAISE")
 
 
-def _is_stand_in(value: Any) -> bool:
-    return isinstance(value, Proxy | Instance) or bool(
-        type(value) is str and PLACEHOLDER.search(value)
-    )
+def is_inside_try() -> bool:
+    """Whether traced code would handle an exception that is raised now, other than in `with`."""
+    for frame, _ in traceback.walk_stack(None):
+        code, at = frame.f_code, frame.f_lasti
+        entries: Any = dis.Bytecode(code).exception_entries if is_traced_code(frame) else ()  # type: ignore[attr-defined]
+        while entry := next((x for x in entries if x.start <= at < x.end), None):
+            at = entry.target
+            first, second = (dis.opname[x] for x in code.co_code[at : at + 4 : 2])
+            if first == "PUSH_EXC_INFO" and second != "WITH_EXCEPT_START":
+                return True
+    return False
 
 
 def _raise(error: Exception, *changes: tuple[BaseException, str, Any]) -> None:

@@ -148,7 +148,10 @@ def _fixed(tape: Tape, real: Any) -> Any:
     if not isinstance(real, type) or is_library(real):
         is_transparent = library.is_transparent(real)
         return real if is_transparent else tape.remember(name, library.LibraryFunction(tape, real))
-    if issubclass(real, BaseException) or (issubclass(real, Enum) and not _has_code(real)):
+    if issubclass(real, BaseException):  # `raise` and `except` need the real class
+        tape.mutables += [_Unchanged(tape, x) for x in real.__mro__ if not is_library(x)]
+        return tape.remember(name, real)
+    if issubclass(real, Enum) and not _has_code(real):
         return real
     if not issubclass(real, tuple):
         return objects.stand_in_class(tape, real)
@@ -160,6 +163,30 @@ def _fixed(tape: Tape, real: Any) -> Any:
             if isinstance(function, FunctionType) and not is_library(function) and key != "__new__":
                 setattr(cls, key, tape.stand_in(tape.constant(member)))
     return cls
+
+
+class _Unchanged:
+    """A class that the function sees as it is. Its attributes are constants of the trace."""
+
+    def __init__(self, tape: Tape, cls: type) -> None:
+        self.tape, self.cls, self.attributes = tape, cls, dict(vars(cls))
+        tape.guard(tape.call_text(self.holds))
+
+    def holds(self) -> bool:
+        now = vars(self.cls)
+        return len(now) == len(self.attributes) and all(
+            now.get(name, MISS) is value for name, value in self.attributes.items()
+        )
+
+    def _stores(self, real: Any) -> list[str]:
+        if self.holds():
+            return []
+        for name in vars(self.cls).keys() - self.attributes.keys():
+            delattr(self.cls, name)
+        for name, value in self.attributes.items():
+            if vars(self.cls).get(name, MISS) is not value:
+                setattr(self.cls, name, value)
+        raise self.tape.refuse_effect(f"a change to the class {self.cls.__name__}")
 
 
 def _rebuilt(tape: Tape, name: str) -> Any:

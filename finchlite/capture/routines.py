@@ -14,7 +14,7 @@ from finchlite.capture.numbers import Number, is_number
 from finchlite.capture.objects import Instance
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import PURE, is_library, package_of
-from finchlite.capture.outputs import converted, is_immutable
+from finchlite.capture.outputs import converted_text, is_immutable
 from finchlite.tensors.interchange import is_scipy
 
 
@@ -85,5 +85,5 @@ def _array_text(memory: Memory, array: Traced, what: str, *, is_read_only: bool)
         )
     if (text := array._origin) is None:
         memory.materialize_early(array._base)
-        text = tape.call_text(converted, memory.view_text(array._held), tape.constant(array._kind))
+        text = converted_text(array, memory.view_text(array._held))
     return tape.call_text(read_only, text) if is_read_only else text

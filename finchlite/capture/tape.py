@@ -235,8 +235,18 @@ class Tape(ABC):
             *(f"    {line}" for lines in reversed(body) for line in lines),
         ]
         scope = {name: self.values[name] for name in self._constants.values()} | {"MISS": MISS}
-        exec(compile("\n".join(lines), "<fl.jit>", "exec"), scope)
+        self._source = "\n".join(lines)
+        exec(compile(self._source, "<fl.jit>", "exec"), scope)
         return scope.pop("replay")
+
+    def summary(self) -> str:
+        """The compiled replay, with its strings and numbers in place of their names."""
+
+        def spelled(name: re.Match[str]) -> str:
+            value = self.values[name[0]]
+            return repr(value) if type(value) in (str, int, float, bool) else "_"
+
+        return re.sub(r"\bc\d+\b", spelled, self._source)
 
 
 def _raises(function: Callable[[], Any], kind: type) -> bool:

@@ -13,12 +13,13 @@ from finchlite.capture.containers import leaves, mapped
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import Number
 from finchlite.capture.opaque import Opaque
-from finchlite.capture.outputs import Outputs, converted, placeholder
-from finchlite.capture.raising import raising
+from finchlite.capture.outputs import Outputs, converted
+from finchlite.capture.raising import is_inside_try, raising
 from finchlite.capture.routines import call_routine
 from finchlite.capture.tape import OUTSIDE, Replay, Source, Tape, position_at
 from finchlite.errors import Position, TraceError, located
 from finchlite.frontend.array import Array, term_of
+from finchlite.frontend.indexing import checked_indices
 from finchlite.frontend.tracer import tracing
 from finchlite.logic.terms import Term
 
@@ -26,10 +27,10 @@ from finchlite.logic.terms import Term
 class Trace(Tape):
     """It is also the `Tracer` that the array functions see."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_short_texts: bool = False) -> None:
         super().__init__()
         self.memory = Memory(self)
-        self.outputs = Outputs(self, self.memory)
+        self.outputs = Outputs(self, self.memory, has_short_texts=has_short_texts)
         #: Whether an argument is an `Array` or sparse, so that array results are `Array`s.
         self._wraps = False
         self.has_returned = False
@@ -44,7 +45,7 @@ class Trace(Tape):
             try:
                 result = self.stand_in(self.constant(function))(*given[: len(arguments)], **named)
             except Exception as error:
-                return self._finished(raising(self, error, self.outputs.real))
+                return self._finished(raising(self, error, self.outputs))
             if self.refusal:
                 raise self.refusal
             self.has_returned = True
@@ -54,12 +55,24 @@ class Trace(Tape):
         self.outputs.flush()
         is_pure = not self.body and not self.outputs.has_stores
         self.outputs.compute(is_last=True, stays_pending=is_pure and self._has_pending)
-        if self.outputs.unused_texts and self.has_returned:
-            raise self.refuse(
-                "the text of an array is not known while fl.jit traces, so it can only be printed, "
-                "logged, raised, stored or returned"
-            )
         return self.compile(result)
+
+    def require_text_is_opaque(self, function: Any, arguments: Any, keywords: Any) -> None:
+        """A function that measures or pads an array's text differs with shorter placeholders."""
+        if not self.outputs.texts:
+            return
+        other = Trace(has_short_texts=True)
+        try:
+            other.record(function, arguments, keywords)
+            is_edited = self.outputs.unused_texts and self.has_returned
+            if is_edited or other.summary() != self.summary():
+                raise TraceError(
+                    "the text of an array is not known while fl.jit traces, so it can only be "
+                    "printed, logged, raised, stored or returned",
+                    _definition(function),
+                )
+        finally:
+            other.release()
 
     def stand_in(self, name: str, is_argument: bool = False) -> Any:
         result = reading.stand_in(self, self.memory, name, is_argument)
@@ -121,8 +134,18 @@ class Trace(Tape):
         return name
 
     def text(self, function: Callable[..., str], *arguments: Any) -> str:
-        self.outputs.unused_texts.add(name := self.effect(function, arguments, {}))
-        return placeholder(name)
+        return self.outputs.placeholder(self.effect(function, arguments, {}))
+
+    def check_index(self, index: Any, axis: int, size: int) -> None:
+        if self.memory.is_early(index._held):  # the error is then raised in the traced function
+            self.routine(checked_indices, (index, axis, size), {})
+        elif is_inside_try():
+            raise self.refuse(
+                "fl.jit cannot catch the error of an index that depends on an update in place or "
+                "on a random draw; test the index with fl.where, or catch the error outside"
+            )
+        else:
+            self.effect(checked_indices, (index, axis, size), {})
 
     def routine(self, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         name = getattr(function, "__name__", type(function).__name__)

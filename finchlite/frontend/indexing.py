@@ -46,7 +46,7 @@ def nonzero_coords(value: Any) -> Sequence[np.ndarray]:
     return own[np.argsort(raveled(own.coords, own.shape), kind="stable")].coords
 
 
-class _Selection:
+class Selection:
     def __init__(self, x: Term, indices: Sequence[Term], key: list[Any]) -> None:
         items = shapes.spelled_out([None if item == Slot(None) else item for item in key], x.shape)
         kinds = iter(item for item in key if item is None or item == Slot(None))
@@ -58,6 +58,8 @@ class _Selection:
             for axis, (item, size) in enumerate(zip(items, self.source.shape, strict=True))
         )
         indexed = [a for a, item in enumerate(items) if isinstance(item, Slot)]
+        #: The axis and its size, for each array of indices.
+        self.bounds = [(a, self.source.shape[a]) for a in indexed]
         others = [a for a in range(len(items)) if a not in indexed]
         # The arrays' axes stay where they are only if nothing but integers stands between them.
         places = [p for p, item in enumerate(key) if not shapes.is_slicing(item)]
@@ -98,7 +100,7 @@ def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
     """`x[key]`, where each `Slot` in the key stands for one of the `indices`."""
     if not indices:
         return shapes.subscript(x, key)
-    at = _Selection(x, indices, key)
+    at = Selection(x, indices, key)
     x = shapes.permute_dims(shapes.sliced(at.source, at.ranges), at.order)
     axes = at.order[at.first : at.first + len(indices)]
     operands, options = [x, *at.indices], {"first": at.first, "axes": axes}
@@ -108,7 +110,7 @@ def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
 
 def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
     """A copy of `x` after `x[key] = value`, but with any new axes of the key."""
-    at = _Selection(x, indices, key)
+    at = Selection(x, indices, key)
     require_storable(value, x)
     value = without_extra_axes(value, len(at.shape))
     shapes.broadcast_to(value, at.shape)  # it raises if they do not fit
@@ -147,7 +149,7 @@ def require_storable(value: Term, x: Term) -> None:
         raise DTypeError(f"cannot assign complex numbers to an array of {x.type}")
 
 
-def _checked(indices: np.ndarray, axis: int, size: int) -> np.ndarray:
+def checked_indices(indices: np.ndarray, axis: int, size: int) -> np.ndarray:
     """Counted from the start."""
     ends = (int(indices.min()), int(indices.max())) if indices.size else (0,)
     for end in ends if indices.size else ():
@@ -159,7 +161,7 @@ def _checked(indices: np.ndarray, axis: int, size: int) -> np.ndarray:
 def _all_checked(
     indices: Sequence[np.ndarray], axes: Sequence[int], sizes: Sequence[int]
 ) -> list[np.ndarray]:
-    return [_checked(*each) for each in zip(indices, axes, sizes, strict=False)]
+    return [checked_indices(*each) for each in zip(indices, axes, sizes, strict=False)]
 
 
 def _gather(x: np.ndarray, *indices: np.ndarray, first: int, axes: Sequence[int]) -> np.ndarray:
@@ -170,7 +172,7 @@ def _gather(x: np.ndarray, *indices: np.ndarray, first: int, axes: Sequence[int]
 def _sparse_gather(x: Any, *indices: np.ndarray, first: int, axes: Sequence[int]) -> Any:
     is_vector = len(indices) == indices[0].ndim == 1
     if is_vector and type(x) is SparseTensor and first == x.ftype.axes[0] and len(x.shape) > 1:
-        return picking.fibers(x, _checked(indices[0], axes[0], x.shape[first]))
+        return picking.fibers(x, checked_indices(indices[0], axes[0], x.shape[first]))
     own, block = Entries.of(x), slice(first, first + len(indices))
     rows = [row.ravel() for row in _all_checked(indices, axes, own.shape[block])]
     wanted, present = (raveled(coords, own.shape[block]) for coords in (rows, own.coords[block]))

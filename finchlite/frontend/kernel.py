@@ -15,12 +15,11 @@ from finchlite.autoschedule import transforms
 from finchlite.autoschedule.blocking import LEAST_CLASSED, SizeClass
 from finchlite.autoschedule.classes import Extents
 from finchlite.autoschedule.legality import check_tags
-from finchlite.autoschedule.long_sums import Sums
 from finchlite.errors import DTypeError, FinchError
 from finchlite.frontend import replay
 from finchlite.frontend.arguments import blame, ftype, signature, wrap
 from finchlite.frontend.compiled import CompiledKernel, bind, call_signature, written_places
-from finchlite.frontend.pipeline import build, extents_of, sums_of
+from finchlite.frontend.pipeline import build, extents_of, overflows_of, sums_of
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
@@ -51,7 +50,7 @@ class Kernel:
         self._steps = steps
         self._notation = scheduled
         self._compiled: dict[Any, CompiledKernel] = {}
-        self._sums: dict[tuple[FType, ...], Sums] = {}
+        self._sums: dict[tuple[FType, ...], Any] = {}
         #: The kernel for the present constants of the enclosing scope, if those have changed.
         self._successor: Kernel | None = None
         self._extents: dict[tuple[FType, ...], Extents | None] = {}
@@ -125,11 +124,19 @@ class Kernel:
     ) -> tuple[CompiledKernel, Any]:
         """The version whose sums are accurate for these arguments, and the guard for its replay."""
         if ftypes not in self._sums:
-            self._sums[ftypes] = sums_of(self._bare, ftypes)
-        sums, in_blocks = self._sums[ftypes], self._steps is None and not size_class.is_plain
-        size_class = replace(size_class, long_sums=sums.long(values, in_blocks=in_blocks))
+            self._sums[ftypes] = sums_of(self._bare, ftypes), overflows_of(self._bare, ftypes)
+        (sums, overflows), in_blocks = (
+            self._sums[ftypes],
+            self._steps is None and not size_class.is_plain,
+        )
+        size_class = replace(
+            size_class,
+            long_sums=sums.long(values, in_blocks=in_blocks),
+            checks_integers=overflows.possible(values),
+        )
         compiled = self._compile(ftypes, backend, size_class=size_class)
-        return compiled, sums.guard(values, in_blocks=in_blocks)
+        a, b = sums.guard(values, in_blocks=in_blocks), overflows.guard(values)
+        return compiled, (lambda x: a(x) and b(x)) if a and b else a or b
 
     @property
     def _bare(self) -> Function:

@@ -15,6 +15,7 @@ from finchlite.frontend.array import Array, apply, as_array, computed
 from finchlite.frontend.entries import Entries
 from finchlite.frontend.indexing import Slot, selected
 from finchlite.frontend.routines import routine, would_be_dense
+from finchlite.frontend.tracer import tracer
 from finchlite.frontend.values import input_term
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, elementwise, scalar, stored
@@ -66,12 +67,20 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
     """The elements at these indices along an axis, or in row-major order."""
-    return apply(_take_term, x, indices, axis=axis)
+    return _taken(_take_term, x, indices, axis)
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     """From each fiber along an axis, the elements at the indices in the matching fiber."""
-    return apply(_take_along_term, x, indices, axis=axis)
+    return _taken(_take_along_term, x, indices, axis)
+
+
+def _taken(build: Any, x: Any, indices: Any, axis: int | None) -> Any:
+    result = apply(build, x, indices, axis=axis)
+    if trace := tracer.get():
+        x = as_array(x)
+        trace.check_index(as_array(indices), axis or 0, x.size if axis is None else x.shape[axis])
+    return result
 
 
 def tril(x: Any, /, *, k: int = 0) -> Array:

@@ -16,6 +16,7 @@ from finchlite.autoschedule.formats import infer_formats, sparse_accesses
 from finchlite.autoschedule.gathers import hoist_gathers
 from finchlite.autoschedule.legality import check_tags
 from finchlite.autoschedule.long_sums import Sums
+from finchlite.autoschedule.overflow import Overflows, with_checks
 from finchlite.autoschedule.reductions import split_reductions
 from finchlite.autoschedule.reuse import reuse_workspaces
 from finchlite.autoschedule.scatter import scatter_fibers
@@ -63,6 +64,8 @@ def build(
     function = _prepared(function, ftypes)
     if size_class.long_sums:
         function = in_double(function, typed(function), size_class.long_sums)
+    if size_class.checks_integers:
+        function = with_checks(function, typed(function))
     if is_sparse := bool(sparse_accesses(function, typed(function))):
         function = infer_formats(function, typed)
     for step in steps or ():
@@ -103,6 +106,12 @@ def sums_of(function: Function, ftypes: tuple[FType, ...]) -> Sums:
     with compiling():
         function = _prepared(function, ftypes)
         return Sums(function, Typing(function, ftypes, declared_ftype))
+
+
+def overflows_of(function: Function, ftypes: tuple[FType, ...]) -> Overflows:
+    with compiling():
+        function = _prepared(function, ftypes)
+        return Overflows(function, Typing(function, ftypes, declared_ftype))
 
 
 @lru_cache(maxsize=2048)

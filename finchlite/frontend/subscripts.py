@@ -15,11 +15,20 @@ Key = tuple[Any, ...]
 def _read(array: Array, key: Key) -> Array:
     items, indices = with_slots(key)
     result = apply(indexing.selected, array, *indices, key=items)
+    check_traced_indices(array, items, indices)
     if not (result.ndim or any(item is Ellipsis for item in key)):
         return result._detached()  # one element is a copy, as in NumPy
     if indices and tracer.get() and all(not x.ndim for x in indices):
         link(result, array, lambda x: indexing.selected(x, *(i._held for i in indices), key=items))
     return result
+
+
+def check_traced_indices(array: Array, items: list[Any], indices: list[Any]) -> None:
+    if indices and (trace := tracer.get()):
+        arrays = list(map(as_array, indices))
+        selection = indexing.Selection(array._held, [x._held for x in arrays], items)
+        for index, (axis, size) in zip(arrays, selection.bounds, strict=True):
+            trace.check_index(index, axis, size)
 
 
 def with_slots(key: Key) -> tuple[list[Any], list[Any]]:

@@ -21,7 +21,7 @@ from finchlite.frontend.array import (
 )
 from finchlite.frontend.conversion import as_storage, converted
 from finchlite.frontend.methods import is_operand
-from finchlite.frontend.subscripts import Key, with_slots
+from finchlite.frontend.subscripts import Key, check_traced_indices, with_slots
 from finchlite.frontend.tracer import tracer
 from finchlite.logic.graph import fingerprint
 from finchlite.logic.terms import Term
@@ -59,7 +59,9 @@ def _write(array: Array, key: Key, value: Any) -> None:
     if _is_own_part(array, key, value):
         return
     if trace := tracer.get():
-        if _is_masked(key, value) or not trace.write(array, key, value):
+        if not (is_masked := _is_masked(key, value)):
+            check_traced_indices(array, *with_slots(key))
+        if is_masked or not trace.write(array, key, value):
             assign(array, _assigned(array, key, value))
         return
     value = value if is_scalar(value) else computed(value)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import UINT64, NumberFType, limits
+from finchlite.algebra.ftypes import FLOAT64, UINT64, NumberFType, limits
+from finchlite.algebra.operator import Operator
 from finchlite.assembly.nodes import Assign
 from finchlite.assembly.queries import reads_memory
 from finchlite.errors import BoundsError, DomainError, InternalError, RangeError
@@ -46,6 +47,10 @@ class ExpressionLowering(ABC):
                 return Literal(value)
             case Conditional():
                 return self.conditional(node)
+            case Narrow(Call(op, operands) as value, ftype) if value.type == ftype:
+                return self.exact(
+                    op, [self.steady("integer", self.expression(x)) for x in operands]
+                )
             case Narrow(value, ftype):
                 return self.narrowed(self.steady("integer", self.expression(value)), ftype)
             case Call(UserOperator(definition=definition), operands):
@@ -145,8 +150,25 @@ class ExpressionLowering(ABC):
         code.branch(condition, then, otherwise, changing=set())
         return result
 
+    def exact(self, op: Operator, operands: list[Expression]) -> Expression:
+        """An int64 result that has wrapped around is far from the same result in floats."""
+        result = self.code.bind("integer", self.expression(Call(op, tuple(operands))))
+        if op in ops.GROWING:
+            a, b = (cast(x, FLOAT64) for x in operands)
+            if op is ops.bitwise_left_shift:
+                op, b = ops.multiply, call(ops.exp2, call(ops.minimum, b, 64.0))
+            error = call(ops.abs, call(ops.subtract, call(op, a, b), cast(result, FLOAT64)))
+            self.code.check(call(ops.less, error, 2.0**62), RangeError, messages.TOO_LARGE)
+        return result
+
     def narrowed(self, value: Expression, ftype: NumberFType) -> Expression:
         least, greatest = limits(ftype.dtype)
+        if value.type.kind == "f":
+            size = call(ops.abs, cast(value, FLOAT64))
+            self.code.check(call(ops.less, size, 2.0**63), RangeError, messages.TOO_LARGE)
+            return cast(value, ftype)
+        if value.type == ftype:
+            return value
         if value.type == UINT64:
             fits = call(ops.less_equal, value, greatest)
         elif ftype == UINT64:

@@ -17,6 +17,8 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import (
     BOOL,
     INT64,
+    UINT64,
+    WEAK_FLOAT,
     WEAK_INT,
     FType,
     NumberFType,
@@ -36,6 +38,8 @@ from finchlite.notation.nodes import (
     Freeze,
     Function,
     Loop,
+    MathCall,
+    Narrow,
     Padded,
     Range,
     Reset,
@@ -43,6 +47,7 @@ from finchlite.notation.nodes import (
     Size,
     Stored,
     Thaw,
+    Ufunc,
     Update,
     assign,
 )
@@ -224,7 +229,10 @@ class Typing:
                     ftype = promote(ftype, padding.type)
                 return Typed(Access(Padded(base, padding.to(ftype)), indices, node.gallop), ftype)
             case Cast(value, ftype):
-                return Typed(cast(self.expression(value).node, ftype.strong), ftype)
+                typed = self.expression(value)
+                if ftype == WEAK_INT and _may_overflow(typed):
+                    return Typed(Narrow(typed.node, INT64), ftype)
+                return Typed(cast(typed.node, ftype.strong), ftype)
             case CastLike(value, Variable(name)):
                 ftype = self.types[name]
                 return Typed(
@@ -233,9 +241,23 @@ class Typing:
                 )
             case Conditional(condition, then, otherwise):
                 return choice(*map(self.expression, (condition, then, otherwise)))
+            case Ufunc() | MathCall():
+                return self.expression(self.explicit(node))
             case Call(op, operands):
                 return applied(op, [self.expression(operand) for operand in operands])
         raise DTypeError(f"`{node}` is not a scalar")
+
+    def explicit(self, node: Ufunc | MathCall) -> Expression:
+        """The same as an ordinary call, with the conversions that its spelling implies."""
+        call, types = Call(node.op, node.operands), list(map(self.type_of, node.operands))
+        if isinstance(node, MathCall):
+            pairs = zip(node.operands, types, strict=True)
+            return call.with_children(
+                [Cast(x, WEAK_FLOAT) if t.kind in "biu" else x for x, t in pairs]
+            )
+        if not all(x.weak for x in types):
+            return call
+        return Cast(call, applied(node.op, list(map(self.expression, node.operands))).type.strong)
 
     def integer(self, node: Expression, what: str) -> Expression:
         typed = self.expression(node)
@@ -377,6 +399,13 @@ def merge_operator(op: Operator, ftype: NumberFType) -> Operator | None:
         case Typed(Call(typed, (first, _)), result) if result == ftype and first is partial.node:
             return typed
     return None
+
+
+def _may_overflow(value: Typed) -> bool:
+    """Whether `int(value)` could be a Python integer that int64 does not hold."""
+    is_arithmetic = value.type == WEAK_INT and getattr(value.node, "op", None) in ops.GROWING
+    is_wide = value.type.kind == "f" or value.type == UINT64
+    return is_arithmetic or is_wide
 
 
 def _is_zero_or_one(value: Expression) -> bool:

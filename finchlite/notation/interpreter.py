@@ -57,6 +57,7 @@ from finchlite.symbolic.evaluate import RESULT, Closure, Environment, Evaluator
 from finchlite.symbolic.expressions import Call, Statement, Variable
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.node import Node
+from finchlite.symbolic.syntax import BY_OPERATOR
 
 
 @refusing_deep_programs()
@@ -166,11 +167,26 @@ class _Interpreter(Evaluator):
             case Conditional():
                 test, then, otherwise = map(self.closure, node.children)
                 return lambda environment: (then if test(environment) else otherwise)(environment)
+            case Narrow(Call(op, operands) as value, ftype) if value.type == ftype:
+                inner, estimate = self.closure(value), self.several(operands)
+
+                def exact(environment: Environment) -> Any:
+                    result, (a, b) = inner(environment), map(int, estimate(environment))
+                    if op in (ops.pow, ops.bitwise_left_shift):
+                        b = min(max(b, 0), 64 + b % 2)
+                    if BY_OPERATOR[op].python(a, b) != int(result):
+                        raise RangeError(messages.TOO_LARGE)
+                    return result
+
+                return exact
             case Narrow(value, ftype):
                 inner = self.closure(value)
 
                 def narrow(environment: Environment) -> Any:
-                    if not fits(integer := int(inner(environment)), ftype.dtype):
+                    number = inner(environment)
+                    if value.type.kind == "f" and not abs(float(number)) < 2.0**63:
+                        raise RangeError(messages.TOO_LARGE)
+                    if not fits(integer := int(number), ftype.dtype):
                         raise RangeError(filled(messages.does_not_fit(ftype), [integer]))
                     return ftype.dtype.type(integer)
 

@@ -9,6 +9,7 @@ from finchlite.algebra.ftypes import INT64, NumberFType, number
 from finchlite.algebra.operator import Operator
 from finchlite.symbolic.expressions import (
     Body,
+    Call,
     Expression,
     Literal,
     Statement,
@@ -99,8 +100,19 @@ class CastLike(Expression):
     type = None
 
 
+class Ufunc(Call):
+    """`np.sqrt(n)`, which gives a NumPy type even if its operands are Python numbers."""
+
+
+class MathCall(Call):
+    """`math.sqrt(n)`, which converts integers of any width to Python floats."""
+
+
 class Narrow(Expression):
-    """A Python integer, converted to an integer type that it has to fit. In typed programs only."""
+    """A conversion to an integer type that the value has to fit. In typed programs only.
+
+    If the value is an int64 operation, it is the exact result that has to fit.
+    """
 
     value: Expression
     type: NumberFType = INT64

@@ -22,7 +22,16 @@ from finchlite.algebra.spellings import find_operator
 from finchlite.errors import FinchError, UnsupportedError
 from finchlite.notation import constructs
 from finchlite.notation.constants import applied, by_numpy, converted
-from finchlite.notation.nodes import Access, CastLike, Conditional, Padded, Size, Stored
+from finchlite.notation.nodes import (
+    Access,
+    CastLike,
+    Conditional,
+    MathCall,
+    Padded,
+    Size,
+    Stored,
+    Ufunc,
+)
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
@@ -247,19 +256,20 @@ class ExpressionParser:
                 raise self.fail("complex() takes two constants; write a + b * 1j", node)
             with self.scope.evaluating(node):
                 return Literal(complex(*parts))
-        if op is None:  # math.pow, which works in floats
-            op = ops.pow
-            operands[:1] = [applied(BY_SYNTAX[ast.Mult], x, Literal(1.0)) for x in operands[:1]]
+        op = op or ops.pow
         variadic = (callee is min or callee is max) and len(operands) > 2
         if node.keywords or (len(operands) != op.arity and not variadic):
             raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
         if isinstance(callee, np.ufunc) and all(isinstance(x, Literal) for x in operands):
             return by_numpy(op, operands)
         operands = list(map(self.number, node.args, operands))
-        result = chain(op, operands) if variadic else Call(op, tuple(operands))
-        # Python gives integers here, and in a subscript nothing else could be meant.
-        is_rounding = any(callee is f for f in (math.floor, math.ceil, math.trunc, round))
-        return Cast(result, WEAK_INT) if is_rounding and self.in_subscript else result
+        if any(callee is f for f in (math.floor, math.ceil, math.trunc, round)):
+            return Cast(Call(op, tuple(operands)), WEAK_INT)
+        if getattr(callee, "__module__", None) == "math":
+            return MathCall(op, tuple(operands))
+        if isinstance(callee, np.ufunc) and not (self.in_subscript or contains(operands, Access)):
+            return Ufunc(op, tuple(operands))
+        return chain(op, operands) if variadic else Call(op, tuple(operands))
 
     def _clip(self, node: ast.Call) -> Expression:
         given = dict(zip(("x", "min", "max"), node.args, strict=False))

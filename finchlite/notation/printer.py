@@ -14,6 +14,7 @@ from finchlite.notation.nodes import (
     Freeze,
     Function,
     Loop,
+    MathCall,
     Narrow,
     Padded,
     Reset,
@@ -21,6 +22,7 @@ from finchlite.notation.nodes import (
     Size,
     Stored,
     Thaw,
+    Ufunc,
     Update,
 )
 from finchlite.notation.user_operator import UserOperator
@@ -30,7 +32,7 @@ from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import PRINTERS, Node, walk
 from finchlite.symbolic.printer import Printer, Text, applied, range_text
 
-_RESERVED = ("fl", "np", "range", "min", "max", "abs", "int", "float", "complex")
+_RESERVED = ("fl", "np", "math", "range", "min", "max", "abs", "int", "float", "complex")
 
 
 class NotationPrinter(Printer):
@@ -87,6 +89,10 @@ class NotationPrinter(Printer):
                 return Text(text, syntax.CONDITIONAL)
             case CastLike():
                 return applied("fl.astype", parts[0], f"{parts[1]}.dtype")
+            case Ufunc(op):
+                return applied(f"np.{op.function.__name__}", *parts)
+            case MathCall(op):
+                return applied(f"math.{op.name}", *parts)
             case Narrow(_, ftype):
                 return self.cast(parts[0], ftype)
         return super().expression(node, parts)

@@ -474,6 +474,47 @@ STORES = {
 }
 
 EFFECTS = {
+    "an index error that is caught": """
+        @jit
+        def f(x, at):
+            try: return x[at] + np.take(x, at + 1)
+            except IndexError: return -x
+        for at in ([0, 2], [0, 7], [3, 1], [1, 1]): see(f(x, np.array(at)))
+    """,
+    "stores around an index error": """
+        state = {"before": 0, "after": 0}
+        @jit
+        def f(x, at):
+            state["before"] += 1
+            at += 1
+            with np.errstate(all="ignore"): picked = x[at]
+            state["after"] += 1
+            y[...] += 1
+            return picked
+        for at in ([0, 2], [0, 7], [1, 1]):
+            try: see(f(x, np.array(at)))
+            except IndexError: see("raised")
+            see(state, y)
+    """,
+    "an attribute of an exception class": """
+        class Diverged(Exception): limit = 2.0
+        f = jit(lambda x: x * Diverged.limit)
+        see(f(x)); Diverged.limit = 3.0; see(f(x))
+    """,
+    "a cached function of its arguments, after a store": """
+        @functools.lru_cache
+        def window(n): return np.hanning(n)
+        calls = [0]
+        @jit
+        def f(x):
+            calls[0] += 1
+            return x * window(4)
+        see(f(x), f(y))
+    """,
+    "the zeros that SciPy leaves out": """
+        A = sp.csr_array(M)
+        see(jit(lambda A: ((A - A).nnz, (2 * (A - A)).nnz, (A * 0).nnz, (A + A).nnz))(A))
+    """,
     "random numbers": """
         rng = np.random.default_rng(0)
         @jit
@@ -608,6 +649,12 @@ def test_matrices_keep_their_operators(kind, text):
         "state['k'] = rng.bit_generator.state",
         "x *= random.choice([1, 2.5])",
         "engine.random(1)",
+        "return x * len(f'{x} ')",
+        "print(f'{str(x):>15}')",
+        "print('%-40s|' % x)",
+        "return x * cached()",
+        "Failure.count += 1",
+        "try: y[x.astype(int)]\n            except IndexError: pass",
         "try: bool(x[0])\n            except Exception: pass",
     ],
 )
@@ -615,6 +662,8 @@ def test_a_refusal_names_the_line_and_changes_nothing(statement):
     script = f"""
         numbers, state, recent, items = iter([1, 2]), {{}}, collections.deque([1]), [1, 2, 3]
         rng, engine = np.random.default_rng(0), __import__("scipy.stats").stats.qmc.Halton(1, rng=0)
+        cached = functools.cache(lambda: len(state))
+        class Failure(Exception): count = 0
         @jit
         def f(x):
             x += 1; state["k"] = x; print(rng.random())

@@ -196,6 +196,22 @@ def test_copies_of_a_jit_function_trace_once(traces):
     assert_same(clone(f)(X), 2 * X * (X + 1))
 
 
+def test_copies_of_a_jit_function_have_their_own_state():
+    total = np.zeros_like(X)
+
+    @fl.jit
+    def accumulate(x):
+        total[...] += x
+        return total + 0
+
+    first, second = clone(accumulate), clone(accumulate)
+    assert_same(first(X), X)
+    assert_same(first(X), 2 * X)
+    assert_same(second(X), X)
+    assert_same(clone(accumulate)(X), X)
+    assert_same(clone(first)(X), 3 * X)
+
+
 def test_a_jit_function_that_calls_itself():
     @fl.jit
     def power(x, n):
@@ -212,7 +228,7 @@ def test_layers_share_their_traces():
     for other in clones(layer):
         assert_same(other(params, X), layer(params, X))
         assert token(other) == before
-    assert clone(layer)._compiled is clone(layer)._compiled
+    assert clone(layer)._compiled._traces is clone(layer)._compiled._traces != []
 
 
 def test_definitions_in_main_reach_a_process_that_lacks_them(tmp_path):
