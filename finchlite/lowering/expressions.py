@@ -156,16 +156,20 @@ class ExpressionLowering(ABC):
         if op in ops.GROWING:
             a, b = (cast(x, FLOAT64) for x in operands)
             if op is ops.bitwise_left_shift:
-                op, b = ops.multiply, call(ops.exp2, call(ops.minimum, b, 64.0))
+                op, b = ops.multiply, call(ops.exp2, call(ops.minimum, b, constant(64, FLOAT64)))
             error = call(ops.abs, call(ops.subtract, call(op, a, b), cast(result, FLOAT64)))
-            self.code.check(call(ops.less, error, 2.0**62), RangeError, messages.TOO_LARGE)
+            self.code.check(
+                call(ops.less, error, constant(2**62, FLOAT64)), RangeError, messages.TOO_LARGE
+            )
         return result
 
     def narrowed(self, value: Expression, ftype: NumberFType) -> Expression:
         least, greatest = limits(ftype.dtype)
         if value.type.kind == "f":
             size = call(ops.abs, cast(value, FLOAT64))
-            self.code.check(call(ops.less, size, 2.0**63), RangeError, messages.TOO_LARGE)
+            self.code.check(
+                call(ops.less, size, constant(2**63, FLOAT64)), RangeError, messages.TOO_LARGE
+            )
             return cast(value, ftype)
         if value.type == ftype:
             return value
