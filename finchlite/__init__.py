@@ -1,17 +1,17 @@
 """finchlite: an array compiler. A short loop over tensors becomes a fast, threaded SIMD kernel."""
 
+from pkgutil import resolve_name as _resolve_name
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ml_dtypes import bfloat16
 from numpy import (
     bool, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8,
     uint16, uint32, uint64,
 )  # fmt: skip
 
-from finchlite import assembly, codegen, io, looplets, nn, notation
+from finchlite import assembly, codegen, looplets, notation
 from finchlite.algebra.formats import Format
-from finchlite.frontend.elementwise import (
+from finchlite.functions.elementwise import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
     bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, conj, copysign,
     cos, cosh, divide, equal, erf, exp, expm1, floor, floor_divide, greater, greater_equal, hypot,
@@ -27,37 +27,34 @@ from finchlite.errors import (
     BoundsError, DisagreementError, DTypeError, FinchError, FormatError, NotationError,
     ScheduleError, ShapeError, UnsupportedError,
 )  # fmt: skip
-from finchlite.frontend.arguments import ftype
-from finchlite.frontend import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
-from finchlite.frontend import updates as _updates  # noqa: F401 (and this one subscripts)
-from finchlite.frontend.array import Array
-from finchlite.frontend.exchange import API_VERSIONS as _API_VERSIONS
-from finchlite.frontend.creation import (
+from finchlite.kernels.arguments import ftype
+from finchlite.functions import dispatch as _dispatch  # noqa: F401 (it answers NumPy's protocols)
+from finchlite.arrays import updates as _updates  # noqa: F401 (and this one subscripts)
+from finchlite.arrays.array import Array
+from finchlite.arrays.exchange import API_VERSIONS as _API_VERSIONS
+from finchlite.functions.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, zeros,
     zeros_like,
 )  # fmt: skip
-from finchlite.frontend.dtypes import (
+from finchlite.functions.dtypes import (
     __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type,
 )  # fmt: skip
-from finchlite.frontend.einsum import einsum
-from finchlite.frontend.functions import (
+from finchlite.functions.einsum import einsum
+from finchlite.functions.standard import (
     all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, count_nonzero,
     expand_dims, flip, matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod,
     reshape, squeeze, std, sum, tensordot, upcast_floating, var, vecdot,
 )  # fmt: skip
-from finchlite.frontend.kernel import kernel, operator
-from finchlite.frontend.lazy import compute, lazy
-from finchlite.frontend.manipulation import (
+from finchlite.kernels.kernel import kernel, operator
+from finchlite.arrays.lazy import compute, lazy
+from finchlite.functions.manipulation import (
     concat, diff, repeat, roll, stack, take, take_along_axis, tile, tril, triu, unstack,
 )  # fmt: skip
-from finchlite.frontend.ordering import (
+from finchlite.functions.ordering import (
     argsort, cumulative_prod, cumulative_sum, nonzero, searchsorted, sort, unique_all,
     unique_counts, unique_inverse, unique_values,
 )  # fmt: skip
-from finchlite.frontend.wrapping import asarray, from_coords, from_dlpack
-from finchlite.inspection.benchmark import benchmark
-from finchlite.inspection.explain import explain
-from finchlite.io.files import load, save
+from finchlite.arrays.wrapping import asarray, from_coords, from_dlpack
 from finchlite.notation.constructs import declare, gallop, loops, padded
 from finchlite.tensors.buffer import NumpyBuffer
 from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
@@ -65,8 +62,30 @@ from finchlite.tensors.dense import BufferizedNDArray, BufferizedNDArrayFType
 __version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]
 newaxis = None
-if not _TYPE_CHECKING:  # a type checker would take every name to exist
-    __getattr__ = _numpy_alias
+#: These are slow to import, so each is imported when it is first used.
+_DEFERRED = {
+    "bfloat16": "ml_dtypes:bfloat16", "io": "finchlite.io", "nn": "finchlite.nn",
+    "load": "finchlite.io.files:load", "save": "finchlite.io.files:save",
+    "explain": "finchlite.inspection.explain:explain",
+    "benchmark": "finchlite.inspection.benchmark:benchmark",
+}  # fmt: skip
+if _TYPE_CHECKING:
+    from ml_dtypes import bfloat16
+
+    from finchlite import io, nn
+    from finchlite.inspection.benchmark import benchmark
+    from finchlite.inspection.explain import explain
+    from finchlite.io.files import load, save
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _DEFERRED:
+            return _numpy_alias(name)
+        return globals().setdefault(name, _resolve_name(_DEFERRED[name]))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_DEFERRED})
+
 
 __all__ = [
     # Kernels

@@ -12,13 +12,13 @@ import numpy as np
 from finchlite import __version__, config, display
 from finchlite.algebra.formats import LEVELS, NAMES, Format
 from finchlite.algebra.ftypes import element_type
+from finchlite.arrays.array import Array
+from finchlite.arrays.summary import WHOLE
+from finchlite.arrays.wrapping import asarray
 from finchlite.codegen import cache
 from finchlite.errors import FinchError, FormatError
-from finchlite.frontend.array import Array
-from finchlite.frontend.einsum import einsum
-from finchlite.frontend.functions import upcast_floating
-from finchlite.frontend.summary import WHOLE
-from finchlite.frontend.wrapping import asarray
+from finchlite.functions.einsum import einsum
+from finchlite.functions.standard import upcast_floating
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
 from finchlite.io.casts import cast

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import finchlite as fl
+from finchlite.algebra.ftypes import ELEMENT_NAMES, element_type
 from finchlite.notation import Loop
 from finchlite.symbolic.node import find
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [np.dtype(bool), *INTEGERS, *map(np.dtype, ("f4", "f8", "c8", "c16"))]
 LAYOUTS = ["C", "F", "permuted", "reversed", "stepped", "rows", "swapped", "unaligned"]
+ELEMENT_TYPES = {name: element_type(name) for name in ELEMENT_NAMES}
 NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
 
 MATMUL = """

@@ -5,7 +5,7 @@ import pytest
 
 import finchlite as fl
 from finchlite import planning
-from finchlite.frontend.reference import dense as densified
+from finchlite.driver.reference import dense as densified
 from finchlite.logic.interpreter import interpret
 from finchlite.planning import contractions, geometry, reorder
 from finchlite.planning.estimates import Estimates

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.algebra.ftypes import ELEMENT_TYPES
-from tests.helpers import any_layout, any_schedule, pick, seeds, small_values
+from tests.helpers import ELEMENT_TYPES, any_layout, any_schedule, pick, seeds, small_values
 from tests.test_generated_sparse import any_format, dense, stored
 
 # float8_e8m0fnu has no zero, so it cannot be the fill of a result.

@@ -9,8 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 import finchlite as fl
-from finchlite.autoschedule import dependence
-from finchlite.frontend.execution import evaluate
+from finchlite.execution.evaluate import evaluate
+from finchlite.schedule.analysis import dependence
 from tests.helpers import MATMUL, assert_same
 
 TENTH = np.float32(0.1)

@@ -2,30 +2,28 @@
 
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from finchlite import display
-from finchlite.algebra.narrow import NARROW_FORMATS
+from finchlite.algebra.narrow import NARROW_FORMATS, narrow_format
 from finchlite.errors import DTypeError, RangeError
 
-ELEMENT_TYPES = {
-    name: np.dtype(name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float32", "float64", "complex64", "complex128"),
-        *(scalar.__name__ for scalar in NARROW_FORMATS),
-    )
-}
-_NATIVE = {dtype: dtype for dtype in ELEMENT_TYPES.values()}
+ELEMENT_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64", "complex64", "complex128", *NARROW_FORMATS),
+)
+#: The native form of each dtype that has been seen.
+_NATIVE: dict[np.dtype, np.dtype] = {}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _WIDENED = {"f": np.dtype(np.float32), "i": np.dtype(np.int8), "u": np.dtype(np.uint8)}
 
 
 def kind_of(dtype: np.dtype) -> str:
     """NumPy's letter for a kind of number. The types of ml_dtypes themselves mostly report "V"."""
-    form = NARROW_FORMATS.get(dtype.type)
+    form = narrow_format(dtype)
     return dtype.kind if form is None else form.kind
 
 
@@ -67,7 +65,7 @@ class NumberFType(FType):
     @property
     def is_narrow(self) -> bool:
         """Whether values of this type are only stored and converted, and computed as `widened`."""
-        return self.dtype.type in NARROW_FORMATS
+        return narrow_format(self.dtype) is not None
 
     @property
     def widened(self) -> "NumberFType":
@@ -107,7 +105,7 @@ class TensorFType(FType):
 
 @cache
 def number(dtype: np.dtype, lanes: int = 1) -> NumberFType:
-    return NumberFType(ELEMENT_TYPES.get(dtype.name, dtype), lanes)
+    return NumberFType(np.dtype(dtype.name) if dtype.name in ELEMENT_NAMES else dtype, lanes)
 
 
 BOOL = number(np.dtype(np.bool_))
@@ -128,13 +126,15 @@ def element_type(dtype: Any) -> np.dtype:
     """The native form of anything that names a supported dtype."""
     if isinstance(dtype, np.dtype) and dtype in _NATIVE:
         return _NATIVE[dtype]
+    if isinstance(dtype, str) and dtype in NARROW_FORMATS.keys() - {"float16"}:
+        import_module("ml_dtypes")  # which teaches NumPy the name
     try:
-        name = np.dtype(dtype).name
+        name = (dtype := np.dtype(dtype)).name
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype") from None
-    if name not in ELEMENT_TYPES:
-        raise DTypeError(f"{name} is not an element type; these are: {', '.join(ELEMENT_TYPES)}")
-    return ELEMENT_TYPES[name]
+    if name not in ELEMENT_NAMES:
+        raise DTypeError(f"{name} is not an element type; these are: {', '.join(ELEMENT_NAMES)}")
+    return _NATIVE.setdefault(dtype, np.dtype(name))
 
 
 def is_scalar(value: object) -> bool:
@@ -170,7 +170,7 @@ def promote(a: NumberFType, b: NumberFType) -> NumberFType:
 @cache
 def limits(dtype: np.dtype) -> tuple[Any, Any]:
     """The least and the greatest finite value of a real type, as Python numbers."""
-    if form := NARROW_FORMATS.get(dtype.type):
+    if form := narrow_format(dtype):
         return form.limits
     if dtype.kind == "b":
         return False, True
@@ -195,7 +195,7 @@ def convert(value: Any, dtype: np.dtype) -> Any:
         if kind in "iu":
             value = dtype.type(value)
         else:
-            value = _rounded_to_odd(value) if dtype.type in NARROW_FORMATS else float(value)
+            value = _rounded_to_odd(value) if narrow_format(dtype) else float(value)
     array = np.asarray(value)
     if array.dtype.kind == "c" and dtype.kind not in "bc":
         array = array.real

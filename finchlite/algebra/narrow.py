@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from importlib import import_module
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -77,7 +78,7 @@ class IntegerFormat:
         return least, least + 2**self.bits - 1
 
 
-_BY_NAME: dict[str, FloatFormat | IntegerFormat] = {
+NARROW_FORMATS: dict[str, FloatFormat | IntegerFormat] = {
     "float16": FloatFormat(5, 10, 15, Specials.IEEE),
     "bfloat16": FloatFormat(8, 7, 127, Specials.IEEE),
     "float8_e3m4": FloatFormat(3, 4, 3, Specials.IEEE),
@@ -97,13 +98,21 @@ _BY_NAME: dict[str, FloatFormat | IntegerFormat] = {
     "int2": IntegerFormat(2, signed=True),
     "uint2": IntegerFormat(2, signed=False),
 }
-#: By scalar type, which is the same in either byte order.
-NARROW_FORMATS: dict[type, FloatFormat | IntegerFormat] = {
-    getattr(np if name == "float16" else ml_dtypes, name): form for name, form in _BY_NAME.items()
-}
+
+
+def narrow_format(dtype: np.dtype) -> FloatFormat | IntegerFormat | None:
+    """Types are matched by name, so that ml_dtypes, which is slow to import, is not needed."""
+    return NARROW_FORMATS.get(dtype.type.__name__)
+
+
+def type_info(dtype: np.dtype) -> Any:
+    """`np.finfo` or `np.iinfo`, for any element type."""
+    form = narrow_format(dtype)
+    library = import_module("ml_dtypes" if form and dtype != np.float16 else "numpy")
+    return (library.iinfo if (form or dtype).kind in "iu" else library.finfo)(dtype)
 
 
 def bfloat16_format(dtype: np.dtype) -> FloatFormat | None:
     """The format of a float type if bfloat16 holds each of its values."""
-    form = NARROW_FORMATS.get(dtype.type)
+    form = narrow_format(dtype)
     return form if isinstance(form, FloatFormat) and form.mantissa_bits <= 7 else None

@@ -1,7 +1,7 @@
 """The type checker. Backends rely on every rule here."""
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import BOOL, ELEMENT_TYPES, INT64, BufferFType, NumberFType
+from finchlite.algebra.ftypes import BOOL, ELEMENT_NAMES, INT64, BufferFType, NumberFType
 from finchlite.assembly.nodes import (
     MAX_DETAILS,
     MAX_LANES,
@@ -232,7 +232,7 @@ class _Checker:
         if isinstance(ftype := node.type, NumberFType):  # type: ignore[attr-defined]
             self.require(not ftype.weak, "assembly has no Python numbers: use NumPy scalars")
             self.require(1 <= ftype.lanes <= MAX_LANES, f"a vector has at most {MAX_LANES} lanes")
-            self.require(ftype.dtype in ELEMENT_TYPES.values(), "not an element type")
+            self.require(ftype.dtype.name in ELEMENT_NAMES, "not an element type")
 
 
 def _is_scalar(value: Expression) -> bool:

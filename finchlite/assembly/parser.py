@@ -6,12 +6,13 @@ import re
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import (
-    ELEMENT_TYPES,
+    ELEMENT_NAMES,
     FLOAT64,
     INT64,
     BufferFType,
     FType,
     NumberFType,
+    element_type,
     number,
 )
 from finchlite.assembly.checker import check
@@ -53,7 +54,7 @@ from finchlite.symbolic.syntax import BUILTIN_NAMES, BY_SYNTAX
 
 #: Assembly has no variables of these names.
 CONSTANTS = {"inf": math.inf, "nan": math.nan}
-_TYPE_NAME = re.compile(rf"({'|'.join(ELEMENT_TYPES)})(?:x(\d{{1,3}}))?")
+_TYPE_NAME = re.compile(rf"({'|'.join(ELEMENT_NAMES)})(?:x(\d{{1,3}}))?")
 _FUNCTIONS = ops.TABLE | {name: op for op, name in BUILTIN_NAMES.items()}
 
 
@@ -97,8 +98,8 @@ class _Parser:
             case ast.Name(name) if ftype := _number_type(name):
                 return ftype
             case ast.Subscript(ast.Name("buffer" | "readonly" as kind), ast.Name(name)):
-                if name in ELEMENT_TYPES:
-                    return BufferFType(ELEMENT_TYPES[name], kind == "buffer")
+                if name in ELEMENT_NAMES:
+                    return BufferFType(element_type(name), kind == "buffer")
         raise self.fail(
             f"{parameter.arg} needs a type, such as int64 or buffer[float32]", parameter
         )
@@ -121,9 +122,9 @@ class _Parser:
         match node:
             case ast.Assign(
                 [ast.Name(name)], ast.Call(ast.Name("allocate"), [ast.Name(dtype), *sizes], [])
-            ) if dtype in ELEMENT_TYPES:
+            ) if dtype in ELEMENT_NAMES:
                 counts = tuple(map(self.number, sizes))
-                return Allocate(self.define(name, BufferFType(ELEMENT_TYPES[dtype])), counts)
+                return Allocate(self.define(name, BufferFType(element_type(dtype))), counts)
             case ast.Assign([target], value):
                 return self.assignment(target, self.number(value))
             case ast.AugAssign(target, op, value) if type(op) in BY_SYNTAX:
@@ -256,7 +257,7 @@ def _shown(node: ast.expr) -> str:
 
 def _number_type(name: str) -> NumberFType | None:
     if found := _TYPE_NAME.fullmatch(name):
-        return number(ELEMENT_TYPES[found[1]], int(found[2] or 1))
+        return number(element_type(found[1]), int(found[2] or 1))
     return None
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array, apply
+from finchlite.arrays.methods import is_operand
 from finchlite.capture.numbers import Number
 from finchlite.capture.origins import NUMERIC, package_of
 from finchlite.capture.proxy import Proxy, is_internal_caller, kind_of
-from finchlite.frontend.array import Array, apply
-from finchlite.frontend.methods import is_operand
 from finchlite.logic import products
 from finchlite.logic.terms import Term
 from finchlite.tensors.interchange import is_scipy_class

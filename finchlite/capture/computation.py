@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from finchlite.arrays.array import evaluated, term_of
 from finchlite.capture.tape import Tape
-from finchlite.frontend.array import evaluated, term_of
-from finchlite.frontend.execution import Recording, evaluate, remember
-from finchlite.frontend.values import input_term, signature
+from finchlite.driver.values import input_term, signature
+from finchlite.execution.evaluate import Recording, evaluate, remember
 from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.terms import Input, Term
 from finchlite.tensors.sparse import SparseTensor

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.frontend.array import term_of
+from finchlite.arrays.array import term_of
 from finchlite.logic.terms import Term
 from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.sparse import SparseTensor

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
+from finchlite.arrays.tracer import StandIn
 from finchlite.capture.numbers import Number
 from finchlite.capture.proxy import ClassProxy, Proxy
 from finchlite.capture.tape import MISS, Tape
-from finchlite.frontend.tracer import StandIn
 from finchlite.tensors.buffer import as_numpy
 
 #: A longer tuple or list of numbers is not read item by item.

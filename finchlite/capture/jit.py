@@ -16,11 +16,11 @@ import cloudpickle
 import numpy as np
 
 from finchlite import config, pickling
+from finchlite.arrays.tracer import tracer
 from finchlite.capture.origins import is_library
 from finchlite.capture.tape import MISS, Replay
 from finchlite.capture.trace import Trace
 from finchlite.errors import ArgumentError, TraceError
-from finchlite.frontend.tracer import tracer
 
 #: How many traces a function keeps. The one that was longest unused is dropped.
 MAX_TRACES = 256

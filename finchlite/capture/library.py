@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array, apply, as_array
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
 from finchlite.capture.numbers import Number, computed, is_integer
@@ -31,7 +32,6 @@ from finchlite.capture.origins import (
 )
 from finchlite.capture.proxy import Proxy, kind_of
 from finchlite.capture.tape import Tape
-from finchlite.frontend.array import Array, apply, as_array
 from finchlite.logic.elementwise import stored
 
 #: Functions that are called for their effect, and give nothing that matters.

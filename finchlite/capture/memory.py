@@ -17,6 +17,8 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
+from finchlite.arrays import links
+from finchlite.arrays.array import Array, plain, term_of
 from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation, inputs_of
 from finchlite.capture.constants import Constants, read_only
@@ -24,9 +26,7 @@ from finchlite.capture.containers import pinned
 from finchlite.capture.numbers import Number
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import OUTSIDE, Source, Tape
-from finchlite.frontend import links
-from finchlite.frontend.array import Array, plain, term_of
-from finchlite.frontend.values import signature
+from finchlite.driver.values import signature
 from finchlite.logic import elementwise
 from finchlite.logic.graph import ordered
 from finchlite.logic.terms import Input, Term

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, scalar_ftype
+from finchlite.arrays.array import Array
+from finchlite.arrays.tracer import StandIn
 from finchlite.capture.proxy import Proxy, is_internal_caller
 from finchlite.capture.tape import Source, Tape
-from finchlite.frontend.array import Array
-from finchlite.frontend.tracer import StandIn
 from finchlite.logic.terms import Input
 
 #: After so many operations on numbers, the trace takes them as constants and records no more.

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays import links
+from finchlite.arrays.array import Array, as_array, finished, holding, link
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.escapes import Escaped, escape
@@ -20,8 +22,6 @@ from finchlite.capture.numbers import Number
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import is_library
 from finchlite.capture.tape import Tape
-from finchlite.frontend import links
-from finchlite.frontend.array import Array, as_array, finished, holding, link
 from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Input, Term
 from finchlite.tensors.interchange import is_scipy, is_scipy_class

@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import ELEMENT_TYPES, is_scalar
+from finchlite.algebra.ftypes import ELEMENT_NAMES, is_scalar
 from finchlite.capture import library, objects
 from finchlite.capture.containers import Dict, List, constant_items
 from finchlite.capture.functions import Module, stand_in_function
@@ -35,8 +35,8 @@ from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import PURE, is_library, package_of
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import MISS, Tape
-from finchlite.frontend.compiled import CompiledKernel
-from finchlite.frontend.kernel import Kernel
+from finchlite.kernels.compiled import CompiledKernel
+from finchlite.kernels.kernel import Kernel
 from finchlite.notation.queries import written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
@@ -99,7 +99,7 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
 
 
 def _has_numbers(array: np.ndarray | np.generic) -> bool:
-    return array.dtype.newbyteorder("=") in ELEMENT_TYPES.values()
+    return array.dtype.name in ELEMENT_NAMES
 
 
 def _has_code(kind: type, but: Collection[str] = ()) -> bool:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays import links
+from finchlite.arrays.array import Array, as_array
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import is_integer
 from finchlite.capture.tape import Source
-from finchlite.frontend import indexing, links
-from finchlite.frontend.array import Array, as_array
 from finchlite.logic import elementwise, shapes
 from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.terms import Convert, Input, Keep, Map, Term
+from finchlite.routines import indexing
 from finchlite.tensors.dense import is_addressable, require_output
 
 

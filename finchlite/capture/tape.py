@@ -19,8 +19,8 @@ from types import FrameType
 from typing import Any, Protocol
 
 from finchlite import config
+from finchlite.arrays.tracer import tracing
 from finchlite.errors import Position, TraceError
-from finchlite.frontend.tracer import tracing
 from finchlite.logic.terms import Term
 
 #: What a replay returns if one of its guards fails.

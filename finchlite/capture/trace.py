@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
+from finchlite.arrays.array import Array, term_of
+from finchlite.arrays.tracer import tracing
 from finchlite.capture import library, reading, stores
 from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import leaves, mapped
@@ -18,10 +20,8 @@ from finchlite.capture.raising import is_inside_try, raising
 from finchlite.capture.routines import call_routine
 from finchlite.capture.tape import OUTSIDE, Replay, Source, Tape, position_at
 from finchlite.errors import Position, TraceError, located
-from finchlite.frontend.array import Array, term_of
-from finchlite.frontend.indexing import checked_indices
-from finchlite.frontend.tracer import tracing
 from finchlite.logic.terms import Term
+from finchlite.routines.indexing import checked_indices
 
 
 class Trace(Tape):

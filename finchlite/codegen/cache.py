@@ -132,9 +132,7 @@ def _write(path: Path, artifact: Artifact) -> int:
 @cache
 def _compiler_identity() -> str:
     """What gives generated source its meaning: this package and the libraries that it uses."""
-    versions = [
-        sys.modules[name].__version__ for name in ("finchlite", "llvmlite", "ml_dtypes", "numpy")
-    ]
+    versions = [sys.modules[name].__version__ for name in ("finchlite", "llvmlite", "numpy")]
     # Numba's version comes from its metadata, since importing it is slow.
     versions += [metadata.version("numba"), llvm_version_info]
     digest = hashlib.sha256()

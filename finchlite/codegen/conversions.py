@@ -91,7 +91,7 @@ def _truncated(x: Expression, target: NumberFType) -> Expression:
 
 
 def _widened(x: Expression) -> Expression:
-    form, bits = NARROW_FORMATS[x.type.dtype.type], bits_of(x)
+    form, bits = NARROW_FORMATS[x.type.dtype.name], bits_of(x)
     if isinstance(form, IntegerFormat):
         return shr(cast(shl(bits, 8 - form.bits), x.type.widened), 8 - form.bits)
     if x.type.dtype == np.float16 and host().converts_half:
@@ -100,7 +100,7 @@ def _widened(x: Expression) -> Expression:
 
 
 def _narrowed(x: Expression, target: NumberFType) -> Expression:
-    form = NARROW_FORMATS[target.dtype.type]
+    form = NARROW_FORMATS[target.dtype.name]
     x = re(x) if x.type.kind == "c" else x
     if isinstance(form, IntegerFormat):
         x = _whole(x, target) if x.type.kind == "f" else x
@@ -110,7 +110,7 @@ def _narrowed(x: Expression, target: NumberFType) -> Expression:
     else:
         unsigned = number(np.dtype(f"u{target.dtype.itemsize}"))
         bits = cast(_encoded(_single(x, form), form), unsigned)
-    return call(as_narrow[target.dtype], bits)
+    return call(as_narrow[target.dtype.name], bits)
 
 
 def _whole(x: Expression, target: NumberFType) -> Expression:

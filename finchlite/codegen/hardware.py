@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import number
+from finchlite.algebra.ftypes import element_type, number
 from finchlite.algebra.narrow import NARROW_FORMATS
 from finchlite.algebra.operator import Operator, Signature, Types, common, selection
 
@@ -22,7 +22,7 @@ def _reinterpretation(name: str, kind: str) -> Operator:
 
 
 def _giving(name: str, dtype: Any) -> Operator:
-    return _machine(name, lambda types: Signature(types, number(np.dtype(dtype))), 1)
+    return _machine(name, lambda types: Signature(types, number(element_type(dtype))), 1)
 
 
 # What hardware does. Each is undefined for the operands that NumPy treats specially.
@@ -38,7 +38,7 @@ as_unsigned, as_float = _reinterpretation("as_unsigned", "u"), _reinterpretation
 #: The integer part of a float, as int32 or int64.
 as_integer = {np.dtype(dtype): _giving("as_integer", dtype) for dtype in (np.int32, np.int64)}
 #: The same bits as a narrow type, from the unsigned integer of its size.
-as_narrow = {np.dtype(scalar): _giving("as_narrow", scalar) for scalar in NARROW_FORMATS}
+as_narrow = {name: _giving("as_narrow", name) for name in NARROW_FORMATS}
 #: Between float16 and float32, for a target that has the instructions.
 from_half, to_half = _giving("from_half", np.float32), _giving("to_half", np.float16)
 #: Of `(rare, usual, x)`: the C library's function of `x` where `rare` holds, and else `usual`.

@@ -5,9 +5,9 @@ from types import ModuleType
 from wrapt import register_post_import_hook
 
 from finchlite import config
+from finchlite.arrays.array import Array
 from finchlite.ecosystem.groupby import keep_groups_sparse
 from finchlite.ecosystem.threadpools import register_controller, runs_dask_tasks
-from finchlite.frontend.array import Array
 
 
 def _register_chunk_type(chunk_types: ModuleType) -> None:

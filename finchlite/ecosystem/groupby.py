@@ -13,8 +13,8 @@ from wrapt import wrap_function_wrapper
 
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import same_value
-from finchlite.frontend.array import Array
-from finchlite.frontend.wrapping import asarray
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray
 
 
 def keep_groups_sparse(groupby: ModuleType) -> None:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from finchlite.algebra.ftypes import kind_of
-from finchlite.frontend.array import Array
-from finchlite.frontend.conversion import is_structured
-from finchlite.frontend.wrapping import asarray
+from finchlite.algebra.narrow import type_info
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray
+from finchlite.driver.conversion import is_structured
 from finchlite.inspection.results import is_nest
 from finchlite.tensors.buffer import as_numpy
 
@@ -39,7 +39,7 @@ def _difference(x: np.ndarray, y: np.ndarray, tolerance: float | None) -> str | 
     if not tolerance and not floats:
         return None if (x == y).all() else f"{np.count_nonzero(x != y)} elements differ"
     if tolerance is None:
-        tolerance = max(float(ml_dtypes.finfo(t).eps) ** 0.5 for t in floats)
+        tolerance = max(float(type_info(t).eps) ** 0.5 for t in floats)
     wide = complex if "c" in (x.dtype.kind, y.dtype.kind) else float
     with np.errstate(all="ignore"):
         x, y = x.astype(wide), y.astype(wide)

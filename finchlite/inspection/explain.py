@@ -5,14 +5,14 @@ from collections.abc import Callable
 from html import escape
 from typing import Any
 
+from finchlite.driver.program import Program
+from finchlite.driver.watch import watching
 from finchlite.errors import ArgumentError
-from finchlite.frontend.execution import Plan
+from finchlite.execution.evaluate import Plan
 from finchlite.inspection.page import page
 from finchlite.inspection.results import finished
 from finchlite.inspection.stages import NAMES, KernelStages
 from finchlite.io.atomic import replacing
-from finchlite.runtime.program import Program
-from finchlite.runtime.watch import watching
 
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> "Report":

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.assembly.nodes import Store
-from finchlite.autoschedule.context import Context
-from finchlite.autoschedule.dependence import Dependences
-from finchlite.autoschedule.formats import sparse_accesses
-from finchlite.autoschedule.legality import check_formats
-from finchlite.autoschedule.tags import why_scalar
 from finchlite.codegen.target import host
+from finchlite.driver.program import Program
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Declare, Function, Loop, Update
-from finchlite.runtime.program import Program
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.legality import check_formats
+from finchlite.schedule.dense.tags import why_scalar
+from finchlite.schedule.sparse.formats import sparse_accesses
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from finchlite.frontend.array import Array, held
+from finchlite.arrays.array import Array, held
 
 
 def is_nest(x: Any) -> bool:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from finchlite.assembly.nodes import Function as AssemblyFunction
 from finchlite.assembly.passes import pipeline
 from finchlite.codegen.target import host
+from finchlite.driver.program import Program, compiling
 from finchlite.errors import Position
 from finchlite.inspection.fibers import looplet_trees
 from finchlite.inspection.remarks import remarks
 from finchlite.lowering.functions import lower
 from finchlite.notation.nodes import Function
-from finchlite.runtime.program import Program, compiling
 from finchlite.symbolic.expressions import Body, Statement
 from finchlite.symbolic.printer import marked
 from finchlite.symbolic.statements import map_blocks, statements

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type, kind_of, limits, number
+from finchlite.algebra.narrow import type_info
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray, from_coords
+from finchlite.driver.conversion import entries
 from finchlite.errors import FormatError, RangeError
-from finchlite.frontend.array import Array
-from finchlite.frontend.conversion import entries
-from finchlite.frontend.wrapping import asarray, from_coords
 from finchlite.io.convert import contiguous, copy_into
 from finchlite.io.values import ML_DTYPES, loaded_type, native
 
@@ -104,6 +104,6 @@ def _misfits(source: np.ndarray, result: np.ndarray) -> np.ndarray:
         return np.empty(0)
     before, after = source.astype(np.float64), contiguous(result, np.dtype(np.float64))
     # A type with no infinity and no NaN saturates, so a finite result proves nothing.
-    half_step = float(ml_dtypes.finfo(result.dtype).eps) * 2.0 ** (math.frexp(high)[1] - 2)
+    half_step = float(type_info(result.dtype).eps) * 2.0 ** (math.frexp(high)[1] - 2)
     is_rounded = np.isfinite(after) & (abs(before) <= high + half_step)
     return source[~(is_rounded | (before == after) | (np.isnan(before) & np.isnan(after)))]

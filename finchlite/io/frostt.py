@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
 from finchlite.errors import DTypeError, FormatError, ShapeError
-from finchlite.frontend.array import Array
 from finchlite.io import text
 from finchlite.io.casts import summed
 from finchlite.io.source import Source

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
 from finchlite.errors import FormatError, ShapeError
-from finchlite.frontend.array import Array
 from finchlite.io import text
 from finchlite.io.casts import cast, summed
 from finchlite.io.convert import contiguous

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
 from finchlite.errors import FinchError, FormatError, UnsupportedError
-from finchlite.frontend.array import Array
 from finchlite.io import compression, npy, sparse_npz
 from finchlite.io.source import Source
 from finchlite.io.values import members, naming, shown, tensor

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray
 from finchlite.errors import DTypeError, FormatError
-from finchlite.frontend.array import Array
-from finchlite.frontend.wrapping import asarray
 from finchlite.io.casts import cast_sparse, summed
 from finchlite.io.convert import stored_entries
 from finchlite.io.extras import require

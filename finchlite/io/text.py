@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray
 from finchlite.errors import DTypeError, FormatError, UnsupportedError
-from finchlite.frontend.array import Array
-from finchlite.frontend.wrapping import asarray
 from finchlite.io.convert import contiguous, stored_entries
 from finchlite.io.source import Source
 from finchlite.io.values import is_complex, is_number, shown, tensor

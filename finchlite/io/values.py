@@ -8,11 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.algebra.ftypes import ELEMENT_NAMES
+from finchlite.arrays.array import Array
+from finchlite.arrays.wrapping import asarray
+from finchlite.driver.conversion import is_structured
 from finchlite.errors import DTypeError, FinchError, FormatError
-from finchlite.frontend.array import Array
-from finchlite.frontend.conversion import is_structured
-from finchlite.frontend.wrapping import asarray
 from finchlite.tensors.buffer import as_numpy
 
 #: Every type of ml_dtypes. Files carry their bits even where kernels cannot compute with them.
@@ -21,7 +21,7 @@ ML_DTYPES = {
     for name, kind in vars(ml_dtypes).items()
     if isinstance(kind, type) and issubclass(kind, np.generic)
 }
-NUMBERS = ELEMENT_TYPES | ML_DTYPES
+NUMBERS = {name: np.dtype(name) for name in ELEMENT_NAMES} | ML_DTYPES
 MAX_RANK = 64
 
 

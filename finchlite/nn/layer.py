@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type, kind_of
+from finchlite.arrays.array import plain, term_of
+from finchlite.arrays.lazy import lazy
+from finchlite.arrays.tracer import tracer
 from finchlite.capture.jit import jit
 from finchlite.errors import DTypeError, ParameterError, ShapeError
-from finchlite.frontend.array import plain, term_of
-from finchlite.frontend.lazy import lazy
-from finchlite.frontend.tracer import tracer
 from finchlite.logic.terms import Shape
 
 

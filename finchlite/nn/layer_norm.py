@@ -9,8 +9,8 @@ import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, number
 from finchlite.errors import DomainError, ShapeError
-from finchlite.frontend.elementwise import maximum, minimum, sqrt
-from finchlite.frontend.functions import astype, mean, upcast_floating
+from finchlite.functions.elementwise import maximum, minimum, sqrt
+from finchlite.functions.standard import astype, mean, upcast_floating
 from finchlite.logic.shapes import axes_of
 from finchlite.logic.terms import Shape
 from finchlite.nn.layer import Layer

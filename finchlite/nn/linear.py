@@ -10,7 +10,7 @@ import numpy as np
 
 from finchlite.algebra.ftypes import number, promote
 from finchlite.errors import DomainError, ShapeError
-from finchlite.frontend.functions import astype, tensordot
+from finchlite.functions.standard import astype, tensordot
 from finchlite.logic.shapes import integers
 from finchlite.logic.terms import Shape
 from finchlite.nn.layer import Layer

@@ -8,7 +8,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.algebra.ftypes import ELEMENT_NAMES, element_type
 from finchlite.errors import NotationError
 
 
@@ -52,14 +52,21 @@ SCHEDULE_WORDS = {
 }
 DECORATORS = {name: SimpleNamespace(word=name) for name in ("kernel", "operator")}
 
+
+class _Package(SimpleNamespace):
+    def __getattr__(self, name: str) -> type:
+        if name not in ELEMENT_NAMES:
+            raise AttributeError(name)
+        return element_type(name).type
+
+
 #: What `fl` is bound to in a program given as text.
-FL = SimpleNamespace(
+FL = _Package(
     __name__="finchlite",
     **{
         construct.__name__: construct
         for construct in (declare, loops, padded, gallop, astype, Format)
     },
-    **{name: dtype.type for name, dtype in ELEMENT_TYPES.items()},
     **{name: getattr(math, name) for name in ("e", "inf", "nan", "pi")},
     **ops.TABLE,
     **SCHEDULE_WORDS,

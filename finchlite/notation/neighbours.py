@@ -1,15 +1,14 @@
 """`nextafter` for narrow floats, which computing in float32 would lose."""
 
-import ml_dtypes
-
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.narrow import type_info
 from finchlite.symbolic.expressions import Expression, call, constant
 
 
 def next_after(x: Expression, toward: Expression, ftype: NumberFType) -> Expression:
     """A float32 that rounds to the neighbour of `x` in a narrow type."""
-    info = ml_dtypes.finfo(ftype.dtype)
+    info = type_info(ftype.dtype)
     factor, least, greatest = (
         constant(float(n), x.type)
         for n in (0.625 * float(info.eps), info.smallest_subnormal, info.max)

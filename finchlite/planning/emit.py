@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.autoschedule.blocking import SizeClass
 from finchlite.logic.terms import (
     Keep,
     Term,
@@ -26,6 +25,7 @@ from finchlite.planning.estimates import memory_order
 from finchlite.planning.fusion import Index, Indices, Stage
 from finchlite.planning.geometry import Geometry, Loop, Strides
 from finchlite.planning.writer import RESULT, Writer, identity
+from finchlite.schedule.contraction.blocking import SizeClass
 from finchlite.symbolic.expressions import (
     Call,
     Expression,

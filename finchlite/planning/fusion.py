@@ -14,7 +14,6 @@ So does a contraction that has only an epilogue after it, and a dense sum under 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from finchlite.autoschedule.cost import is_costly
 from finchlite.logic.graph import along, ordered
 from finchlite.logic.terms import (
     POINTWISE,
@@ -32,6 +31,7 @@ from finchlite.logic.terms import (
 )
 from finchlite.planning.contractions import Sides, sides
 from finchlite.planning.estimates import Estimates
+from finchlite.schedule.analysis.cost import is_costly
 
 #: Under an epilogue the recipe packs the whole depth at once.
 MAX_EPILOGUE_DEPTH = 16384

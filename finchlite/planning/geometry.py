@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from finchlite.autoschedule.blocking import SizeClass
 from finchlite.logic.terms import Count
 from finchlite.planning.estimates import memory_order
 from finchlite.planning.fusion import Index, Nest, Stage
+from finchlite.schedule.contraction.blocking import SizeClass
 from finchlite.tensors.mapped import Axis
 
 #: The strides of an operand, in elements, along the indices that move through it.

@@ -6,11 +6,11 @@ exp(x + y)[1:]                        exp(x[1:] + y[1:])
 from functools import cache
 
 from finchlite.algebra.formats import Format
-from finchlite.autoschedule.cost import is_costly
 from finchlite.logic import shapes
 from finchlite.logic.graph import Rewriter, along
 from finchlite.logic.terms import POINTWISE, Align, Convert, Keep, Map, Reduce, Reshape, Slice, Term
 from finchlite.planning.estimates import Estimates
+from finchlite.schedule.analysis.cost import is_costly
 
 
 def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:

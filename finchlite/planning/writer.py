@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.autoschedule.cost import is_costly
 from finchlite.errors import InternalError
 from finchlite.logic.graph import along
 from finchlite.logic.terms import (
@@ -33,6 +32,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.planning.fusion import Element, Index, Indices, Nest, Stage
 from finchlite.planning.geometry import Loop
+from finchlite.schedule.analysis.cost import is_costly
 from finchlite.symbolic.expressions import (
     Body,
     Call,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import ELEMENT_TYPES
+from finchlite.algebra.ftypes import element_type
 from finchlite.errors import ExportError
 
 _UNSIGNED = 1
@@ -54,7 +54,7 @@ class _Relabelled:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.tensor.__dlpack__(**options)
         if _name_of(capsule) in _CODE_OFFSETS and (code := _type_code(capsule)).value in _NARROW:
-            self.dtype, code.value = ELEMENT_TYPES[_NARROW[code.value]], _UNSIGNED
+            self.dtype, code.value = element_type(_NARROW[code.value]), _UNSIGNED
         return capsule
 
     def __dlpack_device__(self) -> Any:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import finchlite as fl
 from finchlite.assembly.interpreter import interpret
 from finchlite.assembly.passes.appends import vectorize_appends
-from finchlite.runtime import program
+from finchlite.driver import program
 from tests.helpers import assert_same, small_values
 
 #: An update, the same in NumPy, and the least register that gives a word in its assembly.

@@ -11,8 +11,7 @@ import numpy as np
 
 from finchlite.codegen import support
 from finchlite.codegen.target import Target, host
-from finchlite.frontend import pipeline
-from finchlite.runtime import program
+from finchlite.driver import pipeline, program
 
 _TILE, _ADDRESS, _STRIDE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_int64
 _threads = defaultdict(SimpleNamespace)

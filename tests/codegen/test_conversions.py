@@ -6,12 +6,12 @@ import pytest
 
 import finchlite as fl
 from finchlite import config
-from finchlite.algebra.ftypes import ELEMENT_TYPES, convert, element_type, kind_of, limits, number
+from finchlite.algebra.ftypes import convert, element_type, kind_of, limits, number
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.errors import AssemblyError, RangeError
-from tests.helpers import DTYPES, run_python
+from tests.helpers import DTYPES, ELEMENT_TYPES, run_python
 
 NARROW = [dtype for dtype in ELEMENT_TYPES.values() if number(dtype).is_narrow]
 FLOATS = [dtype for dtype in NARROW if kind_of(dtype) == "f"]

@@ -8,8 +8,8 @@ import pytest
 
 import finchlite as fl
 from finchlite.algebra import ops
-from finchlite.autoschedule.cost import has_library_calls
 from finchlite.notation.dtypes import Typing
+from finchlite.schedule.analysis.cost import has_library_calls
 from tests.helpers import assert_same, run_python
 
 NAMES = ("exp", "log", "tanh", "erf", "sin", "cos")

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as solvers
 
 import finchlite as fl
-from finchlite.frontend.numpy_functions import FUNCTIONS
+from finchlite.functions.numpy_functions import FUNCTIONS
 
 M = np.array([[0, 2.26, 0, -1], [0, 0, 0, 0], [3, 0, 2, 0.5]])
 GAPS = np.where(M == 0, np.nan, M)

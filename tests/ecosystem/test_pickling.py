@@ -12,7 +12,7 @@ from dask.base import tokenize
 import finchlite as fl
 from finchlite import errors
 from finchlite.codegen.interpreted import InterpreterBackend
-from finchlite.runtime import program
+from finchlite.driver import program
 from tests.helpers import MATMUL, assert_same, run_python
 
 X = np.array([[0, 1, 0], [2, 0, 3], [0, 4, 0]], np.float32)

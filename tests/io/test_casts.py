@@ -9,7 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 import finchlite as fl
-from finchlite.algebra.ftypes import ELEMENT_TYPES, kind_of, limits
+from finchlite.algebra.ftypes import kind_of, limits
+from tests.helpers import ELEMENT_TYPES
 from tests.io.helpers import loaded, saved, written_by
 
 NAN, INF = math.nan, math.inf

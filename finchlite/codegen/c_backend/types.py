@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finchlite.algebra.ftypes import ELEMENT_TYPES, NumberFType, number
+from finchlite.algebra.ftypes import ELEMENT_NAMES, NumberFType, element_type, number
 from finchlite.codegen.conversions import part_type
 from finchlite.codegen.target import host
 
-TYPE_NAME = rf"({'|'.join(ELEMENT_TYPES)}|mask(?:8|16|32|64))(?:x([1-9]\d*))?"
+TYPE_NAME = rf"({'|'.join(ELEMENT_NAMES)}|mask(?:8|16|32|64))(?:x([1-9]\d*))?"
 
 #: How tightly an expression binds. Anything looser than a sum is bracketed in every operator.
 PRIMARY, UNARY, PRODUCT, SUM, COMPARISON, LOOSE = range(6)
@@ -80,7 +80,7 @@ def named_type(element: str, lanes: str | None) -> CType:
     """The type whose name matched `TYPE_NAME` with these groups."""
     if element.startswith("mask"):
         return CType(number(np.dtype(bool)), int(lanes or 1), int(element[4:]) // 8)
-    return c_type(number(ELEMENT_TYPES[element]), int(lanes or 1))
+    return c_type(number(element_type(element)), int(lanes or 1))
 
 
 def stored(dtype: np.dtype) -> CType:

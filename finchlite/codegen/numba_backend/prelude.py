@@ -7,7 +7,7 @@ from typing import Any
 from numba.core.types import CPointer as pointer
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import ELEMENT_TYPES, number
+from finchlite.algebra.ftypes import ELEMENT_NAMES, element_type, number
 from finchlite.codegen.numba_backend.arithmetic import (
     astype,
     broadcast,
@@ -44,8 +44,8 @@ __all__ = [
 @cache
 def __getattr__(name: str) -> Any:
     """Each element type, and each operator of the table, under its own name."""
-    if name in ELEMENT_TYPES:
-        return numba_type_of(number(ELEMENT_TYPES[name]))
+    if name in ELEMENT_NAMES:
+        return numba_type_of(number(element_type(name)))
     if name in ops.TABLE:
         return operator_intrinsic(ops.TABLE[name])
     raise AttributeError(name)

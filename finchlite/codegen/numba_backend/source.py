@@ -8,7 +8,14 @@ import re
 from textwrap import fill
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import BOOL, ELEMENT_TYPES, FLOAT64, INT64, BufferFType, NumberFType
+from finchlite.algebra.ftypes import (
+    BOOL,
+    ELEMENT_NAMES,
+    FLOAT64,
+    INT64,
+    BufferFType,
+    NumberFType,
+)
 from finchlite.algebra.operator import Operator
 from finchlite.assembly.nodes import (
     Allocate,
@@ -51,7 +58,7 @@ from finchlite.symbolic.wrap import COLUMNS, INDENT
 
 _PRELUDE = {
     *ops.TABLE,
-    *ELEMENT_TYPES,
+    *ELEMENT_NAMES,
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
     *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release", "prefetch"),
@@ -102,7 +109,7 @@ def _stored(buffer: BufferFType) -> str:
 
 
 def _is_reserved(name: str) -> bool:
-    is_vector = re.sub(r"x\d+$", "", name) in ELEMENT_TYPES
+    is_vector = re.sub(r"x\d+$", "", name) in ELEMENT_NAMES
     return name in _RESERVED or is_vector or bool(re.fullmatch(r"__\w+__", name))
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array
+from finchlite.arrays.lazy import lazy
 from finchlite.capture.jit import jit
 from finchlite.errors import FormatError, ShapeError, UnsupportedError
-from finchlite.frontend.array import Array
-from finchlite.frontend.lazy import lazy
 from finchlite.io.values import naming, shown
 from finchlite.io.xnnpack import meanings
 from finchlite.io.xnnpack.graph import (

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import Array, as_array, holding, plain, term_of
+from finchlite.arrays.tracer import tracing
 from finchlite.capture.trace import Trace
+from finchlite.driver.values import input_term
 from finchlite.errors import ArgumentError, DomainError
-from finchlite.frontend.array import Array, as_array, holding, plain, term_of
-from finchlite.frontend.tracer import tracing
-from finchlite.frontend.values import input_term
 from finchlite.io.convert import contiguous
 from finchlite.io.values import native
 from finchlite.io.xnnpack import graph as g

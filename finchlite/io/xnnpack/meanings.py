@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from finchlite.errors import FormatError, UnsupportedError
-from finchlite.frontend import elementwise as ew
-from finchlite.frontend import functions as fn
+from finchlite.functions import elementwise as ew
+from finchlite.functions import standard as fn
 from finchlite.io.convert import copy_into
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack.graph import TRANSPOSED, XNode

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from finchlite.arrays.array import finished, holding, plain
+from finchlite.arrays.tracer import tracer
 from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from finchlite.frontend.array import finished, holding, plain
-from finchlite.frontend.tracer import tracer
 from finchlite.io.values import native
 from finchlite.io.xnnpack.delegate import Delegate
 from finchlite.io.xnnpack.graph import XNNGraph

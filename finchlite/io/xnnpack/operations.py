@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finchlite.algebra.ftypes import FLOAT32, NumberFType
+from finchlite.driver.values import input_term
 from finchlite.errors import UnsupportedError
-from finchlite.frontend.execution import evaluate
-from finchlite.frontend.values import input_term
+from finchlite.execution.evaluate import evaluate
 from finchlite.io.xnnpack import nodes as n
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, convert

@@ -1,0 +1,29 @@
+"""`fl.lazy` and `fl.compute`: several operations, planned and fused as one."""
+
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.arrays.array import Array, as_array, evaluated, holding, operand_term, plain
+from finchlite.arrays.methods import is_operand
+from finchlite.arrays.tracer import tracer
+
+
+def lazy(x: Any, /) -> Array:
+    """An `Array` on which operations wait for `compute`. It holds `x` by reference."""
+    x = np.asarray(x) if is_scalar(x) else x
+    return as_array(x) if tracer.get() else holding(operand_term(x, plain(x)[0]))
+
+
+def compute(x: Any, /) -> Any:
+    """The value of a pending `Array`, or of a tuple of them, which then share their work."""
+    if type(x) not in (tuple, list) or not any(map(_is_array, x)):
+        return compute([as_array(x)])[0]
+    if tracer.get():
+        return type(x)(map(as_array, x))
+    return type(x)(map(holding, evaluated([operand_term(item, plain(item)[0]) for item in x])))
+
+
+def _is_array(x: Any) -> bool:
+    return is_operand(x) and not is_scalar(x) and not isinstance(x, list | tuple)

@@ -1,0 +1,74 @@
+"""Run a program on any backend, the reference interpreter among them.
+
+That works on dense arrays, whatever the formats.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.formats import Format, resolve
+from finchlite.algebra.ftypes import is_scalar
+from finchlite.driver.conversion import converted, entries
+from finchlite.driver.program import Program
+from finchlite.driver.watch import note
+from finchlite.notation import Return, interpreter
+from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.sparse import SparseFType
+
+
+def run(program: Program, arguments: Sequence[Any], backend: Any) -> list[Any]:
+    """The kernel's results, as scalars and storage."""
+    if backend == "notation":
+        return interpreted(program, arguments)
+    values, returned = program.run(arguments)
+    return [[*values, *returned][place] for place in program.lowered.results]
+
+
+def dense(tensor: Any) -> Any:
+    """A NumPy array of the elements. Dense storage is not copied."""
+    if not hasattr(tensor, "to_numpy"):
+        ftype = tensor.ftype
+        tensor = converted(
+            tensor, resolve("dense", ftype.ndim), ftype.element_type, ftype.fill_value
+        )
+    return tensor.to_numpy()
+
+
+def _stored(tensor: Any) -> np.ndarray:
+    """Which elements a sparse tensor stores."""
+    ftype, mask = tensor.ftype, np.zeros(tensor.shape, bool)
+    format = Format(*["coo"] * ftype.ndim, order=ftype.axes)
+    mask[
+        *entries(converted(tensor, format, ftype.element_type, ftype.fill_value, prunes=False))[0]
+    ] = True
+    return mask
+
+
+def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
+    """An argument that is returned is given back as it came."""
+    note(program)
+    typed = program.typed
+    results = typed.result.values if typed.result else ()
+    own = {p: x for p, x in zip(typed.parameters, arguments, strict=True) if not is_scalar(x)}
+    sparse = [x for x in results if isinstance(x.type, SparseFType) and x not in own]
+    if sparse:
+        typed = typed.replace(
+            body=(*typed.body[:-1], Return((*results, *(x.type.fill for x in sparse))))
+        )
+    masks = {p.name: _stored(x) for p, x in own.items() if not x.ftype.format.is_dense}
+    values = interpreter.run(typed, [x if is_scalar(x) else dense(x) for x in arguments], masks)
+    fills = dict(zip(sparse, values[len(results) :], strict=True))
+
+    def stored(result: Any, value: Any) -> Any:
+        if result in own or is_scalar(value):
+            return own.get(result, value)
+        tensor = BufferizedNDArray.from_numpy(value)
+        return (
+            converted(tensor, result.type.format, value.dtype, fills[result])
+            if result in fills
+            else tensor
+        )
+
+    return [stored(*pair) for pair in zip(results, values, strict=False)]

@@ -1,0 +1,1 @@
+"""The array functions of the namespace, and NumPy's dispatch to them."""

@@ -1,0 +1,1 @@
+"""`fl.kernel`: binding arguments, calling compiled code and returning its results."""

@@ -1,0 +1,134 @@
+"""From what users pass to what kernels take."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
+from finchlite.arrays.array import Array, held
+from finchlite.driver.conversion import as_storage, is_structured
+from finchlite.errors import FinchError, FormatError
+from finchlite.notation.nodes import Function, Reset, Update
+from finchlite.symbolic.statements import statements
+from finchlite.tensors.buffer import NumpyBuffer, as_numpy
+from finchlite.tensors.dense import BufferizedNDArray, is_addressable, require_output
+from finchlite.tensors.interchange import is_scipy
+from finchlite.tensors.sparse import SparseTensor
+
+#: How hard NumPy may try to show that two outputs share no element.
+_OVERLAP_WORK = 100_000
+
+
+def ftype(value: Any) -> FType:
+    """The FType of a value: all that generated code depends on. A Python number's is weak."""
+    if isinstance(value, FType):
+        return value
+    if is_scalar(value):
+        return scalar_ftype(value)
+    return value.ftype if isinstance(value, NumpyBuffer | Array) else as_storage(value).ftype
+
+
+def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """All that a replay depends on but addresses and scalars, and what each `Array` holds."""
+    key: list[Any] = []
+    plain = []
+    for x in arguments:
+        if type(x) is not np.ndarray and isinstance(x, Array):
+            key.append(Array)
+            x = held(x)
+        if (kind := type(x)) is np.ndarray:
+            key.append((x.dtype, x.shape, x.strides, x.flags.num))
+        else:
+            key.append(x.signature if kind is SparseTensor else kind)
+        plain.append(x)
+    return tuple(key), plain
+
+
+@dataclass
+class Arguments:
+    """The arguments of one call: scalars as they came, and tensors that are safe to run on."""
+
+    values: list[Any] = field(default_factory=list)
+    #: Each output that had to be copied, by place, with the array that the copy goes back to.
+    borrowed: dict[int, np.ndarray] = field(default_factory=dict)
+    #: Whether any tensor is not the caller's own memory.
+    copied: bool = False
+    #: Whether the results are to be `Array`s.
+    has_array: bool = False
+
+    @property
+    def ftypes(self) -> tuple[FType, ...]:
+        return tuple(map(ftype, self.values))
+
+    def write_back(self) -> None:
+        for place, array in self.borrowed.items():
+            array[...] = self.values[place].to_numpy()
+
+
+def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> Arguments:
+    arguments = Arguments()
+    arrays: dict[int, np.ndarray] = {}
+    for place, value in enumerate(given):
+        try:
+            if not is_scalar(value):
+                arguments.has_array |= isinstance(value, Array) or is_scipy(value)
+                value = value.storage if isinstance(value, Array) else value
+            if is_structured(value):
+                value = as_storage(value)
+                arguments.has_array = True
+            elif not is_scalar(value):
+                arrays[place] = array = as_numpy(value)
+                if place in written:
+                    require_output(value, array)
+                if not isinstance(value, BufferizedNDArray):
+                    value = BufferizedNDArray.from_numpy(array)
+                if not is_addressable(array):
+                    arguments.copied = True
+                    arguments.borrowed |= {place: array} if place in written else {}
+            ftype(value)
+        except FinchError as error:
+            raise blame(error, function, place) from None
+        arguments.values.append(value)
+    for output in sorted(arrays.keys() & set(written)):
+        for place, array in arrays.items():
+            if place == output or not np.may_share_memory(arrays[output], array):
+                continue
+            if place not in written:
+                # As in NumPy, an input keeps its values while the output is written.
+                arguments.values[place] = BufferizedNDArray.from_numpy(array.copy("K"))
+                arguments.copied = True
+            elif _overlap(arrays[output], array):
+                message = f"it overlaps {function.parameters[place].name}, and both are written"
+                raise blame(FormatError(message), function, output)
+    for place, value in enumerate(arguments.values):
+        buffers = value.buffers if isinstance(value, SparseTensor) else ()
+        if any(
+            np.may_share_memory(arrays[output], b)
+            for output in written
+            if output in arrays
+            for b in buffers
+        ):
+            arguments.values[place], arguments.copied = value.copy(), True
+    return arguments
+
+
+def blame(error: FinchError, function: Function, place: int) -> FinchError:
+    """An error about an argument, at the line that first writes it, if any does."""
+    name = function.parameters[place].name
+    writes = (
+        s
+        for s in statements(function.body)
+        if isinstance(s, Update | Reset)
+        and name == (s.variable if isinstance(s, Update) else s.tensor).name
+    )
+    position = next((s.position for s in writes), function.position)
+    return type(error)(f"argument {name} of {function.name}: {error.message}", position)
+
+
+def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    try:
+        return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK))  # type: ignore[arg-type, unused-ignore]
+    except np.exceptions.TooHardError:
+        return True

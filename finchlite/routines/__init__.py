@@ -1,0 +1,1 @@
+"""Operations that run outside planned kernels: indexing, views and moving sparse entries."""

@@ -1,0 +1,241 @@
+"""Reading and assigning the elements that a key selects, by NumPy's rules.
+
+A key is brought to one form: a range on each axis, an order of the axes, and integer arrays on some
+neighbouring ones. A mask stands for the indices at which it is true.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from finchlite.algebra import ops
+from finchlite.algebra.ftypes import INT64, convert, same_value
+from finchlite.driver.reference import dense
+from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
+from finchlite.logic import shapes
+from finchlite.logic.elementwise import broadcast_shape, elementwise, stored
+from finchlite.logic.elementwise import convert as converted
+from finchlite.logic.terms import Shape, Term
+from finchlite.routines import picking
+from finchlite.routines.calls import routine, would_be_dense
+from finchlite.routines.entries import Entries, places_in, raveled, unraveled
+from finchlite.tensors.sparse import SparseTensor
+
+#: A sparse value with another fill can be assigned to this many elements, or to a fiber's worth.
+MAX_FILLED = 2**16
+
+
+class Slot(NamedTuple):
+    """In a key, the place of the next array of integers. It may come from an axis of a mask."""
+
+    #: The size of that axis. A mask of rank 0 has None for it, and makes a new axis.
+    size: int | None = -1
+
+
+def nonzero_coords(value: Any) -> Sequence[np.ndarray]:
+    """In row-major order."""
+    if isinstance(value, np.ndarray):
+        return np.nonzero(value)
+    own = Entries.of(value)
+    if own.fill != 0 and len(own.values) < math.prod(own.shape):
+        raise would_be_dense("nonzero, or use as a mask,", value)
+    own = own[own.values != 0]
+    return own[np.argsort(raveled(own.coords, own.shape), kind="stable")].coords
+
+
+class Selection:
+    def __init__(self, x: Term, indices: Sequence[Term], key: list[Any]) -> None:
+        items = shapes.spelled_out([None if item == Slot(None) else item for item in key], x.shape)
+        kinds = iter(item for item in key if item is None or item == Slot(None))
+        #: With the new axes.
+        self.source = shapes.expand_dims(x, [a for a, item in enumerate(items) if item is None])
+        items = [(next(kinds) or slice(None)) if item is None else item for item in items]
+        self.ranges = tuple(
+            _whole(item, axis, size) if isinstance(item, Slot) else shapes.span(item, axis, size)
+            for axis, (item, size) in enumerate(zip(items, self.source.shape, strict=True))
+        )
+        indexed = [a for a, item in enumerate(items) if isinstance(item, Slot)]
+        #: The axis and its size, for each array of indices.
+        self.bounds = [(a, self.source.shape[a]) for a in indexed]
+        others = [a for a in range(len(items)) if a not in indexed]
+        # The arrays' axes stay where they are only if nothing but integers stands between them.
+        places = [p for p, item in enumerate(key) if not shapes.is_slicing(item)]
+        self.first = indexed[0] if indexed and places[-1] - places[0] < len(places) else 0
+        self.order = (*others[: self.first], *indexed, *others[self.first :])
+        self.indices, common = _broadcast(indices)
+        before, after = others[: self.first], others[self.first :]
+
+        def shape(middle: Shape, keeps: Any) -> Shape:
+            sides = ([len(self.ranges[a]) for a in side if keeps(a)] for side in (before, after))
+            return (*next(sides), *middle, *next(sides))
+
+        #: As users see it, and with an axis of size 1 for each integer.
+        self.shape = shape(common, lambda a: isinstance(items[a], slice))
+        self.full_shape = shape(self.indices[0].shape if indices else (), lambda a: True)
+
+
+def _whole(slot: Slot, axis: int, size: int) -> range:
+    if slot.size not in (-1, None, size):
+        raise BoundsError(f"a mask of size {slot.size} does not match axis {axis}, of size {size}")
+    return range(size)
+
+
+def _broadcast(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
+    """The arrays at their common shape, or as vectors if that is of rank 0, and the shape."""
+    for x in indices:
+        if x.type.kind not in "iu" and x.size:
+            raise BoundsError(f"an array of {x.type} cannot serve as indices, which are integers")
+    try:
+        shape = broadcast_shape([x.shape for x in indices])
+    except ShapeError as error:
+        raise BoundsError(f"as indices, {error.message}") from None
+    indices = [stored(x, "dense") if x.has_sparse else x for x in indices]
+    return [shapes.broadcast_to(x, shape or (1,)) for x in indices], shape
+
+
+def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
+    """`x[key]`, where each `Slot` in the key stands for one of the `indices`."""
+    if not indices:
+        return shapes.subscript(x, key)
+    at = Selection(x, indices, key)
+    x = shapes.permute_dims(shapes.sliced(at.source, at.ranges), at.order)
+    axes = at.order[at.first : at.first + len(indices)]
+    operands, options = [x, *at.indices], {"first": at.first, "axes": axes}
+    whole = routine(_gather, _sparse_gather, operands, at.full_shape, x.type, **options)
+    return shapes.reshape(whole, at.shape)
+
+
+def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
+    """A copy of `x` after `x[key] = value`, but with any new axes of the key."""
+    at = Selection(x, indices, key)
+    require_storable(value, x)
+    value = without_extra_axes(value, len(at.shape))
+    shapes.broadcast_to(value, at.shape)  # it raises if they do not fit
+    sizes = (1,) * (len(at.shape) - value.ndim) + value.shape
+    moving = (own for own, size in zip(sizes, at.shape, strict=True) if size != 1)
+    if value.ndim:
+        value = shapes.reshape(value, [1 if size == 1 else next(moving) for size in at.full_shape])
+    options = {"ranges": at.ranges, "order": at.order, "first": at.first}
+    operands, source = [at.source, value, *at.indices], at.source
+    return routine(_scatter, _sparse_scatter, operands, source.shape, x.type, **options)
+
+
+def without_extra_axes(value: Term, rank: int) -> Term:
+    """A value that is assigned may have more axes than its target, if they are of size 1."""
+    extra = max(value.ndim - rank, 0)
+    return shapes.squeeze(value, tuple(range(extra))) if set(value.shape[:extra]) == {1} else value
+
+
+def assigned(x: Term, *operands: Term, key: list[Any]) -> Term:
+    """A copy of `x` after `x[key] = value`."""
+    result = assignment(x, *operands, key=key)
+    return result if result.shape == x.shape else stored(shapes.reshape(result, x.shape))
+
+
+def masked(x: Term, value: Term, mask: Term) -> Term:
+    """A copy of `x` after `x[mask] = value` for one value, which takes no count of the mask."""
+    require_storable(value, x)
+    if mask.shape != x.shape[: mask.ndim]:
+        raise BoundsError(f"a mask of shape {mask.shape} does not match the shape {x.shape}")
+    mask = shapes.expand_dims(mask, tuple(range(mask.ndim, x.ndim)))
+    return elementwise(ops.where, mask, converted(shapes.reshape(value, ()), x.type), x)
+
+
+def require_storable(value: Term, x: Term) -> None:
+    if value.type.kind == "c" and x.type.kind not in "bc":
+        raise DTypeError(f"cannot assign complex numbers to an array of {x.type}")
+
+
+def checked_indices(indices: np.ndarray, axis: int, size: int) -> np.ndarray:
+    """Counted from the start."""
+    ends = (int(indices.min()), int(indices.max())) if indices.size else (0,)
+    for end in ends if indices.size else ():
+        shapes.span(end, axis, size)
+    indices = indices.astype(INT64.dtype, copy=False)
+    return np.where(indices < 0, indices + size, indices) if ends[0] < 0 else indices
+
+
+def _all_checked(
+    indices: Sequence[np.ndarray], axes: Sequence[int], sizes: Sequence[int]
+) -> list[np.ndarray]:
+    return [checked_indices(*each) for each in zip(indices, axes, sizes, strict=False)]
+
+
+def _gather(x: np.ndarray, *indices: np.ndarray, first: int, axes: Sequence[int]) -> np.ndarray:
+    key: Any = (*[slice(None)] * first, *_all_checked(indices, axes, x.shape[first:]))
+    return x[key]
+
+
+def _sparse_gather(x: Any, *indices: np.ndarray, first: int, axes: Sequence[int]) -> Any:
+    is_vector = len(indices) == indices[0].ndim == 1
+    if is_vector and type(x) is SparseTensor and first == x.ftype.axes[0] and len(x.shape) > 1:
+        return picking.fibers(x, checked_indices(indices[0], axes[0], x.shape[first]))
+    own, block = Entries.of(x), slice(first, first + len(indices))
+    rows = [row.ravel() for row in _all_checked(indices, axes, own.shape[block])]
+    wanted, present = (raveled(coords, own.shape[block]) for coords in (rows, own.coords[block]))
+    order = np.argsort(wanted, kind="stable")
+    low, high = (np.searchsorted(wanted[order], present, side) for side in ("left", "right"))
+    result, copy = own.repeated(high - low)
+    coords = unraveled(order[np.repeat(low, high - low) + copy], shape := indices[0].shape)
+    return result.spliced(block, coords, shape).stored_like(x)
+
+
+def element(value: Any, dtype: np.dtype) -> Any:
+    """A value as assignment converts it. A Python number has to fit."""
+    if isinstance(value, float) and dtype.kind in "iu":
+        if not math.isfinite(value):
+            raise DomainError(f"{dtype} cannot hold {value}")
+        value = int(value)
+    return value if getattr(value, "dtype", None) == dtype else convert(value, dtype)
+
+
+def scatter_into(
+    x: np.ndarray, value: Any, *indices: np.ndarray, ranges: Any, order: Any, first: int
+) -> np.ndarray:
+    """Nothing is written unless all of it can be."""
+    key: Any = (*map(shapes.as_slice, ranges), ...)
+    part: Any = x[key].transpose(order)
+    checked = _all_checked(indices, order[first:], part.shape[first:])
+    value = dense(value) if hasattr(value, "ftype") else value
+    part[*[slice(None)] * first, *checked, ...] = element(value, x.dtype)
+    return x
+
+
+def _scatter(x: np.ndarray, *operands: Any, **options: Any) -> np.ndarray:
+    return scatter_into(np.array(x), *operands, **options)
+
+
+def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return _scatter(x, value, *indices, **options)
+    ranges, order, first = options["ranges"], options["order"], options["first"]
+    old, axes = Entries.of(x), order[first : first + len(indices)]
+    is_hit = np.logical_and.reduce(
+        [places_in(r, row)[1] for r, row in zip(ranges, old.coords, strict=True)]
+    )
+    shape = [len(ranges[a]) for a in order]
+    shape[first : first + len(axes)] = indices[0].shape if indices else ()
+    dtype = old.values.dtype
+    is_few = bool(indices) or math.prod(shape) <= max(*old.shape, len(old.values), MAX_FILLED)
+    if hasattr(value, "ftype") and is_few and not same_value(value.ftype.fill_value, old.fill):
+        value = dense(value)
+    if not hasattr(value, "ftype"):
+        value = np.array(element(value, dtype), copy=None, ndmin=len(shape))
+    new = Entries.beside(value, old.fill, dtype)
+    new = new.tiled([size if own == 1 else 1 for own, size in zip(new.shape, shape, strict=True)])
+    if indices:
+        sizes, block = [old.shape[a] for a in axes], slice(first, first + indices[0].ndim)
+        rows = [row.ravel() for row in _all_checked(indices, axes, sizes)]
+        places = raveled(rows, sizes)
+        is_hit &= np.isin(raveled([old.coords[a] for a in axes], sizes), places)
+        # Of the values for one place, the last counts.
+        is_last = np.zeros(len(places), bool)
+        is_last[::-1][np.unique(places[::-1], return_index=True)[1]] = True
+        new = new[is_last[raveled(new.coords[block], shape[block])]]
+        at = raveled(new.coords[block], shape[block])
+        new = new.spliced(block, [row[at] for row in rows], sizes)
+    coords = [r.start + r.step * new.coords[order.index(a)] for a, r in enumerate(ranges)]
+    return Entries.joined([old[~is_hit], replace(new, coords=coords)], old.shape).stored_like(x)

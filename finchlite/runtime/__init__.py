@@ -1,1 +1,0 @@
-"""Compiling scheduled notation, and calling the result on tensors."""

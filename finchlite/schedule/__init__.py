@@ -1,0 +1,1 @@
+"""Passes from notation to notation that decide loop order, tiles, threads and precision."""

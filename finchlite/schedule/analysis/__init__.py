@@ -1,0 +1,1 @@
+"""Questions about loops: dependences, strides, costs, bounds and size classes."""

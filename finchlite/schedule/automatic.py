@@ -1,0 +1,131 @@
+"""The automatic schedule.
+
+A contraction gets the packed recipe. Any other nest is ordered by strides, tiled if it transposes,
+threaded on its outermost independent loop and vectorized on its innermost. Each step is taken only
+if the dependences allow it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from finchlite.algebra import ops
+from finchlite.codegen.target import Target
+from finchlite.errors import ScheduleError
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nests import nest_of, perfect_nest
+from finchlite.notation.nodes import Function, Loop
+from finchlite.schedule.analysis import strides
+from finchlite.schedule.analysis.bounds import in_bounds
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.contraction.blocking import SizeClass
+from finchlite.schedule.contraction.columns import by_columns
+from finchlite.schedule.contraction.pairs import in_pairs
+from finchlite.schedule.contraction.recipe import packed
+from finchlite.schedule.contraction.recognize import Contraction, find_contraction
+from finchlite.schedule.contraction.spelling import respelled
+from finchlite.schedule.dense import initialization
+from finchlite.schedule.dense.initialization import Pending
+from finchlite.schedule.dense.tags import tagged
+from finchlite.schedule.dense.tiles import in_tiles, shared_out
+from finchlite.schedule.sparse.formats import sparse_accesses
+from finchlite.schedule.sparse.strips import in_strips
+from finchlite.symbolic.expressions import Body, If, chain
+from finchlite.symbolic.node import splice
+from finchlite.symbolic.statements import map_blocks
+
+#: The nest as it is scheduled, and the tensors that it now initializes itself.
+Scheduled = tuple[Body, list[Pending]]
+
+
+def schedule(function: Function, typing: Typing, target: Target, size_class: SizeClass) -> Function:
+    context = Context.of(function, typing)
+    return function.replace(body=_Planner(typing, target, size_class).block(function.body, context))
+
+
+@dataclass(frozen=True)
+class _Planner:
+    typing: Typing
+    target: Target
+    size_class: SizeClass
+
+    def block(self, body: Body, context: Context) -> Body:
+        done: list[Body] = []
+        for place, (statement, here) in enumerate(context.along(body)):
+            if isinstance(statement, Loop):
+                waiting = initialization.pending(body[:place], statement, here)
+                result, initialized = self.nest(perfect_nest(statement), waiting, here)
+                for first in initialized:
+                    done[first.place] = initialization.uninitialized(body[first.place], here)
+                done.append(result)
+            else:
+                inside = partial(self.block, context=replace(here, is_top=False))
+                done.append((map_blocks(statement, inside),))
+        return splice(done)
+
+    def nest(self, nest: list[Loop], waiting: list[Pending], context: Context) -> Scheduled:
+        # Sparse storage has already decided the order, and gains nothing from tiles.
+        is_dense, size_class = not sparse_accesses(nest[0], self.typing), self.size_class
+        if is_dense:
+            if not size_class.is_plain and (done := self.if_contraction(nest[0], waiting, context)):
+                return done
+            nest = self.ordered(nest, context)
+            if size_class.is_plain and (shared := shared_out(nest, context, size_class)):
+                return shared, []
+        loop, initialized = initialization.sink_all(nest[0], waiting, context)
+        nest = perfect_nest(loop)
+        return (is_dense and in_tiles(nest, context)) or self.tag(nest, context), initialized
+
+    def if_contraction(
+        self, loop: Loop, waiting: list[Pending], context: Context
+    ) -> Scheduled | None:
+        first, rest = respelled(loop, context)
+        conditions, inside = in_bounds(rest, context)
+        if not (found := find_contraction(perfect_nest(rest), inside, self.size_class.is_swapped)):
+            return None
+        body, initialized = self.contraction(found, [] if first else waiting, inside)
+        if first:
+            start, initialized = self.nest(perfect_nest(first), waiting, inside)
+            body = (*start, *body)
+        if conditions:
+            fills = (initialization.filling(x.tensor, x.value, {}, context) for x in initialized)
+            all_hold, as_written = chain(ops.bitwise_and, conditions), (*splice(fills), loop)
+            body = (If(all_hold, body, as_written, position=loop.position),)
+        return body, initialized
+
+    def contraction(
+        self, found: Contraction, waiting: list[Pending], context: Context
+    ) -> Scheduled:
+        def recipe(contraction: Contraction) -> Scheduled:
+            return packed(contraction, waiting, context, self.target, self.size_class)
+
+        if self.size_class.has_few_columns and not found.epilogue:
+            plain = replace(self, size_class=SizeClass(is_plain=True))
+            return by_columns(found, context, plain.block), []
+        if not (self.size_class.is_paired and (pairing := in_pairs(found, context))):
+            return recipe(found)
+        body, initialized = recipe(pairing.contraction)
+        if pairing.search:
+            choice = If(pairing.is_safe, body, recipe(found)[0], position=body[0].position)
+            body = (*self.block(pairing.search, context), choice)
+        return body, initialized
+
+    def ordered(self, nest: list[Loop], context: Context) -> list[Loop]:
+        order = strides.by_strides(nest, nest[-1].body, self.typing)
+        try:
+            Dependences(nest, context, exact=True).check_order(order, "reorder")
+        except ScheduleError:
+            return nest
+        return nest_of(order, nest[-1].body)
+
+    def tag(self, nest: list[Loop], context: Context) -> Body:
+        """Tag the loops in the order that they have, and schedule what is inside them."""
+        loop = tagged(nest[0], context)
+        inside = context.inside(loop)
+        loop = loop.replace(
+            body=self.tag(nest[1:], inside) if nest[1:] else self.block(loop.body, inside)
+        )
+        match loop.body:
+            case (Loop(vectorized=True, grain=None) as row,) if not loop.is_tagged:
+                return in_strips(loop, row, context, self.target) or (loop,)
+        return (loop,)

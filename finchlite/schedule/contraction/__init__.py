@@ -1,0 +1,1 @@
+"""Recognize a contraction, and give it packed panels and a register tile."""

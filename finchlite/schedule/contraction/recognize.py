@@ -1,0 +1,156 @@
+"""Recognize a contraction: `C[m, n] op= f(terms in m and k, terms in n and k)`, for any monoid.
+
+It may also be summed into a scalar, with an epilogue after it that writes `C[m, n]`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from finchlite.algebra import ops
+from finchlite.notation.nodes import Access, Conditional, Loop, Narrow, Size, Update
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.strides import storage_of, stride_cost
+from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
+from finchlite.symbolic.node import contains, find, walk
+
+
+@dataclass(frozen=True)
+class Contraction:
+    update: Update
+    #: The loops that stay outside, and the three that are blocked.
+    outer: tuple[Loop, ...]
+    m: Loop
+    n: Loop
+    k: Loop
+    #: The largest parts of the value that do not depend on `n`, and on `m`. Each gets a panel.
+    left: tuple[Expression, ...]
+    right: tuple[Expression, ...]
+    #: If the update is of a scalar: its first value, and the statements that use its last.
+    init: Expression | None = None
+    epilogue: Body = ()
+
+    @property
+    def results(self) -> list[Access]:
+        updates = self.epilogue or (self.update,)
+        return [x.target for x in updates if isinstance(x, Update) and isinstance(x.target, Access)]
+
+
+def find_contraction(
+    nest: Sequence[Loop], context: Context, is_swapped: bool
+) -> Contraction | None:
+    match nest[-1].body:
+        case (Update(Access() as target) as update,) if len(nest) >= 3:
+            return _recognized(nest, update, target, context, is_swapped)
+        case (
+            Update(Variable() as total, ops.overwrite, init),
+            Loop(body=(Update(same) as update,)) as k,
+            *epilogue,
+        ) if same == total and len(nest) >= 2:
+            targets = _written_by(epilogue, [*nest, k], total, context)
+            if (
+                targets
+                and context.is_stable(init)
+                and init.names <= context.defined
+                and total.name not in update.value.names
+            ):
+                found = _recognized(
+                    [*nest, k], update, targets[0], context.after(nest[-1].body[0]), is_swapped
+                )
+                return found and replace(found, init=init, epilogue=tuple(epilogue))
+    return None
+
+
+def _written_by(
+    epilogue: Sequence[Statement], nest: Sequence[Loop], total: Variable, context: Context
+) -> list[Access]:
+    """The elements that an epilogue sets, if it does nothing else, so that it can run later."""
+    assert context.typing is not None
+    updates = [x for x in epilogue if isinstance(x, Update) and x.op is ops.overwrite]
+    targets = [x.target for x in updates if isinstance(x.target, Access)]
+    written = {x.base.name for x in targets}
+    scalars = {x.variable.name for x in updates if isinstance(x.target, Variable)}
+    indices = {loop.index for loop in nest[:-1]}
+    is_plain = (
+        len(updates) == len(epilogue)
+        and len(written)
+        == len(targets)
+        == sum(x.base.name in written for x in find(nest[0], Access))
+        and all(set(x.indices) == indices for x in targets)
+        and context.defined.isdisjoint({total.name, *scalars})
+        and context.mutable.isdisjoint(scalars)
+        and not context.typing.types[total.name].weak
+    )
+    return targets if is_plain else []
+
+
+def _recognized(
+    nest: Sequence[Loop], update: Update, target: Access, context: Context, is_swapped: bool
+) -> Contraction | None:
+    if not _is_free(nest, update, context):
+        return None
+    typing = context.typing
+    assert typing is not None
+    by_index = {loop.index: loop for loop in nest}
+    axes = [target.indices[axis] for axis in reversed(storage_of(target, typing).axes)]
+    kept = [by_index[index] for index in axes if index in by_index]  # type: ignore[index]
+    summed = sorted(
+        (x for x in nest if x.index.name not in target.names),
+        key=lambda x: stride_cost(x.index, update, typing),
+    )
+    if len(kept) + len(summed) != len(nest) or len(set(axes)) < len(axes):
+        return None
+    for k in summed:
+        for place, n in enumerate(kept):
+            for m in kept[place + 1 :]:
+                if found := _factored(update, nest, *((n, m) if is_swapped else (m, n)), k):
+                    return found
+    return None
+
+
+def _is_free(nest: Sequence[Loop], update: Update, context: Context) -> bool:
+    """Whether the terms can be evaluated, and accumulated, in any order and more than once."""
+    assert context.typing is not None
+    indices = {loop.index.name for loop in nest}
+    for extent in (loop.extent for loop in nest):
+        if extent is None or extent.step != 1 or extent.names & indices:
+            return False
+        if not (context.facts.is_small(extent.start) and context.facts.is_small(extent.stop)):
+            return False
+    if not Dependences(nest, context, exact=True).is_one_reduction:
+        return False
+    facts = context.inside(*nest).facts
+    typed = list(walk(context.typing.expression(update.value).node))
+    may_fail = any(
+        isinstance(x, Narrow) or (isinstance(x, Call) and x.op is ops.pow and x.type.kind == "i")
+        for x in typed
+    )
+    for access in find(update, Access):
+        for axis, index in enumerate(access.from_start()):
+            if contains(index, Access) and access is not update.target:
+                may_fail = True
+            elif access.tensor is access.base and not facts.within(index, Size(access.base, axis)):
+                return False
+    return not (may_fail and any(isinstance(x, Conditional) for x in typed))
+
+
+def _factored(
+    update: Update, nest: Sequence[Loop], m: Loop, n: Loop, k: Loop
+) -> Contraction | None:
+    row, column, depth = m.index.name, n.index.name, k.index.name
+
+    def parts(node: Expression) -> Iterator[Expression]:
+        if {row, column} <= node.names and not isinstance(node, Access):
+            for child in node.children:
+                yield from parts(child)
+        elif node.names & {row, column, depth}:
+            yield node
+
+    found = list(dict.fromkeys(parts(update.value)))
+    left = tuple(part for part in found if column not in part.names)
+    right = tuple(part for part in found if column in part.names)
+    if any(row in part.names for part in right):
+        return None
+    if not any({row, depth} <= x.names for x in left) or not any(depth in x.names for x in right):
+        return None
+    return Contraction(update, tuple(x for x in nest if x not in (m, n, k)), m, n, k, left, right)

@@ -1,0 +1,1 @@
+"""Schedules for dense loop nests that are not contractions."""

@@ -1,0 +1,135 @@
+"""Give a tensor its first values inside the nest that updates it, while they are in cache.
+
+y = fl.declare(0)                     y = fl.declare(None, ...)
+for i, j in fl.loops():               for i in ...:
+    y[i] += A[i, j]                       y[i] = 0
+                                          for j in ...: y[i] += A[i, j]
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from finchlite.algebra import ops
+from finchlite.notation.nests import loops_over, nest_of, perfect_nest
+from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update, assign
+from finchlite.schedule.analysis.context import Context
+from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
+from finchlite.symbolic.node import find
+
+
+class Pending(NamedTuple):
+    """A tensor that has just been declared or reset, and that nothing has touched since."""
+
+    place: int
+    tensor: Variable
+    value: Expression
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+
+def pending(before: Sequence[Statement], loop: Loop, context: Context) -> list[Pending]:
+    """The tensors whose initialization, among the statements before a loop, could wait for it."""
+    found, touched = [], {reset.tensor.name for reset in find(loop, Reset)}
+    for place, statement in reversed(list(enumerate(before))):
+        match statement:
+            case Declare(tensor, Expression() as value) | Reset(tensor, value):
+                if tensor.name in loop.names - touched and context.is_stable(value):
+                    found.append(Pending(place, tensor, value))
+                touched.add(tensor.name)
+        touched |= {access.base.name for access in find(statement, Access)}
+        touched |= {reset.tensor.name for reset in find(statement, Reset)}
+    return found
+
+
+def uninitialized(statement: Statement, context: Context) -> Body:
+    """What is left of a declaration or a reset once its loop does the work."""
+    if isinstance(statement, Declare):
+        assert context.typing is not None
+        return (statement.replace(init=None, dtype=context.typing.types[statement.tensor.name]),)
+    return ()
+
+
+def covered_axis(loop: Loop, accesses: Sequence[Access], context: Context) -> int | None:
+    """An axis that the loop runs over in full, and on which every access has its bare index."""
+    extent = loop.extent
+    if (
+        extent is None
+        or extent.start != ZERO
+        or extent.step != 1
+        or not context.is_stable(extent.stop)
+    ):
+        return None
+    for axis in range(len(accesses[0].indices)):
+        bare = all(
+            access.tensor is access.base and access.indices[axis] == loop.index
+            for access in accesses
+        )
+        if bare and context.facts.equal(extent.stop, Size(accesses[0].base, axis)):
+            return axis
+    return None
+
+
+def filling(
+    tensor: Variable, value: Expression, fixed: dict[int, Expression], context: Context
+) -> Body:
+    """Loops that set all elements with the given indices on some axes."""
+    assert context.typing is not None
+    ftype = context.typing.variable(tensor).type
+    free = {
+        axis: context.names.variable(f"{tensor.name}_{axis}")
+        for axis in ftype.axes
+        if axis not in fixed
+    }
+    context.typing.add_indices(*free.values())
+    cell = Access(tensor, tuple((fixed | free)[axis] for axis in range(ftype.ndim)))
+    return loops_over(((i, Size(tensor, axis)) for axis, i in free.items()), assign(cell, value))
+
+
+def sink_all(loop: Loop, waiting: list[Pending], context: Context) -> tuple[Loop, list[Pending]]:
+    """The nest with the initializations that it can take in, and which those are."""
+    typing, done = context.typing, []
+    assert typing is not None
+    dense = [first for first in waiting if typing.variable(first.tensor).type.format.is_dense]
+    # A deeper place first, since each one ends the perfect nest for those after it.
+    places = [(sunk, first) for first in dense if (sunk := _sink(loop, first, context))]
+    for _, first in sorted(places, key=lambda pair: -len(perfect_nest(pair[0]))):
+        if changed := _sink(loop, first, context):
+            loop = changed
+            done.append(first)
+    return loop, done
+
+
+def _sink(loop: Loop, first: Pending, context: Context) -> Loop | None:
+    """The nest with the initialization in it, if its outer loops cover axes of the tensor."""
+    accesses = [access for access in find(loop, Access) if access.base == first.tensor]
+    nest = perfect_nest(loop)
+    if not accesses or any(
+        first.name in access.names for outer in nest for access in find(outer.extent or (), Access)
+    ):
+        return None
+    fixed: dict[int, Expression] = {}
+    for outer in nest:
+        if (axis := covered_axis(outer, accesses, context)) is None:
+            break
+        fixed[axis] = outer.index
+    if not fixed:
+        return None
+    body = nest[len(fixed) - 1].body
+    if len(fixed) < len(accesses[0].indices) or not _overwrites(body, first.name):
+        body = (*filling(first.tensor, first.value, fixed, context), *body)
+    return nest_of(nest[: len(fixed)], body)[0]
+
+
+def _overwrites(body: Body, name: str) -> bool:
+    """Whether the element is written, on every path, before it is read."""
+    for statement in body:
+        match statement:
+            case Update(Access(Variable(target)), ops.overwrite, value) if target == name:
+                return name not in value.names
+            case If(condition, then, otherwise) if name in statement.names - condition.names:
+                return _overwrites(then, name) and _overwrites(otherwise, name)
+        if name in statement.names:
+            return False
+    return False

@@ -1,0 +1,111 @@
+"""Which loops of an arranged nest get threads, vectors or unrolling."""
+
+from contextlib import suppress
+
+from finchlite.errors import ScheduleError
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Access, Loop, Update
+from finchlite.schedule.analysis import strides
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.cost import grain, has_library_calls
+from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.legality import check_formats, check_vectorizable
+from finchlite.schedule.sparse.formats import format_of, sparse_accesses
+from finchlite.symbolic.expressions import Body
+from finchlite.symbolic.linear import difference
+from finchlite.symbolic.node import Node, contains, find, fold
+
+#: Loops of at most this constant length are unrolled, from the inside out, up to so many copies.
+SHORT, MAX_COPIES = 16, 64
+
+
+def tagged(loop: Loop, context: Context) -> Loop:
+    """The outermost independent loop gets threads, and the innermost vectors."""
+    assert context.typing is not None
+    is_innermost = not contains(loop.body, Loop)
+    # A launch costs too much for a short innermost loop that runs again and again.
+    wants_threads = not (context.is_threaded or (is_innermost and context.depth))
+    wants_threads = wants_threads and not _reduces_entries(loop, context)
+    wants_vectors = is_innermost and not why_scalar(loop, context.typing)
+    if (wants_threads or wants_vectors) and is_independent(loop, context):
+        loop = loop.replace(
+            vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
+        )
+    if 1 < fold(loop, _copies) <= MAX_COPIES and loop.grain is None:
+        loop = loop.replace(unroll=short_count(loop))
+    return loop
+
+
+def all_tagged(body: Body, context: Context) -> Body:
+    """For loops that hold nothing but loops and updates."""
+
+    def each(loop: Loop) -> Loop:
+        loop = tagged(loop, context)
+        return loop.replace(body=all_tagged(loop.body, context.inside(loop)))
+
+    return tuple(each(node) if isinstance(node, Loop) else node for node in body)
+
+
+def short_count(loop: Loop) -> int | None:
+    """The number of iterations, if that is a small constant."""
+    assert loop.extent is not None
+    span = difference(loop.extent.stop, loop.extent.start)
+    if span is None or abs(span) > SHORT:
+        return None
+    return max(len(range(0, span, loop.extent.step)), 1)
+
+
+def _copies(node: Node, inner: list[int]) -> int:
+    own = (short_count(node) or MAX_COPIES + 1) if isinstance(node, Loop) else 1
+    return own * max(inner, default=1)
+
+
+def is_independent(loop: Loop, context: Context) -> bool:
+    assert context.typing is not None
+    try:
+        check_formats(loop, context.typing)
+        Dependences([loop], context, exact=True).reductions("thread")
+    except ScheduleError:
+        return False
+    return True
+
+
+def _reduces_entries(loop: Loop, context: Context) -> bool:
+    """Partial results go by ranges of the index, which may be far more than the entries."""
+    typing = context.typing
+    assert typing is not None
+    is_listed = any(strides.is_listed(loop, x, typing) for x in sparse_accesses(loop, typing))
+    with suppress(ScheduleError):
+        return is_listed and bool(Dependences([loop], context).reductions("thread"))
+    return False
+
+
+def why_scalar(loop: Loop, typing: Typing) -> str | None:
+    """Why an innermost loop would gain nothing from vectors, whatever its dependences."""
+    try:
+        check_vectorizable(loop)
+    except ScheduleError as error:
+        return error.message.partition(": ")[2]
+    if (reason := strides.why_not_consecutive(loop, typing)) and not _sums_a_list(loop, typing):
+        return reason
+    if has_library_calls(loop.body, typing):
+        return "it calls the C library, which takes one element at a time"
+    return None
+
+
+def _sums_a_list(loop: Loop, typing: Typing) -> bool:
+    """Whether it only reduces floats over one fiber's entries, each step waiting for the last."""
+    match loop.body, list(set(sparse_accesses(loop.body, typing))):
+        case (Update(target),), [fiber] if loop.index.name not in target.names:
+            format = format_of(fiber, typing)
+            return (
+                format.levels[-1] in ("list", "coo")
+                and fiber.indices[format.order[-1]] == loop.index
+                and typing.type_of(target).kind == "f"
+                and all(map(_is_bare, find(loop.body, Access)))
+            )
+    return False
+
+
+def _is_bare(access: Access) -> bool:
+    return access.tensor is access.base and not any(x.children for x in access.indices)

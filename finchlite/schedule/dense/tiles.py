@@ -1,0 +1,96 @@
+"""Tiles for a dense nest that is no contraction, if it transposes or sums rows.
+
+for i in range(m):                    for j_tile in range(0, n, 512):
+    for j in range(n):                    for i in range(0, m - 3, 4):
+        y[j] += A[i, j]                       for j in range(j_tile, min(j_tile + 512, n)):
+                                                  y[j] += A[i, j]; y[j] += A[i + 1, j]; ...
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from finchlite.errors import ScheduleError
+from finchlite.notation.nests import nest_of, nested
+from finchlite.notation.nodes import Access, Loop, Update, assign
+from finchlite.schedule.analysis import strides
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.contraction.blocking import CHUNK_ROWS, SizeClass
+from finchlite.schedule.dense.chunks import Task, in_chunks
+from finchlite.schedule.dense.jam import can_jam, jammed
+from finchlite.schedule.dense.reductions import identity
+from finchlite.schedule.dense.tags import all_tagged, is_independent, short_count
+from finchlite.schedule.transforms import tiled
+from finchlite.symbolic.expressions import Body
+from finchlite.symbolic.node import contains, find
+
+#: The sides of a tile of a transposition, and the length of the strip of a row that a thread takes.
+TRANSPOSE_TILE, STRIP = (64, 128), 512
+
+
+def in_tiles(nest: list[Loop], context: Context) -> Body | None:
+    """The nest with its tiles and tags, if it gains by tiles and may have them."""
+    body, typing = nest[-1].body, context.typing
+    assert typing is not None
+    if len(nest) < 2 or contains(body, Loop):
+        return None
+    with suppress(ScheduleError):
+        if across := strides.crossed(nest, typing):
+            # Along what it writes, so that what it reads can be taken in blocks.
+            targets = [x.target for x in find(body, Update)]
+            sides = strides.by_strides([across, nest[-1]], targets, typing)
+            outer = [x for x in nest if x not in sides]
+            Dependences(nest, context, exact=True).check_order([*outer, *sides], "tile")
+            tiles = _tiled(nest_of(sides, body), TRANSPOSE_TILE, context.inside(*outer))
+            return all_tagged(nested(outer, tiles), context)
+        if not (context.is_threaded or short_count(nest[-1])) and _sums_rows(nest, context):
+            return all_tagged(_tiled(nest, [STRIP], context), context)
+    return None
+
+
+def shared_out(nest: list[Loop], context: Context, size_class: SizeClass) -> Body | None:
+    """A plain nest whose size class says that threads should not share its rows."""
+    assert context.typing is not None
+    match nest[-1].body:
+        case (Update(Access(_, indices) as target) as update,) if not context.depth:
+            kept = [x for x in nest if x.index in indices]
+        case _:
+            return None
+    if not kept or not Dependences(nest, context, exact=True).is_one_reduction:
+        return None
+    if size_class.shared == "depth" and kept == nest[1:]:
+        return in_chunks(update, nest[0], kept, CHUNK_ROWS, context, _partial_sums(kept))
+    if size_class.shared != "columns":
+        return None
+    columns = strides.by_strides(kept, [target], context.typing)[-1]
+    if columns is nest[-1]:
+        return all_tagged(_tiled(nest, [STRIP], context), context)
+    return all_tagged(nested([columns, *(x for x in nest if x is not columns)], (update,)), context)
+
+
+def _partial_sums(kept: list[Loop]) -> Task:
+    def task(update: Update, rows: Loop, context: Context) -> Body:
+        assert context.typing is not None
+        first = identity(update.op, context.typing.type_of(update.target))
+        start = nested(kept, (assign(update.target, first, position=update.position),))
+        sums = _tiled(nest_of([rows, *kept], (update,)), [STRIP], context)
+        return all_tagged((*start, *sums), context)
+
+    return task
+
+
+def _tiled(nest: list[Loop], sizes: Sequence[int], context: Context) -> Body:
+    """The sizes are those of the last loops."""
+    assert context.typing is not None
+    by_name = {x.index.name: size for x, size in zip(nest[-len(sizes) :], sizes, strict=True)}
+    tiles, (*outer, rows, row) = tiled(nest, by_name, context, "tile", exact=True)
+    context.typing.add_indices(*(loop.index for loop in tiles))
+    if can_jam(rows, row.body, context.inside(*tiles, *outer)):
+        return nested([*tiles, *outer], jammed(rows, row))
+    return nested([*tiles, *outer, rows], (row,))
+
+
+def _sums_rows(nest: Sequence[Loop], context: Context) -> bool:
+    """Whether only the innermost loop can be threaded."""
+    *outer, innermost = (is_independent(x, context.inside(*nest[:n])) for n, x in enumerate(nest))
+    return innermost and not any(outer)

@@ -1,0 +1,1 @@
+"""Passes that compute in a wider type, or check for overflow."""

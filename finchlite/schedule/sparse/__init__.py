@@ -1,0 +1,1 @@
+"""Formats, loop orders and workspaces for sparse tensors."""
