@@ -207,7 +207,8 @@ def _info(options: argparse.Namespace) -> None:
 def _cache(options: argparse.Namespace) -> None:
     """describe or empty the cache of compiled kernels"""
     entries = cache.entries()
-    summary = f"{len(entries)} kernels, {display.size_text(sum(entries.values()))}"
+    kernels = sum(path.suffix != ".result" for path in entries)
+    summary = f"{kernels} kernels, {display.size_text(sum(entries.values()))}"
     if options.action == "clear":
         for path in entries:
             path.unlink(missing_ok=True)

@@ -4,11 +4,17 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite import planning
 from finchlite.driver.reference import dense as densified
+from finchlite.driver.values import input_term
+from finchlite.logic.graph import fingerprint, ordered
 from finchlite.logic.interpreter import interpret
-from finchlite.planning import contractions, geometry, reorder
+from finchlite.logic.terms import Input, Routine
+from finchlite.planning import planner, reorder
 from finchlite.planning.estimates import Estimates
+from finchlite.planning.program import abstracted, terms_of
+from finchlite.planning.sizes import concrete
+from finchlite.schedule.analysis import size_classes
+from finchlite.schedule.regroup import arrange
 from tests.helpers import DTYPES, any_layout, pick, seeds, small_values
 from tests.test_generated_sparse import any_format, dense, holey, stored
 
@@ -23,12 +29,29 @@ def small_thresholds(monkeypatch, request):
 def lower_thresholds(monkeypatch, seed):
     """Small arrays take the plans of large ones in two cases out of three."""
     if seed % 3:
-        monkeypatch.setattr(contractions, "LEAST_WORK", 0)
-        monkeypatch.setattr(contractions, "LEAST_TERMS", 0)
-        monkeypatch.setattr(contractions, "LEAST_SIDE", 2)
-        monkeypatch.setattr(reorder, "LEAST_GAIN", 0)
-        monkeypatch.setattr(geometry, "MANY_STEPS", 32)
-        monkeypatch.setattr(geometry, "LONG_RUN", 5)
+        monkeypatch.setattr(reorder, "MIN_GAIN", 0)
+        monkeypatch.setattr(arrange, "MIN_STEPS", 32)
+        monkeypatch.setattr(arrange, "LONG_RUN", 5)
+        monkeypatch.setattr(size_classes, "MIN_PACKED_SIDE", 3)
+        monkeypatch.setattr(size_classes, "MIN_PACKED_TERMS", 0)
+        monkeypatch.setattr(size_classes, "MIN_UNPACKED_WORK", 0)
+
+
+def optimized(outputs):
+    """The planner's rewrites, on the program without its data, and then with the data put back."""
+    program, sizes, procedures = abstracted(outputs)
+    terms, inputs = terms_of(program, sizes, {})
+    terms = planner.optimize(terms, Estimates(), reassociates=True)
+    real = dict(zip(inputs, fingerprint(outputs)[1], strict=True))
+    for x in ordered(terms, real):
+        shape, detail = concrete(x.shape, sizes), concrete(x.detail, sizes)
+        if isinstance(x, Input):
+            real[x] = input_term(concrete(x.value, sizes))
+            continue
+        if isinstance(x, Routine) and not detail.dense:
+            detail = procedures[dict(detail.options)["number"]]
+        real[x] = type(x)(tuple(map(real.get, x.operands)), detail, shape, x.type)
+    return list(map(real.get, terms))
 
 
 def operand(rng, shape, dtype, sparse):
@@ -215,7 +238,7 @@ def check_tree(seed, backend, longest):
                 results = function(*tree.arguments)
             case _:
                 pending = tree.run(*map(fl.lazy, tree.arguments))
-                terms = planning.optimize([x._held for x in pending], Estimates())
+                terms = optimized([x._held for x in pending])
                 for value, place in zip(interpret(terms, densified), tree.outputs, strict=True):
                     assert_agrees(np.asarray(value), tree.values[place])
                 results = fl.compute(pending)

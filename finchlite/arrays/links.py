@@ -92,8 +92,8 @@ def written_back(view: Term, value: Term) -> Term:
     match view:
         case Reshape():
             return shapes.reshape(value, source.shape)
-        case Slice(_, ranges):
-            return indexing.assigned(source, value, key=list(map(shapes.as_slice, ranges)))
+        case Slice():
+            return indexing.assigned(source, value, key=list(map(shapes.as_slice, view.ranges)))
         case Routine(_, procedure):
             key = [slice(None)] * dict(procedure.options)["first"] + [indexing.Slot()] * len(
                 indices

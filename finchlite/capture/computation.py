@@ -21,7 +21,7 @@ class Computation:
     def __init__(self, tape: Tape, outputs: Sequence[Term], *, stays_pending: bool = False) -> None:
         self._outputs, self._inputs = outputs, inputs_of(outputs)
         self.names = list(dict.fromkeys(str(x.token) for x in self._inputs))
-        self._varying = [p for p, x in enumerate(self.names) if not tape.sources[x].is_guarded]
+        self._varying = tuple(n for n, x in enumerate(self.names) if not tape.sources[x].is_guarded)
         self._stays_pending = stays_pending
         self._recordings: dict[Hashable, Recording] = {}
 
@@ -30,7 +30,7 @@ class Computation:
         return f"{tape.constant(self)}.run([{', '.join(self.names)}], options.threads)"
 
     def run(self, values: list[Any], threads: int) -> list[Any]:
-        key = tuple(signature(values[place]) for place in self._varying)
+        key = self._varying and tuple([signature(values[n]) for n in self._varying])
         if (known := self._recordings.get(key)) and (results := known.run(values, threads)):
             return results
         given = dict(zip(self.names, values, strict=True))
@@ -41,8 +41,6 @@ class Computation:
         terms = self._over({name: input_term(x, name) for name, x in given.items()})
         results, recording = evaluate(terms, self.names)
         remember(self._recordings, key, recording)
-        if not self._varying and recording.cannot_fail:
-            self.run = recording.run  # type: ignore[method-assign, assignment]
         return results
 
     def _over(self, inputs: dict[Any, Term]) -> list[Term]:

@@ -1,8 +1,8 @@
-"""The disk cache of machine code: one file per kernel, named by a hash of all it depends on.
+"""The disk cache: one file per entry, named by a hash of all that the entry depends on.
 
-A file is a digest of the rest, the length of the object code, the object code and the compressed
-LLVM IR, if any. It is written under another name and then renamed, and a damaged one is ignored.
-So is one that another user could have written, since loading it would run that user's code.
+A file is a digest of the rest, and then its contents. It is written under another name and then
+renamed, and a damaged one is ignored. So is one that another user could have written, since loading
+it would run that user's code.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from functools import cache
 from importlib import metadata, resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llvmlite.binding import llvm_version_info
 
@@ -37,24 +37,30 @@ class Artifact(NamedTuple):
 
 
 def cached(source: str, build: Callable[[], Artifact]) -> Artifact:
-    """What `build` makes from `source`: from the cache if it is there, and stored if it can be."""
-    folder = config.cache_folder()
-    if folder is None:
-        return build()
-    config.cache_bytes()  # a bad setting is reported whether or not anything is written
-    key = hashlib.sha256(f"{_compiler_identity()} {host()}\n{source}".encode())
-    path = folder / f"{key.hexdigest()[:40]}.kernel"
-    if (artifact := _read(path)) is None:
-        artifact = build()
-        with suppress(OSError):  # a full or read-only cache only costs the next process time
-            _budget.spend(_write(path, artifact))
+    """The machine code that `build` makes from `source`, from the cache if it is there."""
+    path = entry_path(source.encode(), "kernel")
+    if data := read(path):
+        end = _LENGTH + int.from_bytes(data[:_LENGTH], "little")
+        return Artifact(data[_LENGTH:end], data[end:])
+    artifact = build()
+    write(path, len(artifact.object_code).to_bytes(_LENGTH, "little") + b"".join(artifact))
     return artifact
+
+
+def entry_path(key: bytes, kind: Literal["kernel", "result"]) -> Path | None:
+    """None if this user has no cache."""
+    if (folder := config.cache_folder()) is None:
+        return None
+    config.cache_bytes()  # a bad setting is reported whether or not anything is written
+    digest = hashlib.sha256(f"{_compiler_identity()} {host()}\n".encode() + key)
+    return folder / f"{digest.hexdigest()[:40]}.{kind}"
 
 
 def entries() -> dict[Path, int]:
     """The files that the cache has made, with their sizes. The one longest unused is first."""
     folder, found = config.cache_folder(), {}
-    for path in (*folder.glob("*.kernel"), *folder.glob("tmp*.partial")) if folder else ():
+    patterns = "*.kernel", f"{'[0-9a-f]' * 40}.result", "tmp*.partial"
+    for path in (x for pattern in patterns for x in folder.glob(pattern)) if folder else ():
         with suppress(OSError):  # another process has just removed it
             found[path] = path.lstat()
     return {path: found[path].st_size for path in sorted(found, key=lambda x: found[x].st_mtime_ns)}
@@ -98,7 +104,9 @@ def _is_trusted(file: os.stat_result) -> bool:
     return is_private and stat.S_ISREG(file.st_mode)
 
 
-def _read(path: Path) -> Artifact | None:
+def read(path: Path | None) -> bytes | None:
+    if path is None:
+        return None
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not _is_trusted(os.fstat(file.fileno())):
@@ -109,24 +117,26 @@ def _read(path: Path) -> Artifact | None:
     with suppress(OSError):
         os.utime(path)
     payload = data[_DIGEST:]
-    if data[:_DIGEST] != _seal(path, payload):
-        return None
-    end = _LENGTH + int.from_bytes(payload[:_LENGTH], "little")
-    return Artifact(payload[_LENGTH:end], payload[end:])
+    return payload if data[:_DIGEST] == _seal(path, payload) else None
 
 
-def _write(path: Path, artifact: Artifact) -> int:
-    payload = len(artifact.object_code).to_bytes(_LENGTH, "little") + b"".join(artifact)
+def write(path: Path | None, payload: bytes) -> None:
+    with suppress(OSError):  # a full or read-only cache only costs the next process time
+        if path is not None:
+            _replace(path, _seal(path, payload) + payload)
+            _budget.spend(_DIGEST + len(payload))
+
+
+def _replace(path: Path, data: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(_seal(path, payload) + payload)
+            file.write(data)
         os.replace(temporary, path)
     except BaseException:
         os.unlink(temporary)
         raise
-    return _DIGEST + len(payload)
 
 
 @cache

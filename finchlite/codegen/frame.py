@@ -16,9 +16,9 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra.ftypes import INT64, BufferFType, FType, NumberFType, convert
-from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize
+from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize, Return
 from finchlite.codegen.outline import Outlined
-from finchlite.codegen.support import adopt
+from finchlite.codegen.support import adopt, support
 from finchlite.errors import RUNTIME_ERRORS, AllocationError, filled, too_large
 
 ENTRY = "finchlite_entry"
@@ -74,21 +74,35 @@ class Library(Protocol):
 
 
 class NativeExecutable:
+    """`load` gives the machine code of a source. A pickle holds only source and layout."""
+
     def __init__(
-        self, outlined: Outlined, failures: Sequence[Failure], source: str, library: Library
+        self,
+        outlined: Outlined,
+        failures: Sequence[Failure],
+        source: str,
+        load: Callable[[str], Library],
     ) -> None:
-        self.source = source
-        self._outlined = outlined
-        self._failures = failures
-        self._library = library
-        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address(ENTRY))
+        header = outlined.entry.replace(body=(Return(outlined.entry.results),))
+        self._outlined = Outlined(header, (), outlined.measured)
+        self.source, self._failures, self._load = source, failures, load
+        self._library = load(source)
+        self.address = self._library.address(ENTRY)
+        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
         *self.slots, end = slots([p.type for p in outlined.entry.parameters], ARGUMENTS)
-        *places, end = slots([value.type for value in outlined.entry.results], end)
+        *firsts, end = slots([value.type for value in outlined.entry.results], end)
         self._results = [
             (value.type, 8 * slot)
-            for value, slot in zip(outlined.entry.results, places, strict=True)
+            for value, slot in zip(outlined.entry.results, firsts, strict=True)
         ]
         self.frame_type = ctypes.c_int64 * end
+
+    def __reduce__(self) -> Any:
+        return NativeExecutable, (self._outlined, self._failures, self.source, self._load)
+
+    @property
+    def takes_lengths(self) -> bool:
+        return bool(self._outlined.measured)
 
     @property
     def llvm(self) -> str | None:
@@ -106,7 +120,7 @@ class NativeExecutable:
         frame = self.frame_type()
         values: list[Any] = [
             *arguments,
-            *(len(arguments[place]) for place in self._outlined.measured),
+            *(len(arguments[number]) for number in self._outlined.measured),
         ]
         for parameter, slot, value in zip(
             self._outlined.entry.parameters, self.slots, values, strict=True
@@ -123,7 +137,7 @@ class NativeExecutable:
         frame[THREADS] = threads
         self._entry(frame)
         if frame[STATUS]:
-            raise self._error(frame)
+            raise self.error(frame)
         if not self._results:
             return ()
         results: list[Any] = []
@@ -138,7 +152,7 @@ class NativeExecutable:
                 results.append(np.frombuffer(frame, ftype.dtype, 1, offset)[0])
         return tuple(results)
 
-    def _error(self, frame: Frame) -> BaseException:
+    def error(self, frame: Frame) -> BaseException:
         if frame[RAISED]:
             raised: Any = ctypes.py_object.from_buffer(frame, 8 * RAISED).value
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(raised))  # the frame's own reference
@@ -151,3 +165,27 @@ class NativeExecutable:
         return AllocationError(
             filled(too_large(failure.buffer.name, len(values)), values), failure.position
         )
+
+
+class Chain:
+    """Kernels that one native call runs in order. They return nothing.
+
+    Its frame has their number, the address and the first slot of each, and then their frames.
+    """
+
+    def __init__(self, executables: Sequence[NativeExecutable]) -> None:
+        self._executables, self._run = executables, support().run_chain
+        lengths = (ctypes.sizeof(x.frame_type) // 8 for x in executables)
+        *self.starts, end = accumulate(lengths, initial=1 + 2 * len(executables))
+        self.frame_type = ctypes.c_int64 * end
+
+    def frame(self, frames: Sequence[Frame]) -> Frame:
+        pairs = zip((x.address for x in self._executables), self.starts, strict=True)
+        header = np.array([len(frames), *(x for pair in pairs for x in pair)], np.int64)
+        return self.frame_type.from_buffer_copy(b"".join(map(bytes, (header, *frames))))
+
+    def run(self, frame: Frame, threads: int) -> tuple[Any, ...]:
+        if (done := self._run(frame, threads)) < len(self.starts):
+            failed = self._executables[done]
+            raise failed.error(failed.frame_type.from_buffer(frame, 8 * self.starts[done]))
+        return ()

@@ -562,3 +562,30 @@ leave:
   store atomic i64 0, ptr @busy release, align 8
   ret void
 }
+
+; Run the kernels of a `Chain` (frame.py) in order, until one fails. Gives how many succeeded.
+define i64 @finchlite_run_chain(ptr %chain, i64 %threads) {
+entry:
+  %count = load i64, ptr %chain
+  %table = getelementptr i64, ptr %chain, i64 1
+  br label %next
+next:
+  %done = phi i64 [ 0, %entry ], [ %following, %call ]
+  %more = icmp slt i64 %done, %count
+  br i1 %more, label %call, label %end
+call:
+  %row.at = getelementptr { ptr, i64 }, ptr %table, i64 %done
+  %row = load { ptr, i64 }, ptr %row.at
+  %kernel = extractvalue { ptr, i64 } %row, 0
+  %start = extractvalue { ptr, i64 } %row, 1
+  %frame = getelementptr i64, ptr %chain, i64 %start
+  %threads.at = getelementptr i64, ptr %frame, i64 1
+  store i64 %threads, ptr %threads.at
+  call void %kernel(ptr %frame)
+  %status = load i64, ptr %frame
+  %following = add i64 %done, 1
+  %succeeded = icmp eq i64 %status, 0
+  br i1 %succeeded, label %next, label %end
+end:
+  ret i64 %done
+}

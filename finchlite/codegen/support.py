@@ -31,15 +31,17 @@ class Support:
         )
         # Without AMX its routine is left out, and no kernel calls it.
         modules = [text, _module("blocks")] if host().has("amx-bf16") else [text]
-        self.library = machine.Library(
-            cached(text, lambda: machine.build(modules, (*_LINKED, "finchlite_reset")))
-        )
+        exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain")
+        self.library = machine.Library(cached(text, lambda: machine.build(modules, exported)))
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
         for name in _LINKED:
             self.library.publish(name)
         self.release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
             self.library.address("finchlite_release")
+        )
+        self.run_chain = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(
+            self.library.address("finchlite_run_chain")
         )
         reset = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self.library.address("finchlite_reset"))
         reset(threading.main_thread().ident)

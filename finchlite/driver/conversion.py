@@ -9,8 +9,8 @@ from finchlite import config
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import number
-from finchlite.driver.pipeline import build
-from finchlite.driver.program import Program, compiling
+from finchlite.driver.call import as_tensor
+from finchlite.driver.specializer import Specializer
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.nests import nested
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Return, assign
@@ -53,10 +53,9 @@ def converted(
         and source.axes != format.order
     ):
         tensor = coordinate_tensor(*entries(tensor), tensor.shape, source.fill_value, format.order)
-    backend = config.current().backend
-    program = _program(tensor.ftype, format, dtype, fill_literal(fill, dtype), prunes, backend)
-    values, returned = program.run([tensor])
-    return [*values, *returned][-1]
+    copy = _conversion(tensor.ftype, format, dtype, fill_literal(fill, dtype), prunes)
+    call = copy.call([tensor], config.current().backend)
+    return as_tensor(call.run([tensor])[call.results[0]])
 
 
 def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
@@ -72,9 +71,9 @@ def entries(tensor: Any) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 @lru_cache(maxsize=512)
-def _program(
-    source: StorageFType, format: Format, dtype: np.dtype, fill: Literal, prunes: bool, backend: Any
-) -> Program:
+def _conversion(
+    source: StorageFType, format: Format, dtype: np.dtype, fill: Literal, prunes: bool
+) -> Specializer:
     A, B = Variable("source"), Variable("target")
     indices = tuple(Variable(f"i{axis}") for axis in range(source.ndim))
     value = Cast(Access(A, indices), number(dtype))
@@ -86,5 +85,4 @@ def _program(
     order = source.axes if format.is_dense or isinstance(source, SparseFType) else format.order
     loops = [Loop(indices[axis], None, ()) for axis in order]
     body = (Declare(B, fill, A, number(dtype), format), *nested(loops, (copy,)), Return(B))
-    with compiling():
-        return build(Function("convert", (A,), body), [source], (), backend)
+    return Specializer(Function("convert", (A,), body), ())

@@ -1,70 +1,90 @@
-"""The steps from a program as written to one that can be called, in order."""
+"""The passes from a function as it was written to assembly, in order."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, lru_cache, partial
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from finchlite.algebra.ftypes import FType, TensorFType
+from finchlite.assembly import Function as Assembly
+from finchlite.assembly.checker import check
+from finchlite.assembly.passes import optimize
 from finchlite.codegen.target import host
-from finchlite.driver.program import Program, compile_program, compiling
-from finchlite.errors import ScheduleError
+from finchlite.errors import AssemblyError, InternalError, ScheduleError
+from finchlite.lowering.functions import Lowered, lower
 from finchlite.notation.accumulators import in_double
 from finchlite.notation.checker import require_within_limits
 from finchlite.notation.constants import fold_constants
-from finchlite.notation.dtypes import Typing
+from finchlite.notation.dtypes import Storage, Typing
 from finchlite.notation.elaborate import elaborate
+from finchlite.notation.lifecycle import infer_lifecycle
 from finchlite.notation.nodes import Function
 from finchlite.notation.queries import assigned_scalars, written_tensors
 from finchlite.notation.widening import widen
 from finchlite.schedule import automatic
 from finchlite.schedule.analysis.legality import check_tags
-from finchlite.schedule.contraction.blocking import SizeClass
-from finchlite.schedule.contraction.classes import Extents, contraction_extents
+from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.dense.reductions import split_reductions
-from finchlite.schedule.precision.long_sums import Sums
-from finchlite.schedule.precision.overflow import Overflows, with_checks
-from finchlite.schedule.sparse.formats import infer_formats, sparse_accesses
+from finchlite.schedule.precision.overflow import with_checks
+from finchlite.schedule.regroup.nests import Nests, nests_of
+from finchlite.schedule.sparse.fills import sparse_accesses
+from finchlite.schedule.sparse.formats import infer_formats
 from finchlite.schedule.sparse.gathers import hoist_gathers
 from finchlite.schedule.sparse.order import order_loops, transpose_operands
 from finchlite.schedule.sparse.reuse import reuse_workspaces
 from finchlite.schedule.sparse.scatter import scatter_fibers
 from finchlite.schedule.sparse.workspaces import insert_workspaces
 from finchlite.schedule.transforms import Transform
+from finchlite.schedule.variants import Variant, Variants
 from finchlite.tensors.sparse import SparseFType
 from finchlite.tensors.storage import declared_ftype
 
+#: The user's schedule, or None for the automatic one.
+Steps = Sequence[Transform] | None
 
-def build(
-    function: Function,
-    ftypes: Sequence[FType],
-    steps: Sequence[Transform] | None,
-    backend: Any,
-    *,
-    size_class: SizeClass | None = None,
-    wide: bool = False,
-) -> Program:
-    """`steps` is the user's schedule, or None for the automatic one.
 
-    Sparse results follow int32 operands, unless `wide` is set.
-    """
-    wider = cache(
-        partial(build, function, ftypes, steps, backend, size_class=size_class, wide=True)
-    )
-    is_narrow = not wide and _has_narrow_indices(function, ftypes)
+class Analysis(NamedTuple):
+    """What the passes that need only FTypes give."""
+
+    function: Function
+    variants: Variants
+    #: Its loops, if a call may regroup them. That gives a new function, to be analysed in turn.
+    nests: Nests | None
+
+
+class Stages(NamedTuple):
+    scheduled: Function
+    typed: Function
+    lowered: Lowered
+    assembly: Assembly
+
+
+def analyse(function: Function, ftypes: Sequence[FType], steps: Steps, regroups: bool) -> Analysis:
+    def typed(function: Function) -> Typing:
+        return Typing(function, ftypes, declared_ftype)
+
+    require_within_limits(function)
+    function = elaborate(function, ftypes)
+    nests = nests_of(function, typed(function)) if regroups else None
+    function = widen(function, typed(function))
+    return Analysis(function, Variants(function, typed(function), steps is None), nests)
+
+
+def translate(
+    function: Function, ftypes: Sequence[FType], steps: Steps, variant: Variant
+) -> Stages:
+    """Schedule and lower one variant of an analysed function."""
+    is_narrow = not variant.has_wide_indices and _has_narrow_indices(function, ftypes)
     storage = partial(declared_ftype, index_type=np.dtype(np.int32 if is_narrow else np.int64))
 
     def typed(function: Function) -> Typing:
         return Typing(function, ftypes, storage)
 
-    written, size_class = function, size_class or SizeClass()
-    function = _prepared(function, ftypes)
-    if size_class.long_sums:
-        function = in_double(function, typed(function), size_class.long_sums)
-    if size_class.checks_integers:
+    if variant.long_sums:
+        function = in_double(function, typed(function), variant.long_sums)
+    if variant.checks_integers:
         function = with_checks(function, typed(function))
     if is_sparse := bool(sparse_accesses(function, typed(function))):
         function = infer_formats(function, typed)
@@ -78,59 +98,32 @@ def build(
             function = scatter_fibers(function, typed(function))
         function = hoist_gathers(function, typed(function))
         function = insert_workspaces(function, typed(function))
-
-    def compiled(function: Function) -> Program:
-        function = split_reductions(function, typed(function))
-        function = fold_constants(reuse_workspaces(function))
-        program = compile_program(function, ftypes, storage, backend)
-        return replace(program, wider=wider, written=written, is_automatic=steps is None)
-
     if steps is not None:
         check_tags(function, typed(function))
-        return compiled(function)
     # An automatic schedule is checked like any other. If the proof fails, a simpler one is used.
-    for attempt in dict.fromkeys([size_class, SizeClass(is_plain=True)]):
+    for class_of in (variant.class_of, lambda _: SizeClass(is_packed=False)) * (steps is None):
         with suppress(ScheduleError):
-            return compiled(automatic.schedule(function, typed(function), host(), attempt))
-    return compiled(function)
+            scheduled = automatic.schedule(function, typed(function), host(), class_of)
+            return _lowered(scheduled, ftypes, storage)
+    return _lowered(function, ftypes, storage)
 
 
-def _prepared(function: Function, ftypes: Sequence[FType]) -> Function:
-    require_within_limits(function)
-    function = elaborate(function, ftypes)
-    return widen(function, Typing(function, ftypes, declared_ftype))
-
-
-def sums_of(function: Function, ftypes: tuple[FType, ...]) -> Sums:
-    """What tells, for a call, which accumulators need double precision."""
-    with compiling():
-        function = _prepared(function, ftypes)
-        return Sums(function, Typing(function, ftypes, declared_ftype))
-
-
-def overflows_of(function: Function, ftypes: tuple[FType, ...]) -> Overflows:
-    with compiling():
-        function = _prepared(function, ftypes)
-        return Overflows(function, Typing(function, ftypes, declared_ftype))
-
-
-@lru_cache(maxsize=2048)
-def built(
-    function: Function, ftypes: tuple[FType, ...], backend: Any, size_class: SizeClass | None = None
-) -> Program:
-    """A program that finchlite wrote itself, scheduled automatically and compiled once."""
-    with compiling():
-        return build(function, ftypes, None, backend, size_class=size_class)
-
-
-def extents_of(function: Function, ftypes: Sequence[FType]) -> Extents | None:
-    """Where a call's size class comes from, if the automatic schedule has a use for one."""
-    function = elaborate(function, ftypes)
-    return contraction_extents(function, Typing(function, ftypes, declared_ftype))
+def _lowered(function: Function, ftypes: Sequence[FType], storage: Storage) -> Stages:
+    function = split_reductions(function, Typing(function, ftypes, storage))
+    function = infer_lifecycle(fold_constants(reuse_workspaces(function)))
+    typed = Typing(function, ftypes, storage).typed()
+    lowered = lower(typed)
+    assembly = optimize(lowered.function, host().vector_bytes)
+    try:
+        check(assembly)
+    except AssemblyError as error:
+        message = f"lowering made invalid assembly: {error.message}"
+        raise InternalError(message, error.position) from None
+    return Stages(function, typed, lowered, assembly)
 
 
 def _has_narrow_indices(function: Function, ftypes: Sequence[FType]) -> bool:
-    """A kernel that writes an argument could not be run again after an overflow."""
+    """Sparse results follow int32 operands, if the kernel could be run again after an overflow."""
     changed = written_tensors(function.body) | assigned_scalars(function.body).keys()
     widths = {t.index_type.itemsize for t in ftypes if isinstance(t, SparseFType)}
     tensors = {

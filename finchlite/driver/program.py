@@ -1,33 +1,25 @@
-"""Scheduled notation, compiled for given FTypes on one backend."""
+"""One variant of a function, compiled for given FTypes on one backend."""
 
-import gc
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from finchlite.algebra.ftypes import FType, convert
+from finchlite.algebra.ftypes import FType
 from finchlite.assembly import Function as Assembly
 from finchlite.assembly.checker import check
-from finchlite.assembly.interpreter import evaluate
-from finchlite.assembly.passes import optimize
 from finchlite.assembly.passes.bounds import add_bounds_checks
 from finchlite.codegen import Backend, Executable
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.numba_backend import NumbaBackend
-from finchlite.codegen.target import host
-from finchlite.driver import watch
-from finchlite.errors import AssemblyError, IndexOverflowError, InternalError, located
-from finchlite.lowering.functions import Lowered, lower
+from finchlite.driver.cache import persistent
+from finchlite.driver.compiling import compiling, progress
+from finchlite.driver.pipeline import Stages, Steps, translate
+from finchlite.errors import AssemblyError
+from finchlite.lowering.functions import Lowered
 from finchlite.lowering.protocol import StorageFType
-from finchlite.notation import Function as Notation
-from finchlite.notation.dtypes import Storage, Typing
-from finchlite.notation.lifecycle import infer_lifecycle
-from finchlite.notation.messages import allocating
-from finchlite.symbolic.limits import refusing_deep_programs
+from finchlite.notation import Function
+from finchlite.schedule.variants import Variant
 
 _BACKENDS: dict[str, Backend] = {
     "numba": NumbaBackend(),
@@ -36,95 +28,77 @@ _BACKENDS: dict[str, Backend] = {
     "notation": InterpreterBackend(),  # it runs only edited assembly
 }
 
-_lock = threading.Lock()
-# A child must not inherit this lock, or those of Numba and LLVM under it, from a thread it lacks.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
+class Request(NamedTuple):
+    """All that a program depends on."""
 
-@contextmanager
-def compiling() -> Iterator[None]:
-    """One thread compiles at a time, so that none repeats another's work."""
-    with _lock, refusing_deep_programs():
-        collects = gc.isenabled()
-        gc.disable()  # compiling makes many objects and few cycles
-        try:
-            yield
-        finally:
-            if collects:
-                gc.enable()
-
-
-@dataclass(frozen=True)
-class Program:
-    notation: Notation
-    typed: Notation
+    #: The function as it was written, and as it was analysed.
+    written: Function
+    function: Function
     ftypes: tuple[FType, ...]
+    steps: Steps
+    variant: Variant
+    #: A name, or the user's own backend.
+    backend: Any
+
+
+@dataclass(eq=False)
+class Program:
+    request: Request
+    #: How it is called. Its function has no body.
     lowered: Lowered
-    #: What is shown. An edited copy is compiled with bounds checks added.
-    assembly: Assembly
-    backend: Backend
     executable: Executable
-    #: Makes the same program with int64 indices, for results that outgrow int32.
-    wider: Callable[[], "Program"] | None = None
-    #: The program before it was scheduled, and whether the compiler chose the schedule.
-    written: Notation | None = None
-    is_automatic: bool = False
+    is_edited: bool = False
+    _stages: Stages | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, request: Request) -> "Program":
+        """From the disk cache, or else by running every pass."""
+        stages = None
+
+        def compiled() -> tuple[Lowered, Executable]:
+            nonlocal stages
+            with progress(request.written.name):
+                stages = translate(*request[1:-1])
+                header = replace(stages.lowered, function=stages.lowered.function.replace(body=()))
+                return header, _backend(request).compile(stages.assembly)
+
+        lowered, executable = persistent(request[1:], request.backend, compiled)
+        return cls(request, lowered, executable, _stages=stages)
+
+    @property
+    def stages(self) -> Stages:
+        """A program from the disk cache runs its passes only when someone asks to see them."""
+        if self._stages is None:
+            with compiling():
+                self._stages = translate(*self.request[1:-1])
+        return self._stages
+
+    @property
+    def ftypes(self) -> tuple[FType, ...]:
+        return self.request.ftypes
+
+    @property
+    def backend(self) -> Backend:
+        return _backend(self.request)
+
+    @property
+    def is_interpreted(self) -> bool:
+        """Whether the reference interpreter runs its notation."""
+        return self.request.backend == "notation" and not self.is_edited
 
     def with_assembly(self, edited: Assembly) -> "Program":
+        """Edited assembly is shown as it is, and compiled with bounds checks added."""
         check(edited)
-        for what, parts in (
-            ("parameters", lambda f: f.parameters),
-            ("results", lambda f: f.results),
-        ):
-            old, new = ([value.type for value in parts(f)] for f in (self.assembly, edited))
+        for what in ("parameters", "results"):
+            old, new = ([x.type for x in getattr(f, what)] for f in (self.stages.assembly, edited))
             if old != new:
                 raise AssemblyError(
                     f"the {what} must keep the types {old}, not {new}", edited.position
                 )
-        return replace(
-            self,
-            assembly=edited,
-            executable=self.backend.compile(add_bounds_checks(edited)),
-            wider=None,
-        )
-
-    def run(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The arguments followed by the outputs, and the values that are returned."""
-        watch.note(self)
-        values, fields = self.prepare(arguments)
-        try:
-            return values, self.rebuild(self.executable(*fields))
-        except IndexOverflowError:
-            if self.wider is None:
-                raise
-        with compiling():
-            wider = self.wider()
-        return wider.run(arguments)
-
-    def prepare(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The arguments followed by new outputs, and the fields of them all."""
-        values = list(arguments)
-        fields = [
-            x
-            for ftype, value in zip(self.ftypes, values, strict=True)
-            for x in _flatten(ftype, value)
-        ]
-        if self.lowered.outputs:
-            known = dict(zip(self.lowered.function.parameters, fields, strict=False))
-            sizes = {
-                p.name: convert(x, p.type.dtype)
-                for p, x in known.items()
-                if p.name in self.lowered.size_names
-            }
-            for output in self.lowered.outputs:
-                with located(output.position):
-                    shape = [int(evaluate(size, sizes)) for size in output.shape]
-                    with allocating(output.name, shape):
-                        values.append(output.ftype.empty(shape))
-                fields += output.ftype.flatten(values[-1])
-        return values, fields
+        executable = self.backend.compile(add_bounds_checks(edited))
+        stages = self.stages._replace(assembly=edited)
+        return Program(self.request, self.lowered, executable, True, stages)
 
     def rebuild(self, returned: Sequence[Any]) -> list[Any]:
         """The scalars and tensors whose fields the executable returned."""
@@ -135,25 +109,5 @@ class Program:
         ]
 
 
-def compile_program(
-    function: Notation, ftypes: Sequence[FType], storage: Storage, backend: Any
-) -> Program:
-    """Compile an elaborated function exactly as it is scheduled."""
-    function = infer_lifecycle(function)
-    typed = Typing(function, ftypes, storage).typed()
-    lowered = lower(typed)
-    optimized = optimize(lowered.function, host().vector_bytes)
-    try:
-        check(optimized)
-    except AssemblyError as error:
-        raise InternalError(
-            f"lowering made invalid assembly: {error.message}", error.position
-        ) from None
-    backend = _BACKENDS[backend] if isinstance(backend, str) else backend
-    return Program(
-        function, typed, tuple(ftypes), lowered, optimized, backend, backend.compile(optimized)
-    )
-
-
-def _flatten(ftype: FType, value: Any) -> tuple[Any, ...]:
-    return ftype.flatten(value) if isinstance(ftype, StorageFType) else (value,)
+def _backend(request: Request) -> Backend:
+    return _BACKENDS[request.backend] if isinstance(request.backend, str) else request.backend

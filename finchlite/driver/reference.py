@@ -10,6 +10,7 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import is_scalar
+from finchlite.driver.call import Call, as_plain
 from finchlite.driver.conversion import converted, entries
 from finchlite.driver.program import Program
 from finchlite.driver.watch import note
@@ -18,12 +19,24 @@ from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseFType
 
 
-def run(program: Program, arguments: Sequence[Any], backend: Any) -> list[Any]:
-    """The kernel's results, as scalars and storage."""
-    if backend == "notation":
-        return interpreted(program, arguments)
-    values, returned = program.run(arguments)
-    return [[*values, *returned][place] for place in program.lowered.results]
+def run(call: Call, arguments: Sequence[Any]) -> list[Any]:
+    """As `Call.run`, on any backend."""
+    if not (program := call.program).is_interpreted:
+        return call.run(arguments)
+    values = [*arguments, *(x.empty() for x in call.outputs)]
+    tensors, count = call.tensors(values), len(program.ftypes)
+    values += [None] * len(program.lowered.returned)
+    results = _interpreted(program, tensors[:count])
+    for own, number, result in zip(program.lowered.results, call.results, results, strict=True):
+        if own >= len(tensors):
+            values[number] = as_plain(result)
+        elif own >= count:
+            values[number][...] = as_plain(result)
+    return values
+
+
+def result_of(call: Call, arguments: Sequence[Any]) -> Any:
+    return run(call, arguments)[call.results[0]]
 
 
 def dense(tensor: Any) -> Any:
@@ -46,10 +59,10 @@ def _stored(tensor: Any) -> np.ndarray:
     return mask
 
 
-def interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
+def _interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
     """An argument that is returned is given back as it came."""
     note(program)
-    typed = program.typed
+    typed = program.stages.typed
     results = typed.result.values if typed.result else ()
     own = {p: x for p, x in zip(typed.parameters, arguments, strict=True) if not is_scalar(x)}
     sparse = [x for x in results if isinstance(x.type, SparseFType) and x not in own]

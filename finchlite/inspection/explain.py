@@ -8,7 +8,7 @@ from typing import Any
 from finchlite.driver.program import Program
 from finchlite.driver.watch import watching
 from finchlite.errors import ArgumentError
-from finchlite.execution.evaluate import Plan
+from finchlite.execution.bound import BoundPlan
 from finchlite.inspection.page import page
 from finchlite.inspection.results import finished
 from finchlite.inspection.stages import NAMES, KernelStages
@@ -26,20 +26,16 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         )
     with watching() as seen:
         finished(function(*arguments, **keywords))
-    plans = [event for event in seen if isinstance(event, Plan)]
+    plans = [event for event in seen if isinstance(event, BoundPlan)]
     programs = {id(event): event for event in seen if isinstance(event, Program)}
     kernels = [KernelStages(program, _plans_of(program, plans)) for program in programs.values()]
     title = getattr(function, "__name__", None) or repr(function)
     return Report(title, kernels, [plan.text for plan in plans])
 
 
-def _plans_of(program: Program, plans: list[Plan]) -> list[str]:
+def _plans_of(program: Program, plans: list[BoundPlan]) -> list[str]:
     """The different texts of the plans that run this program."""
-
-    def runs_it(plan: Plan) -> bool:
-        return any(getattr(step.run, "program", None) is program for step in plan.steps)
-
-    return list(dict.fromkeys(plan.text for plan in plans if runs_it(plan)))
+    return list(dict.fromkeys(plan.text for plan in plans if program in plan.programs))
 
 
 class Report:

@@ -14,7 +14,7 @@ from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.legality import check_formats
 from finchlite.schedule.dense.tags import why_scalar
-from finchlite.schedule.sparse.formats import sparse_accesses
+from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks
@@ -47,24 +47,25 @@ def remarks(program: Program, function: Function, is_planned: bool) -> list[Rema
 class _Remarks:
     def __init__(self, program: Program, typing: Typing, is_planned: bool) -> None:
         self.program, self.typing, self.is_planned = program, typing, is_planned
-        self.written = program.written or program.notation
+        self.written = program.request.written
+        self.is_automatic = program.request.steps is None
         self.own = {x.index.name for x in find(self.written, Loop)}
 
     def of(self, function: Function) -> Iterator[Remark]:
         made = [x for x in find(function, Declare) if x.tensor.name not in self.written.names]
         self.is_recipe = any(x.tensor.name.endswith("_tile") for x in made)
-        if not self.program.is_automatic:
+        if not self.is_automatic:
             yield "Schedule: the kernel runs exactly as it was scheduled.", None
         elif self.is_recipe:
             yield (
                 "Loop order: a contraction, so its loops are blocked for the caches. The smallest "
-                "products take a plain nest.",
+                "products take scalar loops.",
                 None,
             )
         else:
             yield from self.orders(function)
         yield from self.block(function.body, Context.of(function, self.typing))
-        types = (x.type for x in find(self.program.assembly, Expression))
+        types = (x.type for x in find(self.program.stages.assembly, Expression))
         vectors = {x for x in types if isinstance(x, NumberFType)}
         if widest := max(
             (x for x in vectors if x.lanes > 1 and x.kind != "b"),
@@ -123,19 +124,19 @@ class _Remarks:
         name, is_own = loop.index.name, loop.index.name in self.own and not self.is_recipe
         assert loop.extent is not None
         if name.endswith(("_tile", "_block")) and loop.extent.step > 1:
-            why = ", so that what it reuses stays in cache" * self.program.is_automatic
+            why = ", so that what it reuses stays in cache" * self.is_automatic
             yield (
                 f"Tiles: {name} steps by {loop.extent.step}{why}.",
                 loop,
             )
         if loop.grain is not None:
             by = ", in shares of equally many entries" * bool(sparse_accesses(loop, self.typing))
-            when = " once there is enough work" * self.program.is_automatic
+            when = " once there is enough work" * self.is_automatic
             yield f"Threads: they share {name}{by}{when}, as its iterations are independent.", loop
         elif (
             not context.depth
             and is_own
-            and self.program.is_automatic
+            and self.is_automatic
             and not any(x.grain is not None for x in find(loop, Loop))
         ):
             why = self.obstacle(loop, context) or "its entries may be far fewer than its indices"
@@ -161,7 +162,7 @@ class _Remarks:
             case (*_, Update() as update) if sparse_accesses(update.target, self.typing):
                 return any(
                     x.buffer.name == update.variable.name and x.value.type.lanes > 1
-                    for x in find(self.program.assembly, Store)
+                    for x in find(self.program.stages.assembly, Store)
                 )
         return False
 

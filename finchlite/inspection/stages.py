@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from finchlite.assembly.nodes import Function as AssemblyFunction
 from finchlite.assembly.passes import pipeline
 from finchlite.codegen.target import host
-from finchlite.driver.program import Program, compiling
+from finchlite.driver.compiling import compiling
+from finchlite.driver.program import Program
 from finchlite.errors import Position
 from finchlite.inspection.fibers import looplet_trees
 from finchlite.inspection.remarks import remarks
@@ -51,16 +52,16 @@ class KernelStages:
     def __init__(self, program: Program, plans: list[str]) -> None:
         #: The plans that run this kernel. A kernel that the user wrote has none.
         self.plans = plans
-        self.name, self.doc = program.notation.name, program.notation.doc or ""
+        self.name, self.doc = program.stages.scheduled.name, program.stages.scheduled.doc or ""
         self.signature = f"{self.name}({', '.join(map(repr, program.ftypes))})"
         #: Of each numbered statement. The numbers are negative, unlike the lines of user operators.
         self._origins: dict[int, tuple[int, ...]] = {}
-        scheduled = self._numbered(program.notation, _users_line)
-        typed = _renumbered(program.typed, scheduled)
+        scheduled = self._numbered(program.stages.scheduled, _users_line)
+        typed = _renumbered(program.stages.typed, scheduled)
         with compiling():
             steps = _steps(typed)
-            if is_edited := steps[-1][1] != program.assembly:
-                final = self._numbered(program.assembly, lambda _: _NOWHERE)
+            if is_edited := steps[-1][1] != program.stages.assembly:
+                final = self._numbered(program.stages.assembly, lambda _: _NOWHERE)
             else:
                 final = self._numbered(steps[-1][1], self._inherited)
             source = self._source(program, final)
@@ -147,7 +148,7 @@ def _steps(typed: Function) -> list[tuple[str, AssemblyFunction]]:
 
 
 def _as_written(program: Program) -> Stage:
-    lines = marked(lambda: str(program.written or program.notation))
+    lines = marked(lambda: str(program.request.written))
     return Stage([Line(text, (number,) if number else ()) for text, number in lines])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
 from finchlite.arrays.array import Array, held
 from finchlite.driver.conversion import as_storage, is_structured
-from finchlite.errors import FinchError, FormatError
+from finchlite.errors import ArgumentError, FinchError, FormatError
 from finchlite.notation.nodes import Function, Reset, Update
 from finchlite.symbolic.statements import statements
 from finchlite.tensors.buffer import NumpyBuffer, as_numpy
@@ -19,6 +20,41 @@ from finchlite.tensors.sparse import SparseTensor
 
 #: How hard NumPy may try to show that two outputs share no element.
 _OVERLAP_WORK = 100_000
+
+
+def call_signature(function: Function) -> Signature:
+    positional = len(function.parameters) - function.keyword_only
+    return Signature(
+        [
+            Parameter(
+                p.name,
+                Parameter.POSITIONAL_OR_KEYWORD if number < positional else Parameter.KEYWORD_ONLY,
+                default=function.defaults.get(p.name, Parameter.empty),
+            )
+            for number, p in enumerate(function.parameters)
+        ],
+        __validate_parameters__=False,
+    )
+
+
+def bind(
+    function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    """A value for each parameter."""
+    closure = function.closure
+    if closure and not keywords and len(arguments) + len(closure.names) == len(function.parameters):
+        return arguments + closure.arguments()
+    names = [parameter.name for parameter in function.parameters[len(arguments) :]]
+    values = function.current_defaults | keywords
+    if len(arguments) > len(function.parameters):
+        problem = f"takes {len(function.parameters)} arguments, not {len(arguments)}"
+    elif stray := [name for name in keywords if name not in names]:
+        problem = f"has no parameter {stray[0]} that is still without a value"
+    elif missing := [name for name in names if name not in values]:
+        problem = f"needs a value for {', '.join(missing)}"
+    else:
+        return (*arguments, *(values[name] for name in names))
+    raise ArgumentError(f"{function.name} {problem}", function.position)
 
 
 def ftype(value: Any) -> FType:
@@ -50,27 +86,25 @@ def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
 class Arguments:
     """The arguments of one call: scalars as they came, and tensors that are safe to run on."""
 
+    #: The numbers of those that the kernel writes.
+    written: Collection[int]
     values: list[Any] = field(default_factory=list)
-    #: Each output that had to be copied, by place, with the array that the copy goes back to.
+    #: Each output that had to be copied, by number, with the array that the copy goes back to.
     borrowed: dict[int, np.ndarray] = field(default_factory=dict)
     #: Whether any tensor is not the caller's own memory.
     copied: bool = False
     #: Whether the results are to be `Array`s.
     has_array: bool = False
 
-    @property
-    def ftypes(self) -> tuple[FType, ...]:
-        return tuple(map(ftype, self.values))
-
     def write_back(self) -> None:
-        for place, array in self.borrowed.items():
-            array[...] = self.values[place].to_numpy()
+        for number, array in self.borrowed.items():
+            array[...] = self.values[number].to_numpy()
 
 
 def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> Arguments:
-    arguments = Arguments()
+    arguments = Arguments(written)
     arrays: dict[int, np.ndarray] = {}
-    for place, value in enumerate(given):
+    for number, value in enumerate(given):
         try:
             if not is_scalar(value):
                 arguments.has_array |= isinstance(value, Array) or is_scipy(value)
@@ -79,30 +113,30 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
                 value = as_storage(value)
                 arguments.has_array = True
             elif not is_scalar(value):
-                arrays[place] = array = as_numpy(value)
-                if place in written:
+                arrays[number] = array = as_numpy(value)
+                if number in written:
                     require_output(value, array)
                 if not isinstance(value, BufferizedNDArray):
                     value = BufferizedNDArray.from_numpy(array)
                 if not is_addressable(array):
                     arguments.copied = True
-                    arguments.borrowed |= {place: array} if place in written else {}
+                    arguments.borrowed |= {number: array} if number in written else {}
             ftype(value)
         except FinchError as error:
-            raise blame(error, function, place) from None
+            raise blame(error, function, number) from None
         arguments.values.append(value)
     for output in sorted(arrays.keys() & set(written)):
-        for place, array in arrays.items():
-            if place == output or not np.may_share_memory(arrays[output], array):
+        for number, array in arrays.items():
+            if number == output or not np.may_share_memory(arrays[output], array):
                 continue
-            if place not in written:
+            if number not in written:
                 # As in NumPy, an input keeps its values while the output is written.
-                arguments.values[place] = BufferizedNDArray.from_numpy(array.copy("K"))
+                arguments.values[number] = BufferizedNDArray.from_numpy(array.copy("K"))
                 arguments.copied = True
             elif _overlap(arrays[output], array):
-                message = f"it overlaps {function.parameters[place].name}, and both are written"
+                message = f"it overlaps {function.parameters[number].name}, and both are written"
                 raise blame(FormatError(message), function, output)
-    for place, value in enumerate(arguments.values):
+    for number, value in enumerate(arguments.values):
         buffers = value.buffers if isinstance(value, SparseTensor) else ()
         if any(
             np.may_share_memory(arrays[output], b)
@@ -110,13 +144,13 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
             if output in arrays
             for b in buffers
         ):
-            arguments.values[place], arguments.copied = value.copy(), True
+            arguments.values[number], arguments.copied = value.copy(), True
     return arguments
 
 
-def blame(error: FinchError, function: Function, place: int) -> FinchError:
+def blame(error: FinchError, function: Function, number: int) -> FinchError:
     """An error about an argument, at the line that first writes it, if any does."""
-    name = function.parameters[place].name
+    name = function.parameters[number].name
     writes = (
         s
         for s in statements(function.body)

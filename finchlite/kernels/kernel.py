@@ -1,22 +1,19 @@
 """`fl.kernel` and `fl.operator`."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, overload
 
 from finchlite import config, display, pickling
 from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
-from finchlite.assembly.parser import parse as parse_assembly
-from finchlite.driver import replay
-from finchlite.driver.pipeline import build, extents_of, overflows_of, sums_of
-from finchlite.driver.program import Program, compiling
+from finchlite.driver.batch import DECLINED, Replay
+from finchlite.driver.specializer import Specializer
 from finchlite.errors import DTypeError, FinchError
-from finchlite.kernels.arguments import blame, ftype, signature, wrap
-from finchlite.kernels.compiled import CompiledKernel, bind, call_signature, written_places
+from finchlite.kernels.arguments import bind, blame, call_signature, ftype, signature, wrap
+from finchlite.kernels.compiled import CompiledKernel
+from finchlite.kernels.running import first_call, written_parameters
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
@@ -25,14 +22,9 @@ from finchlite.notation.parser import parse, parse_kernel, parse_operator
 from finchlite.notation.queries import assigned_scalars
 from finchlite.schedule import transforms
 from finchlite.schedule.analysis.legality import check_tags
-from finchlite.schedule.contraction.blocking import LEAST_CLASSED, SizeClass
-from finchlite.schedule.contraction.classes import Extents
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.node import find, walk
 from finchlite.tensors.buffer import NumpyBuffer
-from finchlite.tensors.dense import BufferizedNDArray
-
-_ANY_SIZE = SizeClass()
 
 
 class Kernel:
@@ -50,13 +42,12 @@ class Kernel:
         self._steps = steps
         self._notation = scheduled
         self._compiled: dict[Any, CompiledKernel] = {}
-        self._sums: dict[tuple[FType, ...], Any] = {}
         #: The kernel for the present constants of the enclosing scope, if those have changed.
         self._successor: Kernel | None = None
-        self._extents: dict[tuple[FType, ...], Extents | None] = {}
-        #: These two hold no captured array, so the unpickled copies of a kernel share them.
-        self._programs: dict[Any, Program] = {}
-        self._replays: dict[Any, replay.Replay] = {}
+        #: These two hold nothing of the enclosing scope, so unpickled copies share them.
+        bare = written.replace(defaults={}, closure=None)
+        self._specializer = Specializer(bare, steps, regroups=True)
+        self._replays: dict[Any, Replay] = {}
         self.__name__ = self.__qualname__ = written.name
         self.__doc__ = written.doc
         self.__signature__ = call_signature(written)
@@ -111,61 +102,21 @@ class Kernel:
         shapes, plain = signature(arguments)
         key = options.backend, shapes
         if (known := self._replays.get(key)) and (
-            result := known(arguments, plain, options.threads)
-        ) is not replay.DECLINED:
+            result := known(plain, options.threads, arguments)
+        ) is not DECLINED:
             return result
-        wrapped = wrap(function, arguments, self._outputs(arguments))
-        size_class = self._size_class(ftypes := wrapped.ftypes, wrapped.values)
-        compiled, guard = self._sized(ftypes, options.backend, size_class, wrapped.values)
-        return compiled.run(arguments, wrapped, self._replays, key, guard)
-
-    def _sized(
-        self, ftypes: tuple[FType, ...], backend: Any, size_class: SizeClass, values: Sequence[Any]
-    ) -> tuple[CompiledKernel, Any]:
-        """The version whose sums are accurate for these arguments, and the guard for its replay."""
-        if ftypes not in self._sums:
-            self._sums[ftypes] = sums_of(self._bare, ftypes), overflows_of(self._bare, ftypes)
-        (sums, overflows), in_blocks = (
-            self._sums[ftypes],
-            self._steps is None and not size_class.is_plain,
-        )
-        size_class = replace(
-            size_class,
-            long_sums=sums.long(values, in_blocks=in_blocks),
-            checks_integers=overflows.possible(values),
-        )
-        compiled = self._compile(ftypes, backend, size_class=size_class)
-        a, b = sums.guard(values, in_blocks=in_blocks), overflows.guard(values)
-        return compiled, (lambda x: a(x) and b(x)) if a and b else a or b
-
-    @property
-    def _bare(self) -> Function:
-        """Without the values of the enclosing scope, which compiled code must not keep alive."""
-        return self._written.replace(defaults={}, closure=None)
-
-    def _size_class(self, ftypes: tuple[FType, ...], values: Sequence[Any]) -> SizeClass:
-        """A large contraction that is thin, deep or batched gets code of its own."""
-        sizes = (math.prod(x.shape) for x in values if isinstance(x, BufferizedNDArray))
-        if self._steps is not None or math.prod(sizes) < LEAST_CLASSED:
-            return _ANY_SIZE
-        if ftypes not in self._extents:
-            with compiling():
-                self._extents[ftypes] = extents_of(self._written, ftypes)
-        extents = self._extents[ftypes]
-        return extents.size_class(values) if extents else _ANY_SIZE
-
-    def _outputs(self, arguments: Sequence[Any]) -> frozenset[int]:
-        """The places of the arguments that are written. `s += e` writes an array of rank 0."""
-        assigned = assigned_scalars(self._written.body)
-        bare = {place for place, p in enumerate(self._written.parameters) if p.name in assigned}
-        return written_places(self._written) | bare
+        # `s += e` writes an array of rank 0.
+        written = written_parameters(function, assigned_scalars(function.body))
+        wrapped = wrap(function, arguments, written)
+        call = self._specializer.call(wrapped.values, options.backend)
+        return first_call(function, call, arguments, wrapped, self._replays, key)
 
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
         """Compile for these arguments, or for these FTypes, on the current backend."""
         if not self._written.is_current:
             return self._current().compile(*arguments, **keywords)
         ftypes = []
-        for place, value in enumerate(bind(self._written, arguments, keywords)):
+        for number, value in enumerate(bind(self._written, arguments, keywords)):
             try:
                 ftypes.append(
                     found := ftype(value.array if isinstance(value, NumpyBuffer) else value)
@@ -175,44 +126,15 @@ class Kernel:
                 ):
                     raise DTypeError(f"a kernel takes tensors and scalars, not {found}")
             except FinchError as error:
-                raise blame(error, self._written, place) from None
+                raise blame(error, self._written, number) from None
         return self._compile(tuple(ftypes), config.current().backend)
 
-    def _compile(
-        self,
-        ftypes: tuple[FType, ...],
-        backend: Any,
-        edited: str | None = None,
-        size_class: SizeClass = _ANY_SIZE,
-    ) -> CompiledKernel:
-        key = backend, ftypes, edited, size_class
-        if key not in self._compiled:
-            with compiling():
-                if key not in self._compiled:
-                    self._compiled[key] = CompiledKernel(
-                        self._program(ftypes, backend, edited, size_class),
-                        partial(
-                            self._compile, ftypes, backend, edited=edited, size_class=size_class
-                        ),
-                        interpreted=backend == "notation" and edited is None,
-                        sized=None if edited else partial(self._sized, ftypes, backend, size_class),
-                    )
+    def _compile(self, ftypes: tuple[FType, ...], backend: Any) -> CompiledKernel:
+        if (key := (ftypes, backend)) not in self._compiled:
+            remake = partial(self._compile, *key)
+            compiled = CompiledKernel(self._written, self._specializer, *key, remake)
+            self._compiled.setdefault(key, compiled)
         return self._compiled[key]
-
-    def _program(
-        self, ftypes: tuple[FType, ...], backend: Any, edited: str | None, size_class: SizeClass
-    ) -> Program:
-        if (program := self._programs.get(key := (backend, ftypes, edited, size_class))) is None:
-            if edited is None:
-                program = build(self._bare, ftypes, self._steps, backend, size_class=size_class)
-            else:
-                unedited = self._program(ftypes, backend, None, size_class)
-                program = unedited.with_assembly(parse_assembly(edited))
-            self._programs[key] = program
-        notation = program.notation.replace(
-            defaults=self._written.defaults, closure=self._written.closure
-        )
-        return replace(program, notation=notation, written=self._written)
 
     @refusing_deep_programs()
     def _then(self, step: transforms.Transform) -> "Kernel":
@@ -246,7 +168,7 @@ class Kernel:
 def _unpickled(written: Function, steps: Any, scheduled: Function, identity: str) -> Kernel:
     result, common = Kernel(written, steps, scheduled), pickling.shared(identity)
     result._identity = identity
-    result._programs = common.setdefault("programs", {})
+    result._specializer = common.setdefault("specializer", result._specializer)
     result._replays = common.setdefault("replays", {})
     return result
 

@@ -43,7 +43,7 @@ def count(terms: float) -> Term:
 
 
 def is_count(term: Term) -> bool:
-    return isinstance(term, Input) and term.detail is _COUNT
+    return isinstance(term, Input) and term.detail == _COUNT
 
 
 def scalar_class(value: Any) -> Any:

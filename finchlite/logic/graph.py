@@ -32,8 +32,17 @@ def substituted(outputs: Sequence[Term], replacements: Mapping[Term, Term]) -> l
     return [new.get(term, term) for term in outputs]
 
 
-def fingerprint(outputs: Sequence[Term]) -> tuple[Hashable, list[Input]]:
-    """All that a plan depends on, and the distinct inputs in the order in which it takes them."""
+def _with_shape(term: Term) -> tuple[Any, ...]:
+    return type(term), term.detail, term.shape, term.type.dtype
+
+
+def fingerprint(
+    outputs: Sequence[Term], describe: Callable[[Term], tuple[Any, ...]] = _with_shape
+) -> tuple[tuple[Any, ...], list[Input]]:
+    """A row for each term and then the numbers of the outputs, and the distinct inputs in order.
+
+    A row is the term's description, followed by the numbers of its operands.
+    """
     numbers: dict[Term, int] = {}
     inputs: dict[Hashable, Input] = {}
     rows: list[Any] = []
@@ -43,10 +52,8 @@ def fingerprint(outputs: Sequence[Term]) -> tuple[Hashable, list[Input]]:
             numbers[term] = numbers[first]
             continue
         numbers[term] = len(rows)
-        rows.append(
-            (type(term), term.detail, term.shape, term.type.dtype, *map(numbers.get, term.operands))
-        )
-    return (*rows, *map(numbers.get, outputs)), list(inputs.values())
+        rows.append((*describe(term), *map(numbers.get, term.operands)))
+    return (*rows, tuple(map(numbers.get, outputs))), list(inputs.values())
 
 
 class Rewriter:

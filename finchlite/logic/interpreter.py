@@ -56,8 +56,8 @@ def _value(term: Term, operands: list[Any]) -> Any:
                 np.asarray(operands[0])[tuple(0 if a is None else grid[a] for a in axes)],
                 term.shape,
             )
-        case Slice(_, ranges):
-            return operands[0][tuple(map(as_slice, ranges))]
+        case Slice():
+            return operands[0][tuple(map(as_slice, term.ranges))]
         case Routine(_, procedure):
             return procedure.dense(*operands, **dict(procedure.options))
         case Reshape():

@@ -7,7 +7,7 @@ from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Rou
 
 
 def show(outputs: Sequence[Term], kernels: Mapping[Term, int] | None = None) -> str:
-    """`kernels` numbers the terms that are the results of kernels."""
+    """`kernels` numbers the terms that are the results of kernels. Sparse inputs hold FTypes."""
     names: dict[Term, str] = {}
     lines: list[str] = []
     for term in ordered(outputs):
@@ -25,15 +25,15 @@ def _operation(term: Term, operands: list[str]) -> str:
     name = type(term).__name__.lower()
     match term:
         case Input():
-            operands = [str(term.value.ftype.format)] if term.has_sparse else []
+            operands = [str(term.detail.format)] if term.has_sparse else []
         case Map(_, op) | Routine(_, op):
             name = op.name
         case Reduce(_, (op, axes, _)):
             operands = [op.name, *operands, f"axes={axes}"]
         case Align(_, axes):
             operands += [f"along={axes}"]
-        case Slice(_, ranges):
-            operands += map(str, ranges)
+        case Slice(_, steps):
+            operands += [f"start={[x for x, _ in steps]}", f"step={[x for _, x in steps]}"]
         case Keep(_, format) if format:
             operands += [str(format)]
     return f"{name}({', '.join(operands)})"

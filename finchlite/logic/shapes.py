@@ -87,12 +87,12 @@ def permute_dims(x: Term, axes: Any = None) -> Term:
 
 
 def moveaxis(x: Term, source: Any, destination: Any) -> Term:
-    moved, places = axes_of(source, x.ndim), axes_of(destination, x.ndim)
-    if len(moved) != len(places):
-        raise ShapeError(f"cannot move the axes {source} to the places {destination}")
+    moved, targets = axes_of(source, x.ndim), axes_of(destination, x.ndim)
+    if len(moved) != len(targets):
+        raise ShapeError(f"cannot move the axes {source} to the positions {destination}")
     rest = (a for a in range(x.ndim) if a not in moved)
     return permute_dims(
-        x, [moved[places.index(a)] if a in places else next(rest) for a in range(x.ndim)]
+        x, [moved[targets.index(a)] if a in targets else next(rest) for a in range(x.ndim)]
     )
 
 
@@ -149,25 +149,35 @@ def reshape(x: Term, shape: Any) -> Term:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
         raise ShapeError(f"cannot reshape an array of shape {x.shape} to {given}")
-    moving = [a for a, size in enumerate(shape_of(shape)) if size != 1]
+    return reshaped(x, shape_of(shape))
+
+
+def reshaped(x: Term, shape: Shape) -> Term:
+    """For a shape that is known to fit."""
+    moving = [a for a, size in enumerate(shape) if size != 1]
     if [shape[a] for a in moving] == [size for size in x.shape if size != 1]:
         return align(x, [None if size == 1 else moving.pop(0) for size in x.shape], shape)
-    return (
-        reshape(x.operands[0], shape)
-        if isinstance(x, Reshape)
-        else Reshape((x,), None, shape, x.type)
-    )
+    if isinstance(x, Reshape):
+        return reshaped(x.operands[0], shape)
+    return Reshape((x,), None, shape, x.type)
 
 
 def sliced(x: Term, ranges: Iterable[range]) -> Term:
     ranges = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
-    if all(r == range(size) for r, size in zip(ranges, x.shape, strict=True)):
+    return window(x, tuple((r.start, r.step) for r in ranges), tuple(map(len, ranges)))
+
+
+def window(x: Term, steps: tuple[tuple[int, int], ...], shape: Shape) -> Term:
+    """The slice of this shape, with the first index and the step on each axis."""
+    if shape == x.shape and all(pair == (0, 1) for pair in steps):
         return x
-    if isinstance(x, Slice):
-        return sliced(
-            x.operands[0], (outer[as_slice(r)] for outer, r in zip(x.detail, ranges, strict=True))
-        )
-    return Slice((x,), ranges, tuple(map(len, ranges)), x.type)
+    if not isinstance(x, Slice):
+        return Slice((x,), steps, shape, x.type)
+    composed = tuple(
+        (first + start * stride if size != 0 else 0, 1 if size in (0, 1) else stride * step)
+        for (first, stride), (start, step), size in zip(x.detail, steps, shape, strict=True)
+    )
+    return window(x.operands[0], composed, shape)
 
 
 def as_slice(indices: range) -> slice:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.algebra.operator import Operator
 
+#: While a program is planned, its sizes are symbols that behave like integers.
 Shape = tuple[int, ...]
 
 
@@ -115,9 +116,14 @@ class Reduce(Term):
 
 
 class Slice(Term):
-    """The detail has a `range` of indices for each axis."""
+    """The detail has the first index and the step on each axis."""
 
     __slots__ = ()
+
+    @property
+    def ranges(self) -> tuple[range, ...]:
+        pairs = zip(self.detail, self.shape, strict=True)
+        return tuple(range(start, start + size * step, step) for (start, step), size in pairs)
 
 
 class Reshape(Term):

@@ -74,6 +74,7 @@ def lower(function: Function) -> Lowered:
 
     for parameter in function.parameters:
         take(parameter)
+    code.facts = code.facts.with_sizes(*function.extents)
     body = function.body[: -1 if function.result else None]
     for name in lowering.views:
         body = lowering.opened(body, name)

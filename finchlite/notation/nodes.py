@@ -10,6 +10,7 @@ from finchlite.algebra.operator import Operator
 from finchlite.symbolic.expressions import (
     Body,
     Call,
+    Cast,
     Expression,
     Literal,
     Statement,
@@ -98,6 +99,10 @@ class CastLike(Expression):
     value: Expression
     like: Variable
     type = None
+
+
+class Unrounded(Cast):
+    """A float32 that has a narrow type for promotion, but keeps its digits until it is stored."""
 
 
 class Ufunc(Call):
@@ -233,6 +238,8 @@ class Function(Node):
     name: str
     parameters: tuple[Variable, ...]
     body: Body
+    #: How many of the last parameters are extents, of which the prover knows as much as of sizes.
+    extent_count: int = field(default=0, kw_only=True)
     #: Values for parameters that a call may leave out, captured arrays among them.
     defaults: dict[str, Any] = field(default_factory=dict, compare=False)
     #: How many of the last parameters are keyword-only.
@@ -240,6 +247,10 @@ class Function(Node):
     doc: str | None = field(default=None, compare=False)
     #: The `Closure` that reads its enclosing scope, if it was parsed from a Python function.
     closure: Any = field(default=None, compare=False)
+
+    @property
+    def extents(self) -> tuple[Variable, ...]:
+        return self.parameters[len(self.parameters) - self.extent_count :]
 
     @property
     def is_current(self) -> bool:

@@ -95,7 +95,7 @@ def ranks(function: Function) -> dict[str, int]:
 def size_facts(function: Function) -> Facts:
     """What the declarations and agreements at the top level say about sizes."""
     sizes = [Size(Variable(name), a) for name, rank in ranks(function).items() for a in range(rank)]
-    facts = Facts().with_sizes(*dict.fromkeys([*sizes, *find(function, Size)]))
+    facts = Facts().with_sizes(*dict.fromkeys([*sizes, *find(function, Size), *function.extents]))
     mutable = mutable_scalars(function)
     for statement in function.body:
         facts = facts_after(statement, facts, mutable)

@@ -28,6 +28,7 @@ from finchlite.notation.nodes import (
     Return,
     Size,
     Stored,
+    Unrounded,
     Update,
     assign,
 )
@@ -42,7 +43,7 @@ from finchlite.symbolic.expressions import (
     Variable,
     cast,
 )
-from finchlite.symbolic.node import Node, walk
+from finchlite.symbolic.node import Node, find, walk
 from finchlite.symbolic.statements import map_blocks, statements
 
 #: With these, a narrow integer that wraps around only at the end is the same.
@@ -52,7 +53,8 @@ _RING = {ops.overwrite, ops.add, ops.subtract, ops.multiply}
 def widen(function: Function, typing: Typing) -> Function:
     """The function is elaborated, and `typing` is its own."""
     typed = typing.typed()  # type errors are reported in the program as it was written
-    if not any(getattr(getattr(node, "type", None), "is_narrow", False) for node in walk(typed)):
+    types = (getattr(node, "type", None) for node in walk([typed, *find(function, Cast)]))
+    if not any(getattr(ftype, "is_narrow", False) for ftype in types):
         return function
     function = function.replace(body=_Widening(typing).block(function.body))
     wide = {x: typing.types[x].widened for x in typing.ranks if _accumulates(x, function, typing)}
@@ -147,6 +149,9 @@ class _Widening:
                 if isinstance(tensor, Padded):
                     tensor = tensor.replace(value=self.value(tensor.value))
                 node = node.replace(tensor=tensor, indices=list(map(self.value, indices)))
+            case Unrounded(value) if is_narrow_float(ftype):
+                own = self.value(value)
+                return own if self.typing.type_of(value) == FLOAT32 else Cast(own, FLOAT32)
             case Cast(value) | CastLike(value):
                 inner = self.rounded(value) if ftype.kind in "biu" else self.value(value)
                 node = (
@@ -190,5 +195,7 @@ class _Widening:
     def rounded(self, node: Expression) -> Expression:
         """A narrow float as NumPy has it, for an operation that would magnify the difference."""
         ftype, value = self.typing.type_of(node), self.value(node)
-        is_held_wider = isinstance(node, Call | Conditional | Variable) and is_narrow_float(ftype)
-        return Cast(Cast(value, ftype), FLOAT32) if is_held_wider else value
+        is_held_wider = isinstance(node, Call | Conditional | Variable | Unrounded)
+        return (
+            Cast(Cast(value, ftype), FLOAT32) if is_held_wider and is_narrow_float(ftype) else value
+        )

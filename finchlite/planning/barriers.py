@@ -4,7 +4,8 @@ from finchlite.algebra import ops
 from finchlite.logic.elementwise import stored
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.terms import POINTWISE, Align, Keep, Map, Reduce, Routine, Term
-from finchlite.planning.estimates import UNKNOWN, Estimates
+from finchlite.planning.estimates import Estimates
+from finchlite.schedule.sparse.fills import UNKNOWN
 
 #: A chain is cut after this many operations. Its pieces are often alike, and share a kernel.
 MAX_FUSED = 96

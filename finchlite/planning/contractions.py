@@ -1,53 +1,39 @@
-"""Which reductions are worth the packed recipe, however they were written."""
+"""Which reductions the scheduler will pack as contractions. Fusion must leave those their shape."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from finchlite.logic.graph import along
 from finchlite.logic.terms import POINTWISE, Count, Term
+from finchlite.schedule.analysis.size_classes import is_too_thin_to_pack
+from finchlite.schedule.contraction.groups import Groups, Summand
 
-#: Products with no longer side, or with fewer terms, reuse too little to pay for packing.
-LEAST_SIDE, LEAST_TERMS = 6, 1024
-#: Fewer terms than this in all are not worth compiling the recipe for.
-LEAST_WORK = 4096
-#: The recipe takes one expression, in which each use of a shared term is spelled out.
+#: A contraction is one expression, in which each use of a shared term is spelled out.
 MAX_SPELLED = 160
 
 
-class Sides(NamedTuple):
-    """Axes of the result. No array that the terms are computed from has both a row and a column."""
-
-    rows: tuple[int, ...]
-    columns: tuple[int, ...]
-
-
-def sides(reduction: Term) -> Sides | None:
+def groups_of(reduction: Term) -> Groups[int] | None:
+    """By the axes of the reduction's operand."""
     (x,), summed = reduction.operands, reduction.detail.axes
-    spans: list[set[int]] = []
-    stack, spelled = [(x, tuple(a if size != 1 else None for a, size in enumerate(x.shape)))], 0
-    while stack:
-        term, axes = stack.pop()
-        if (spelled := spelled + 1) > MAX_SPELLED or isinstance(term, Count):
-            return None
-        if isinstance(term, POINTWISE):
-            stack += along(term, axes)
+    operands: list[set[int]] = []
+    parts: list[set[int]] = []
+    budget = [MAX_SPELLED]
+
+    def span(term: Term, axes: Sequence[int | None]) -> set[int]:
+        budget[0] -= MAX_SPELLED if isinstance(term, Count) else 1
+        if isinstance(term, POINTWISE) and budget[0] >= 0:
+            found = set().union(*(span(*pair) for pair in along(term, axes)))
         else:
-            spans.append({a for a in axes if a is not None})
+            operands.append(found := {a for a in axes if a is not None})
+        parts.append(found)
+        return found
 
-    def volume(axes: set[int]) -> int:
-        return math.prod(x.shape[a] for a in axes)
-
-    deep = [span for span in spans if span.intersection(summed)]
-    if not deep or x.size < LEAST_WORK:
+    axes = [a if size != 1 else None for a, size in enumerate(x.shape)]
+    moving = [a for a in axes if a is not None]
+    span(x, axes)
+    groups = budget[0] >= 0 and Summand(operands, parts).groups(
+        [a for a in moving if a not in summed], [a for a in moving if a in summed]
+    )
+    if not groups or is_too_thin_to_pack(*(math.prod(x.shape[a] for a in g) for g in groups)):
         return None
-    largest = max(deep, key=volume)
-    columns = set().union(*deep) - largest - set(summed)
-    rows = largest - set(summed) - set().union(*(span for span in spans if span & columns))
-    if (
-        not (rows and columns)
-        or max(volume(rows), volume(columns)) < LEAST_SIDE
-        or volume({*rows, *columns, *summed}) < LEAST_TERMS
-    ):
-        return None
-    kept = [a for a in range(x.ndim) if a not in summed]
-    return Sides(*(tuple(map(kept.index, sorted(side))) for side in (rows, columns)))
+    return groups

@@ -1,174 +1,86 @@
-"""Write a stage as a notation function. No size appears in it, so other shapes can share it."""
+"""Write a stage as a notation function, as a user would. No size or stride appears in it."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
-
-from finchlite.algebra import ops
-from finchlite.logic.terms import (
-    Keep,
-    Term,
-)
-from finchlite.notation.nodes import (
-    ZERO,
-    Access,
-    Declare,
-    Function,
-    Reset,
-    Return,
-    assign,
-)
-from finchlite.planning.estimates import memory_order
-from finchlite.planning.fusion import Index, Indices, Stage
-from finchlite.planning.geometry import Geometry, Loop, Strides
+from finchlite.algebra.formats import Format
+from finchlite.logic.terms import Input, Keep, Term
+from finchlite.notation.nodes import Declare, Function, Reset, Return, assign
+from finchlite.planning.estimates import Estimates
+from finchlite.planning.fusion import Index, Nest, Stage
+from finchlite.planning.program import is_scalar_input
+from finchlite.planning.rounding import stored_type
+from finchlite.planning.steps import Kernel
 from finchlite.planning.writer import RESULT, Writer, identity
-from finchlite.schedule.contraction.blocking import SizeClass
-from finchlite.symbolic.expressions import (
-    Call,
-    Expression,
-    Literal,
-    Statement,
-    Variable,
-)
-from finchlite.tensors import mapped
-from finchlite.tensors.strides import packed
+from finchlite.schedule.analysis.strides import memory_order
+from finchlite.symbolic.expressions import Expression, Literal, Statement
 
 
-@dataclass
-class Emitted:
-    """A function, and its arguments: `terms`, then `rulers`, then a dense stage's result."""
-
-    function: Function
-    terms: list[Term]
-    #: Arrays without contents, whose lengths are the extents that nothing else gives.
-    rulers: list[np.ndarray]
-    #: For each argument of a dense stage, how the kernel sees it, or None for a scalar.
-    mappings: list[mapped.Mapping | None] = field(default_factory=list)
-    #: The axes of a dense stage's result, from the outermost in memory.
-    order: tuple[int, ...] = ()
-    size_class: SizeClass = field(default_factory=SizeClass)
-
-
-def emit_dense(stage: Stage, values: Mapping[Term, Any], *, tables: bool) -> Emitted:
-    """The kernel takes its result as an argument, and sees each array through a mapping."""
-    term = stage.term
-    strides = {
-        (x, at): _strides(values[x], at)
-        for x, at in stage.reads
-        if isinstance(values[x], np.ndarray)
-    }
-    given, order = None, None
-    if isinstance(term, Keep) and term.operands[1:]:
-        given = _strides(values[term.operands[1]], stage.indices)
-    elif isinstance(term, Keep) and term.detail:
-        order = term.detail.order
-        given = {
-            index: step
-            for index, step in zip(stage.indices, packed(term.shape, order), strict=True)
-            if index
-        }
-    geometry = Geometry(stage, list(strides.values()), given, tables)
-    writer = Writer(stage, geometry.loops)
-    mappings: dict[Variable, mapped.Mapping] = {}
-
-    def access(key: Term | None, own: Strides) -> Access:
-        loops = [loop for loop in writer.variables if not own.keys().isdisjoint(loop.indices)]
-        loops.sort(key=lambda loop: -min(abs(own[index]) for index in loop.indices if index in own))
-        axes = tuple(loop.axis(own) for loop in loops)
-        tensor = RESULT if key is None else writer.parameter(key, axes)
-        mappings[tensor] = mapped.Mapping((key or term).type.dtype, axes)
-        return writer.access(tensor, loops)
-
-    # An update in place reads its own result, and the scheduler has to see that.
-    is_in_place = isinstance(term, Keep) and len(term.operands) > 1
-    updated = (term.operands[1], stage.indices) if is_in_place else None
-    for element in stage.reads:
-        if element == updated:
-            continue
-        writer.reads[element] = (
-            access(element[0], strides[element])
-            if element in strides
-            else writer.parameter(element[0])
-        )
-        if element in strides and not values[element[0]].dtype.isnative:
-            writer.reads[element] = Call(ops.byteswap, (writer.reads[element],))
-    target = access(None, geometry.result)
-    if updated in stage.reads:
-        writer.reads[updated] = target
-    rulers = writer.rulers()
-    mappings |= {
-        name: mapped.Mapping(ruler.dtype, [mapped.Axis(((len(ruler), 0),))])
-        for name, ruler in rulers.items()
-    }
-    start = [Reset(RESULT, identity(total)) for total, _ in stage.nest.sums]
-    parameters = (*writer.terms, *rulers, RESULT)
-    function = Function(
-        writer.name, parameters, (*writer.agreements, *start, *writer.nest(stage.nest, target))
-    )
-    if order is None:
-        moving = iter(stage.indices.index(index) for index in geometry.result_order)
-        order = tuple(next(moving) if index else axis for axis, index in enumerate(stage.indices))
-    return Emitted(
-        function,
-        list(writer.terms.values()),
-        list(rulers.values()),
-        [mappings.get(p) for p in parameters],
-        order,
-        geometry.size_class,
+def emitted(stage: Stage, estimates: Estimates, numbers: Mapping[Term, int]) -> Kernel:
+    """`numbers` has those of the values that are in memory."""
+    term, reads = stage.term, list(dict.fromkeys(x for x, _ in stage.reads))
+    format = term.detail if isinstance(term, Keep) else None
+    target = term.operands[1] if isinstance(term, Keep) and term.operands[1:] else None
+    dense = sparse = None
+    if not any(isinstance(x, Input) and x.has_sparse for x in reads):
+        order = format.order if format else estimates.layout(term)
+        dense = _dense(stage, reads, target, Format(*["dense"] * term.ndim, order=order))
+    if any(x.has_sparse for x in reads):
+        sparse = _sparse(stage, reads, estimates, format)
+    sources = [*(x for x in reads if x is not target), *filter(None, [target])]
+    return Kernel(
+        tuple(numbers[x] for x in sources),
+        term.shape,
+        stored_type(term),
+        dense,
+        sparse,
+        target is not None,
+        format if format and not format.is_dense else None,
     )
 
 
-def emit_sparse(stage: Stage, values: Mapping[Term, Any]) -> Emitted:
-    """The kernel declares its result. The schedule decides on loop order and formats."""
-    term = stage.term
-    orders = [
-        {
-            index: len(at) - depth
-            for depth, axis in enumerate(values[x].ftype.axes)
-            if (index := at[axis])
-        }
-        for x, at in stage.reads
-        if hasattr(values[x], "ftype")
-    ]
-    loops = {}
-    for nest in stage.nest.everywhere():
-        order = sorted(
-            memory_order(nest.own, orders[:1]),
-            key=lambda index: -sum(index in inner.outer for inner in nest.inner),
-        )
-        loops[nest] = [Loop([index]) for index in order]
-    writer = Writer(stage, loops, spells_out=True)
-    scalars: list[Statement] = []
+def _dense(
+    stage: Stage, reads: list[Term], target: Term | None, format: Format
+) -> tuple[Function, tuple[int, ...]]:
+    writer = Writer(stage, {x: _outer_first(x, x.own) for x in stage.nest.everywhere()})
+    tensors = {x: RESULT if x is target else writer.parameter(x) for x in reads}
     for x, at in stage.reads:
-        read: Expression = (tensor := writer.parameter(x))
-        if at:
-            read = writer.access(tensor, [writer.loop_of.get(index) for index in at])
-        elif isinstance(values[x], np.ndarray):
+        writer.read((x, at), tensors[x] if is_scalar_input(x) else writer.access(tensors[x], at))
+    first = next((identity(total) for total, _ in stage.nest.sums), None)
+    if target is None:
+        start: list[Statement] = [
+            Declare(RESULT, first, writer.shape(), stored_type(stage.term), format)
+        ]
+        return writer.function(start, writer.element(RESULT), Return(RESULT))
+    writer.parameters.append(RESULT)
+    start = [Reset(RESULT, first)] if first else []
+    return writer.function(start, writer.access(RESULT, stage.indices))
+
+
+def _sparse(
+    stage: Stage, reads: list[Term], estimates: Estimates, format: Format | None
+) -> tuple[Function, tuple[int, ...]]:
+    """The scheduler decides the loop order, and the result's format unless that is given."""
+    strides = [
+        {index: step for index, step in zip(at, estimates[x].strides, strict=True) if index}
+        for x, at in stage.reads
+        if estimates[x].is_sparse
+    ]
+    loops = {x: _outer_first(x, memory_order(x.own, strides[:1])) for x in stage.nest.everywhere()}
+    writer = Writer(stage, loops, spells_out=True)
+    tensors = {x: writer.parameter(x) for x in reads}
+    start: list[Statement] = []
+    for x, at in stage.reads:
+        read: Expression = writer.access(tensors[x], at) if at else tensors[x]
+        if not at and not is_scalar_input(x):
             # What a fill gives with a scalar is worked out once, but with a load in every gap.
-            scalars.append(assign(name := writer.names.variable(f"{tensor.name}_value"), tensor))
-            read = name
-        writer.reads[x, at] = read
-    rulers, own = writer.rulers(), [writer.loop_of.get(index) for index in stage.indices]
-    init = next((identity(total) for total, _ in stage.nest.sums), Literal(term.type.dtype.type(0)))
-    shape = tuple(writer.extents[loop] if loop else Literal(1) for loop in own)
-    declare = Declare(
-        RESULT, init, shape, term.type.strong, term.detail if isinstance(term, Keep) else None
-    )
-    target = Access(RESULT, tuple(writer.variables[loop] if loop else ZERO for loop in own))
-    body = (*writer.agreements, *scalars, declare, *writer.nest(stage.nest, target), Return(RESULT))
-    return Emitted(
-        Function(writer.name, (*writer.terms, *rulers), body),
-        list(writer.terms.values()),
-        list(rulers.values()),
-    )
+            start.append(assign(read := writer.names.variable(f"{read}_value"), tensors[x]))
+        writer.read((x, at), read)
+    ftype = stored_type(stage.term)
+    first = next((identity(x) for x, _ in stage.nest.sums), Literal(ftype.dtype.type(0)))
+    start.append(Declare(RESULT, first, writer.shape(), ftype, format))
+    return writer.function(start, writer.element(RESULT), Return(RESULT))
 
 
-def _strides(array: np.ndarray, indices: Indices) -> Strides:
-    strides: Counter[Index] = Counter()
-    for index, stride in zip(indices, array.strides, strict=True):
-        if index:
-            strides[index] += stride // array.itemsize
-    return {index: stride for index, stride in strides.items() if stride or not index.size}
+def _outer_first(nest: Nest, indices: list[Index]) -> list[Index]:
+    """Those that inner nests must have around them come first."""
+    return sorted(indices, key=lambda index: -sum(index in inner.outer for inner in nest.inner))

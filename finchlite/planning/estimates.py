@@ -1,8 +1,9 @@
 """What a term would be like in memory. Only speed depends on these guesses, never a result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -22,22 +23,20 @@ from finchlite.logic.terms import (
     Slice,
     Term,
 )
-from finchlite.notation.user_operator import UserOperator
-from finchlite.planning.regrouping import is_checked
+from finchlite.planning.contractions import groups_of
+from finchlite.planning.range_checks import is_checked
+from finchlite.planning.sizes import approximate
+from finchlite.schedule.analysis.strides import memory_order
+from finchlite.schedule.sparse.fills import UNKNOWN, fill_of
 from finchlite.tensors.strides import packed
-
-T = TypeVar("T")
-#: The fill of a sparse term, where that depends on scalars that come at run time.
-UNKNOWN: Any = object()
 
 
 @dataclass(frozen=True)
 class Estimate:
     #: Only their order matters, and that one of 0 belongs to a broadcast axis.
     strides: tuple[int, ...]
-    #: None for a dense term.
+    #: None for a dense term, and UNKNOWN if it depends on scalars that come at run time.
     fill: Any = None
-    density: float = 1.0
     #: Whether anything that it is computed from takes memory in proportion to an axis.
     has_dense_level: bool = True
     #: Whether the kernel that computes it would read sparse storage, and a dense array.
@@ -64,27 +63,21 @@ class Estimate:
         )
 
 
-def memory_order(axes: Iterable[T], operands: Sequence[Mapping[T, int]]) -> list[T]:
-    """Outermost first, by the operands' strides. Where they disagree, the given order stands."""
-    order: list[T] = []
-    for axis in axes:
-        place = len(order)
-        for other in reversed(range(len(order))):
-            votes = {
-                abs(x[axis]) > abs(x[order[other]])
-                for x in operands
-                if x.get(axis) and x.get(order[other])
-            }
-            if False in votes:
-                break
-            place = other if votes else place
-        order.insert(place, axis)
-    return order
+def _in_order(order: Any) -> tuple[int, ...]:
+    """Strides for axes that lie in this order, outermost first."""
+    return packed([2] * len(order), order)
+
+
+def volume(term: Term) -> int:
+    return math.prod(map(approximate, term.shape))
 
 
 class Estimates:
     def __init__(self) -> None:
         self._known: dict[Term, Estimate] = {}
+        self._densities: dict[Term, float] = {}
+        #: The roles of a reduction's axes, if it is a contraction.
+        self.groups = cache(groups_of)
 
     def __getitem__(self, root: Term) -> Estimate:
         for term in ordered([root], self._known):
@@ -99,8 +92,31 @@ class Estimates:
             key=lambda a: (strides[a] != 0, -strides[a]),
         )
 
+    def layout(self, term: Term) -> tuple[int, ...]:
+        """All axes, in the order in which a dense result has them in memory."""
+        moving = [a for a, size in enumerate(term.shape) if size != 1]
+        order = iter(memory_order(moving, [dict(enumerate(self[term].strides))]))
+        return tuple(next(order) if a in moving else a for a in range(term.ndim))
+
+    def density(self, root: Term) -> float:
+        """The share of elements that are stored. Asking ties the plan to the sizes' magnitudes."""
+        for term in ordered([root], self._densities) if root.has_sparse else ():
+            self._densities[term] = min(self._density(term), 1) if self[term].is_sparse else 1.0
+        return self._densities.get(root, 1.0)
+
+    def _density(self, term: Term) -> float:
+        if isinstance(term, Input):
+            return max(approximate(term.value), 1) / max(volume(term), 1)
+        sparse = {x: self._densities[x] for x in term.operands if self[x].is_sparse}
+        masks = [self._densities[x] for x in term.operands if self[x].is_mask]
+        if isinstance(term, Reduce):
+            return sum(sparse.values()) * volume(term.operands[0]) / max(volume(term), 1)
+        if masks and term.detail in (ops.multiply, ops.logical_and, ops.bitwise_and):
+            return math.prod(masks)
+        return sum(sparse.values()) or 1.0
+
     def _estimate(self, term: Term) -> Estimate:
-        row_major = packed([size + 1 for size in term.shape], range(term.ndim))
+        row_major = _in_order(range(term.ndim))
         if isinstance(term, Input):
             return _of_input(term, row_major).stored()
         if isinstance(term, Map):
@@ -123,8 +139,8 @@ class Estimates:
                     for axis in range(term.ndim)
                 )
                 return replace(source, strides=strides)
-            case Reduce((x,), (op, axes, _)):
-                strides = tuple(s for a, s in enumerate(source.strides) if a not in axes)
+            case Reduce(_, (op, _, _)):
+                strides = self._of_reduction(term, source)
                 is_sparse = (
                     source.is_sparse
                     and term.ndim
@@ -132,12 +148,10 @@ class Estimates:
                 )
                 if not is_sparse:
                     return Estimate(strides, has_dense_level=bool(term.ndim)).stored()
-                density = min(source.density * x.size / max(term.size, 1), 1)
-                return replace(
-                    source, strides=strides, fill=op.identity(term.type.dtype), density=density
-                ).stored()
+                fill = op.identity(term.type.widened.dtype)
+                return replace(source, strides=strides, fill=fill).stored()
             case Keep(_, format) if format:
-                strides = packed([size + 1 for size in term.shape], format.order)
+                strides = _in_order(format.order)
                 return replace(
                     source, strides=strides, fill=None if format.is_dense else source.fill or 0
                 ).stored()
@@ -146,6 +160,17 @@ class Estimates:
             case Keep() | Slice():
                 return source.stored()
         return source
+
+    def _of_reduction(self, term: Term, source: Estimate) -> tuple[int, ...]:
+        """A contraction is laid out by batch, rows and columns, so that tiles write whole rows."""
+        kept = [a for a in range(len(source.strides)) if a not in term.detail.axes]
+        if source.reads_sparse or not (groups := self.groups(term)):
+            return tuple(source.strides[a] for a in kept)
+        strides = [dict(enumerate(source.strides))]
+        order = [
+            a for x in (groups.batch, groups.rows, groups.columns) for a in memory_order(x, strides)
+        ]
+        return _in_order([kept.index(a) for a in (*(a for a in kept if a not in order), *order)])
 
     def _of_map(self, term: Term) -> Estimate:
         parts = [self._known[x] for x in term.operands]
@@ -157,49 +182,28 @@ class Estimates:
             }
             for part, (_, axes) in zip(parts, along(term, range(term.ndim)), strict=True)
         ]
-        steps = packed([size + 1 for size in term.shape], memory_order(range(term.ndim), strides))
-        sparse, masks = [x for x in parts if x.is_sparse], [x for x in parts if x.is_mask]
-        fill = self._fill(term, parts) if sparse else None
-        density = min(sum(x.density for x in sparse), 1)
-        if masks and term.detail in (ops.multiply, ops.logical_and, ops.bitwise_and):
-            fill, density = 0, float(np.prod([x.density for x in masks]))
-        elif term.detail is ops.divide and parts[0].is_mask and fill is None:
-            fill, density = UNKNOWN, parts[0].density
+        steps = _in_order(memory_order(range(term.ndim), strides))
+        fill = None
+        if any(x.is_sparse for x in parts):
+            fills = (
+                x.detail if isinstance(x, Constant) else part.fill if x.ndim else UNKNOWN
+                for x, part in zip(term.operands, parts, strict=True)
+            )
+            fill = fill_of(
+                term.detail, list(zip(fills, (x.type for x in term.operands), strict=True))
+            )
         return Estimate(
             tuple(step if any(x.get(a) for x in strides) else 0 for a, step in enumerate(steps)),
             fill,
-            1.0 if fill is None else density,
             any(x.has_dense_level for x in parts),
             any(x.reads_sparse for x in parts),
             any(x.reads_dense for x in parts),
         )
 
-    def _fill(self, term: Term, parts: list[Estimate]) -> Any:
-        fills = [
-            x.detail.value if isinstance(x, Constant) else part.fill if x.ndim else UNKNOWN
-            for x, part in zip(term.operands, parts, strict=True)
-        ]
-        if term.detail is ops.where and fills[0] is not None and fills[0] is not UNKNOWN:
-            return fills[1 if fills[0] else 2]
-        if any(fill is None for fill in fills):
-            return None
-        if any(fill is UNKNOWN for fill in fills) or isinstance(term.detail, UserOperator):
-            return UNKNOWN
-        try:
-            with np.errstate(all="ignore"):
-                return convert(np.asarray(term.detail(*fills)), term.type.dtype)
-        except (ArithmeticError, TypeError, ValueError):
-            return UNKNOWN
-
 
 def _of_input(term: Input, row_major: tuple[int, ...]) -> Estimate:
-    value = term.value
     if not term.has_sparse:
-        strides = tuple(map(abs, term.strides)) or row_major
-        return Estimate(strides, has_dense_level=bool(term.ndim))
-    format = value.ftype.format
-    if format.is_dense:
+        return Estimate(term.strides or row_major, has_dense_level=bool(term.ndim))
+    if (format := term.detail.format).is_dense:
         return Estimate(row_major)
-    strides = packed([size + 1 for size in term.shape], format.order)
-    density = max(getattr(value, "stored", term.size), 1) / max(term.size, 1)
-    return Estimate(strides, value.ftype.fill_value, min(density, 1), format.has_dense_level)
+    return Estimate(_in_order(format.order), term.detail.fill_value, format.has_dense_level)

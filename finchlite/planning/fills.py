@@ -1,4 +1,4 @@
-"""Work out apart what becomes of the fill, where otherwise every gap would be visited."""
+"""Compute the result for the fill separately, where otherwise every gap would be visited."""
 
 import math
 
@@ -6,16 +6,17 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import BOOL, INT64, convert, same_value
+from finchlite.algebra.ftypes import BOOL, INT64, WEAK_INT, convert, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.logic import elementwise as build
-from finchlite.logic.elementwise import constant, elementwise, scalar
+from finchlite.logic.elementwise import constant, elementwise
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
-from finchlite.logic.shapes import reshape
-from finchlite.logic.terms import Map, Reduce, Term
+from finchlite.logic.shapes import reshaped
+from finchlite.logic.terms import Input, Map, Reduce, Term
 from finchlite.notation.repeated import repeated_product
-from finchlite.planning.estimates import UNKNOWN, Estimates
+from finchlite.planning.estimates import Estimates
+from finchlite.schedule.sparse.fills import UNKNOWN
 
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
@@ -45,7 +46,7 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         """`0 / d` is the fill for most of a vector `d`, so its NaNs make a sparse vector."""
         x, divisor = term.operands
         if divisor.size == 1 and 0 < divisor.ndim <= x.ndim:
-            return elementwise(ops.divide, x, build.stored(reshape(divisor, ())))
+            return elementwise(ops.divide, x, build.stored(reshaped(divisor, ())))
         if (
             not estimates[x].is_mask
             or estimates[divisor].is_sparse
@@ -61,24 +62,27 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def reduction(term: Term) -> Term | None:
         """The entries are reduced and counted. The fill joins each result that had room for it."""
         (x,), (op, axes, _) = term.operands, term.detail
-        identity, length = op.identity(term.type.dtype), math.prod(x.shape[a] for a in axes)
+        wide, length = term.type.widened, math.prod(x.shape[a] for a in axes)
+        identity = op.identity(wide.dtype)
         if (fill := estimates[x].fill) is UNKNOWN or same_value(fill, identity) or length >= 2**63:
             return None
         if not (op.idempotent or op in (ops.add, ops.multiply)):
             return None
-        fill = constant(convert(np.asarray(fill), term.type.dtype))
+        x, fill = build.convert(x, wide), constant(convert(np.asarray(fill), wide.dtype))
         is_entry = (
             elementwise(ops.equal, x, x)
             if np.isnan(fill.detail.value)
             else elementwise(ops.not_equal, x, fill)
         )
         entries = reduce(op, elementwise(ops.where, is_entry, x, constant(identity)), axes)
-        gaps = elementwise(
-            ops.subtract, scalar(length), reduce(ops.add, build.convert(is_entry, INT64), axes)
-        )
+        elements = Input(length, WEAK_INT, (), WEAK_INT)
+        elements.is_traced = True  # its value is a symbol
+        stored = reduce(ops.add, build.convert(is_entry, INT64), axes)
+        gaps = elementwise(ops.subtract, elements, stored)
         joined = _repeated(op, entries, fill, gaps)
         has_gaps = elementwise(ops.greater, gaps, constant(0))
-        return build.stored(elementwise(ops.where, has_gaps, joined, entries))
+        result = build.stored(elementwise(ops.where, has_gaps, joined, entries))
+        return build.convert(result, term.type)
 
     return graph.apply(rule)
 

@@ -29,14 +29,13 @@ from finchlite.logic.terms import (
     Slice,
     Term,
 )
-from finchlite.planning.contractions import Sides, sides
 from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
 
 #: Under an epilogue the recipe packs the whole depth at once.
 MAX_EPILOGUE_DEPTH = 16384
 #: A costly function is kept, rather than computed again along a broadcast, from this many steps.
-LEAST_REPEATED = 4096
+MIN_REPEATED = 4096
 #: These take their operands from memory.
 _UNFUSED = Slice | Reshape | Routine
 
@@ -46,7 +45,7 @@ class Index:
     size: int
 
 
-#: None stands for the only place on an axis of size 1.
+#: None stands for the only element on an axis of size 1.
 Indices = tuple[Index | None, ...]
 #: A term at some indices.
 Element = tuple[Term, Indices]
@@ -81,8 +80,7 @@ class Stage:
     nest: Nest
     #: The elements that it reads from memory.
     reads: dict[Element, None]
-    #: The rows and the columns of its contraction, if it is one for the recipe.
-    sides: tuple[list[Index], list[Index]] | None = None
+    is_contraction: bool = False
 
 
 def needs_no_kernel(term: Term, kept: set[Term]) -> bool:
@@ -106,11 +104,53 @@ def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
             for term in reversed(terms)
             if term in kept and not isinstance(term, Input)
         ]
-        if kept == before:
+        if streams := _streams(terms, [x for x in made if isinstance(x, Stage)], kept, estimates):
+            kept = before | streams
+        elif kept == before:
             return made[::-1]
-        # What only a contraction stood in the way of gets another chance.
-        if contractions := {x for x in kept - before if isinstance(x, Reduce) and sides(x)}:
+        # A contraction was just materialized, so retry the fusions that it blocked.
+        elif contractions := {x for x in kept - before if _is_contraction(x, estimates)}:
             kept = before | contractions
+
+
+def _is_contraction(term: Term, estimates: Estimates) -> bool:
+    return isinstance(term, Reduce) and estimates.groups(term) is not None
+
+
+def _streams(
+    terms: Sequence[Term], made: Sequence[Stage], kept: set[Term], estimates: Estimates
+) -> set[Term]:
+    """The values that later layers read, such as a residual stream, which are cheaper to keep.
+
+    Otherwise each layer would compute all earlier ones again, and no two kernels would be equal.
+    """
+    readers: dict[Term, set[Stage]] = {}
+    for stage in made:
+        for term, _ in (x for nest in stage.nest.everywhere() for x in nest.elements):
+            readers.setdefault(term, set()).add(stage)
+    inlined = [x for x in terms if isinstance(x, POINTWISE) and x in readers and x not in kept]
+    # Where a term has no more readers than its user, only the user is worth keeping.
+    covered = {x for term in inlined for x in term.operands if readers.get(x) == readers[term]}
+    sources: dict[Term, set[Term]] = {}
+    found: set[Term] = set()
+    for term in inlined:
+        own = set().union(*(sources.get(x, {x}) for x in term.operands))
+        if (
+            len(readers[term]) > 1
+            and term not in covered
+            and isinstance(term, Map)
+            and not term.has_sparse
+        ):
+            whole = [x for x in own if x.ndim and x.size == term.size]
+            is_sum = len(whole) > 1 and any(
+                x in found or _is_contraction(x, estimates) for x in whole
+            )
+            is_chain = len(readers[term]) > 2 and whole and any(isinstance(x, Reduce) for x in own)
+            if is_sum or is_chain:
+                found.add(term)
+                continue
+        sources[term] = own
+    return found
 
 
 def stage_of(term: Term, estimates: Estimates) -> Stage:
@@ -142,13 +182,13 @@ class _Fuser:
         if (
             isinstance(value, Reduce)
             and is_own
-            and (self.is_sparse or sides(value) or not self.sums_rows(value))
+            and (self.is_sparse or estimates.groups(value) or not self.sums_rows(value))
         ):
             self.claim(value, indices)
             operand, _ = self.opened(value, indices)
             nest.own = list(filter(None, operand[1]))
             nest.sums[value, indices] = self.stage.value = operand
-            self.stage.sides = None if self.is_sparse else _at(sides(value), indices)
+            self.stage.is_contraction = not self.is_sparse and bool(estimates.groups(value))
         self.visit(*self.stage.value, nest)
 
     def fresh(self, shape: Sequence[int]) -> Indices:
@@ -170,7 +210,7 @@ class _Fuser:
         return not order or order[-1] in term.detail.axes or term.size == term.operands[0].size
 
     def claim(self, term: Term, indices: Indices) -> bool:
-        """A reduction is computed in one place. If it is wanted in two, it is kept."""
+        """A reduction is computed once. If it is wanted twice, it is kept."""
         if self.homes.setdefault(term, (self.root, indices)) != (self.root, indices):
             self.kept.add(term)
         return term not in self.kept or term is self.root
@@ -197,13 +237,13 @@ class _Fuser:
         if (
             not (isinstance(term, Map) and is_costly(term.detail) and term.ndim)
             or self.is_masked
-            or self.stage.sides
+            or self.stage.is_contraction
         ):
             return False
         steps = 1
         for index in (*nest.own, *nest.outer):
             steps *= index.size
-        return steps >= max(4 * term.size, LEAST_REPEATED) and not self.level(term)
+        return steps >= max(4 * term.size, MIN_REPEATED) and not self.level(term)
 
     def level(self, term: Term) -> int:
         """The longest chain of reductions, not kept, that ends in a term."""
@@ -220,15 +260,15 @@ class _Fuser:
             nest = nest.parent
         (x,), is_last = term.operands, nest is top and free.issuperset(top.own)
         is_diagonal = len(free) < len(list(filter(None, indices)))
-        if self.stage.sides or (x.has_sparse and self.estimates[x].reads_sparse):
+        if self.stage.is_contraction or (x.has_sparse and self.estimates[x].reads_sparse):
             return False
         if self.is_sparse:
             if not (self.is_masked and is_last):
                 return False
-        elif (found := sides(term)) and not is_diagonal:
+        elif self.estimates.groups(term) and not is_diagonal:
             if not is_last or top.inner or top.sums or x.size > MAX_EPILOGUE_DEPTH * term.size:
                 return False
-            self.stage.sides = _at(found, indices)
+            self.stage.is_contraction = True
         elif not (
             (is_diagonal or self.sums_rows(term))
             and nest.outer <= free
@@ -258,10 +298,3 @@ class _Fuser:
             if is_alike and self.level(other) == self.level(term):
                 return inner
         return None
-
-
-def _at(found: Sides | None, indices: Indices) -> tuple[list[Index], list[Index]] | None:
-    if found is None:
-        return None
-    rows, columns = ([index for a in side if (index := indices[a])] for side in found)
-    return rows, columns

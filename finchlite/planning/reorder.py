@@ -19,8 +19,9 @@ from finchlite.logic.elementwise import convert, elementwise
 from finchlite.logic.graph import Rewriter, along, ordered
 from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
 from finchlite.logic.terms import Align, Map, Reduce, Routine, Term
-from finchlite.planning.estimates import Estimates
-from finchlite.planning.regrouping import checked, is_checked
+from finchlite.planning.estimates import Estimates, volume
+from finchlite.planning.range_checks import checked, is_checked
+from finchlite.planning.sizes import approximate
 
 #: For each sum, the products that distribute over it, and the kinds of number for which they do.
 _DISTRIBUTES = {
@@ -34,7 +35,7 @@ MAX_FACTORS = 10
 #: The time of these searches is exponential, so for more factors they give way to a quicker one.
 MAX_SEARCHED = {"optimal": 8, "branch-all": 8, "branch-2": 12}
 #: A new order has to save at least this many steps, and this share of them.
-LEAST_GAIN, LEAST_SHARE = 4096, 0.5
+MIN_GAIN, MIN_SHARE = 4096, 0.5
 #: The most elements of a partial product, where factors are taken from left to right.
 MAX_PARTIAL = 2**28
 
@@ -43,9 +44,7 @@ def distributes(ring: Semiring, ftype: NumberFType) -> bool:
     return ftype.kind in _DISTRIBUTES.get(ring.sum, {}).get(ring.product, "")
 
 
-def reorder_contractions(
-    graph: Rewriter, estimates: Estimates, regroups_floats: bool
-) -> list[Term]:
+def reorder_contractions(graph: Rewriter, estimates: Estimates, reassociates: bool) -> list[Term]:
     def rule(term: Term) -> Term | None:
         if isinstance(term, Reduce) and term.detail.search:
             rings = [
@@ -63,7 +62,7 @@ def reorder_contractions(
         else:
             return None
         products = (_Product(term, ring, graph, estimates) for ring in rings)
-        return next(filter(None, (x.reordered(regroups_floats) for x in products)), None)
+        return next(filter(None, (x.reordered(reassociates) for x in products)), None)
 
     return graph.apply(rule)
 
@@ -100,10 +99,10 @@ class _Product:
             case Align():
                 self.collect(*along(term, labels)[0], is_shared)
             case Map(_, op) if is_open and op is self.ring.product:
-                for place, (x, own) in enumerate(along(term, labels)):
+                for number, (x, own) in enumerate(along(term, labels)):
                     before = len(self.factors)
                     self.collect(x, own, False)
-                    self.is_in_order &= not place or len(self.factors) - before < 2
+                    self.is_in_order &= not number or len(self.factors) - before < 2
             case Reduce((x,), (op, axes, _)) if (
                 is_open
                 and op is self.ring.sum
@@ -120,12 +119,12 @@ class _Product:
             case _:
                 self.scalars.append(term)
 
-    def reordered(self, regroups_floats: bool) -> Term | None:
+    def reordered(self, reassociates: bool) -> Term | None:
         if self.root.type.kind not in "fc" or self.ring != Semiring():
-            return self.regrouped()
-        if not regroups_floats:
+            return self.reassociated()
+        if not reassociates:
             return self.left_to_right()
-        if (result := self.regrouped()) is None:
+        if (result := self.reassociated()) is None:
             return None
         given = {*ordered([x for x, _ in self.factors] + self.scalars)}
         sums = [x for x in ordered([result], given) if isinstance(x, Reduce)]
@@ -142,9 +141,9 @@ class _Product:
         result = along_path(self.factors, self.output, self.sizes, self.ring, path)
         largest = max(x.size for x in ordered([result]) if isinstance(x, Reduce))
         # A large network has no order as written that could be followed.
-        return result if largest <= max(MAX_PARTIAL, self.root.size) else self.regrouped()
+        return result if largest <= max(MAX_PARTIAL, self.root.size) else self.reassociated()
 
-    def regrouped(self) -> Term | None:
+    def reassociated(self) -> Term | None:
         present = {x for _, labels in self.factors for x in labels}
         is_whole = all(
             label in present or label in self.output
@@ -175,14 +174,22 @@ class _Product:
         return self.sparse()
 
     def volume(self, labels: Iterable[Hashable]) -> int:
-        return math.prod(self.sizes[x] for x in set(labels) - {None})
+        return math.prod(approximate(self.sizes[x]) for x in set(labels) - {None})
+
+    @property
+    def has_one_order(self) -> bool:
+        """Whether every summed label is on every factor, as in a product of two matrices."""
+        summed = {x for _, labels in self.factors for x in labels} - {None, *self.output}
+        return all(summed.issubset(labels) for _, labels in self.factors)
 
     def dense(self) -> Term | None:
+        if self.has_one_order and len(self.factors) == 2 and len(self.sums) == 1:
+            return None
         factors, steps = [], 0
-        for place, (term, labels) in enumerate(self.factors):
+        for number, (term, labels) in enumerate(self.factors):
             needed = {
                 *self.output,
-                *(x for n, (_, own) in enumerate(self.factors) if n != place for x in own),
+                *(x for n, (_, own) in enumerate(self.factors) if n != number for x in own),
             }
             kept = tuple(x for x in dict.fromkeys(labels) if x is not None and x in needed)
             steps += self.volume(labels) * (self.volume(kept) < self.volume(labels))
@@ -200,7 +207,7 @@ class _Product:
             search = "auto-hq"
         path, info = opt_einsum.contract_path(
             f"{','.join(words[:-1])}->{words[-1]}",
-            *(x.shape for x, _ in factors),
+            *(tuple(map(approximate, x.shape)) for x, _ in factors),
             shapes=True,
             optimize=search,
         )
@@ -208,23 +215,25 @@ class _Product:
             self.volume(x for x in self.sizes if opt_einsum.get_symbol(x) in step[2])
             for step in info.contraction_list
         )
-        written = sum(x.operands[0].size for x in self.sums)
-        if written - steps < max(LEAST_GAIN, LEAST_SHARE * written):
+        written = sum(volume(x.operands[0]) for x in self.sums)
+        if written - steps < max(MIN_GAIN, MIN_SHARE * written):
             return None
         return along_path(factors, self.output, self.sizes, self.ring, path)
 
     def steps(self, factors: list[Factor]) -> float:
         """Of one nest over these factors."""
-        masks = {factor: self.estimates[factor[0]].density for factor in factors}
+        masks = {factor: self.estimates.density(factor[0]) for factor in factors}
         return self.volume(x for _, labels in factors for x in labels) * math.prod(masks.values())
 
     def sparse(self) -> Term:
         rest = list(self.factors)
-        while summed := [
-            x
-            for x in dict.fromkeys(x for _, labels in rest for x in labels)
-            if x is not None and x not in self.output
-        ]:
+        while not self.has_one_order and (
+            summed := [
+                x
+                for x in dict.fromkeys(x for _, labels in rest for x in labels)
+                if x is not None and x not in self.output
+            ]
+        ):
             cost, taken, others, factor = min(
                 (self.summing(label, rest) for label in summed), key=lambda option: option[0]
             )
@@ -250,7 +259,7 @@ class _Product:
         )
         term = contract(taken, kept, self.sizes, self.ring, None)
         return (
-            self.steps(taken) + term.size * self.estimates[term].density,
+            self.steps(taken) + volume(term) * self.estimates.density(term),
             taken,
             others,
             (term, kept),

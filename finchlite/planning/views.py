@@ -12,6 +12,9 @@ from finchlite.logic.terms import POINTWISE, Align, Convert, Keep, Map, Reduce, 
 from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
 
+#: The first index, the step and the length of a slice on one axis.
+Span = tuple[int, int, int]
+
 
 def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
     @cache
@@ -25,8 +28,8 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return not term.has_sparse and (term not in graph.shared or is_cheap(term))
 
     @cache
-    def sliced(term: Term, ranges: tuple[range, ...]) -> Term:
-        whole = shapes.sliced(term, ranges)
+    def sliced(term: Term, spans: tuple[Span, ...]) -> Term:
+        whole = shapes.window(term, tuple(x[:2] for x in spans), tuple(x[2] for x in spans))
         if whole is term or not (
             is_open(term) or (isinstance(term, Reduce) and term not in graph.shared)
         ):
@@ -34,15 +37,13 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
         match term:
             case Map() | Convert() | Align():
                 parts = (
-                    sliced(x, tuple(range(1) if r is None else r for r in own))
-                    for x, own in along(term, ranges)
+                    sliced(x, tuple(span or (0, 1, 1) for span in own))
+                    for x, own in along(term, spans)
                 )
                 return type(term)(tuple(parts), term.detail, whole.shape, term.type)
             case Reduce((x,), (_, axes, _)) if not term.has_sparse:
-                kept = iter(ranges)
-                own = tuple(
-                    range(size) if a in axes else next(kept) for a, size in enumerate(x.shape)
-                )
+                kept = iter(spans)
+                own = tuple((0, 1, n) if a in axes else next(kept) for a, n in enumerate(x.shape))
                 return Reduce((sliced(x, own),), term.detail, whole.shape, term.type)
         return whole
 
@@ -60,7 +61,7 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
     @cache
     def reshaped(term: Term, shape: tuple[int, ...]) -> Term:
         if not isinstance(term, Map | Convert):
-            return shapes.reshape(term, shape)
+            return shapes.reshaped(term, shape)
         return type(term)(
             tuple(reshaped(x, shape) if x.ndim else x for x in term.operands),
             term.detail,
@@ -70,8 +71,8 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
 
     def rule(term: Term) -> Term | None:
         match term:
-            case Slice((x,), ranges):
-                return sliced(x, ranges)
+            case Slice((x,), steps):
+                return sliced(x, tuple((*own, n) for own, n in zip(steps, term.shape, strict=True)))
             case Reshape((Map() | Convert() as x,)) if can_reshape(x):
                 return reshaped(x, term.shape)
             case Reshape((x,)) if _is_computed(x) and not estimates[x].is_sparse:

@@ -1,38 +1,30 @@
-"""The loops and statements of a stage, once its loops are arranged and its reads have names."""
+"""The parameters, loops and statements of a stage's function."""
 
 from collections import Counter
-from collections.abc import Hashable
-from itertools import chain, count
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
-from finchlite.errors import InternalError
+from finchlite.algebra.ftypes import is_narrow_float
+from finchlite.logic.elementwise import is_count
 from finchlite.logic.graph import along
-from finchlite.logic.terms import (
-    POINTWISE,
-    Align,
-    Constant,
-    Convert,
-    Count,
-    Map,
-    Reduce,
-    Term,
-)
-from finchlite.notation import nodes
+from finchlite.logic.terms import POINTWISE, Align, Constant, Convert, Count, Map, Reduce, Term
 from finchlite.notation.nodes import (
     ZERO,
     Access,
     Agree,
     Declare,
+    Function,
+    Loop,
     Range,
     Size,
+    Unrounded,
     Update,
     assign,
 )
 from finchlite.planning.fusion import Element, Index, Indices, Nest, Stage
-from finchlite.planning.geometry import Loop
+from finchlite.planning.rounding import stored_type
 from finchlite.schedule.analysis.cost import is_costly
+from finchlite.schedule.regroup.rewrite import index_names
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -50,110 +42,110 @@ RESULT = Variable("out")
 
 
 def identity(total: Term) -> Literal:
-    return Literal(total.detail.op.identity(total.type.dtype))
+    return Literal(total.detail.op.identity(total.type.widened.dtype))
+
+
+def _typed_as(term: Term, stored: Expression) -> Expression:
+    """A term's value, from where it is held in a wider type."""
+    return stored if stored_type(term) == term.type.strong else Unrounded(stored, term.type)
 
 
 class Writer:
+    """With `spells_out`, no value is given a name, so that each statement is one expression."""
+
     def __init__(
-        self, stage: Stage, loops: dict[Nest, list[Loop]], *, spells_out: bool = False
+        self, stage: Stage, loops: dict[Nest, list[Index]], *, spells_out: bool = False
     ) -> None:
         self.stage, self.loops, self.spells_out = stage, loops, spells_out
-        self.name = "contraction" if stage.sides else "fused"
         self.names = Namespace([RESULT.name])
-        every = [loop for own in loops.values() for loop in own]
-        self.variables = {
-            loop: self.names.variable(hint)
-            for loop, hint in zip(every, chain("ijklmn", (f"i{n}" for n in count(6))), strict=False)
-        }
-        self.loop_of: dict[Index | None, Loop] = {
-            index: loop for loop in every for index in loop.indices
-        }
-        if len(self.loop_of) < sum(len(loop.indices) for loop in every):
-            raise InternalError("an index of a planned kernel is in two loops")
-        self.extents: dict[Loop, Expression] = {
-            loop: Literal(loop.size) for loop in every if loop.is_fixed
-        }
-        self.agreements: dict[Statement, None] = {}
-        self.terms: dict[Variable, Term] = {}
-        self._parameters: dict[Hashable, Variable] = {}
+        every = [index for own in loops.values() for index in own]
+        self.variables = dict(zip(every, index_names(self.names), strict=False))
+        self.parameters: list[Variable] = []
+        self._counts: Counter[bool] = Counter()
+        self._extents: dict[Index, Expression] = {}
+        #: The extents that no tensor gives, which the function takes as scalars.
+        self._scalars: dict[Variable, int] = {}
+        self._agreements: dict[Statement, None] = {}
         #: The expression for each element that is in memory, or is a reduction's scalar.
         self.reads: dict[Element, Any] = {}
         self.rows: dict[Hashable, Variable] = {}
 
-    def parameter(self, term: Term, view: Hashable = None) -> Variable:
-        if (term, view) not in self._parameters:
-            hints = "xyzuvw" if term.ndim else "abcdef"
-            variable = self.names.variable(
-                hints[
-                    sum(bool(x.ndim) == bool(term.ndim) for x in self.terms.values()) % len(hints)
-                ]
-            )
-            self._parameters[term, view], self.terms[variable] = variable, term
-        return self._parameters[term, view]
+    def parameter(self, term: Term) -> Variable:
+        hints, count = "xyzuvw" if term.ndim else "abcdef", self._counts[bool(term.ndim)]
+        self._counts[bool(term.ndim)] += 1
+        self.parameters.append(self.names.variable(hints[count % len(hints)]))
+        return self.parameters[-1]
 
-    def access(self, tensor: Variable, loops: list[Any]) -> Access:
-        for axis, loop in enumerate(loops):
+    def read(self, element: Element, value: Expression) -> None:
+        self.reads[element] = _typed_as(element[0], value)
+
+    def access(self, tensor: Variable, indices: Indices) -> Access:
+        for axis, index in enumerate(indices):
             if (
-                loop
-                and (extent := self.extents.setdefault(loop, size := Size(tensor, axis))) != size
+                index
+                and (known := self._extents.setdefault(index, size := Size(tensor, axis))) != size
             ):
-                self.agreements[Agree(extent, size)] = None
-        return Access(tensor, tuple(self.variables[loop] if loop else ZERO for loop in loops))
+                self._agreements[Agree(known, size)] = None
+        return self.element(tensor, indices)
 
-    def rulers(self) -> dict[Variable, np.ndarray]:
-        found = {}
-        for loop, index in self.variables.items():
-            if loop not in self.extents:
-                ruler = self.names.variable(f"along_{index}")
-                found[ruler], self.extents[loop] = np.broadcast_to(False, loop.size), Size(ruler, 0)
-        return found
+    def element(self, tensor: Variable, indices: Indices | None = None) -> Access:
+        own = self.stage.indices if indices is None else indices
+        return Access(tensor, tuple(self.variables[x] if x else ZERO for x in own))
+
+    def extent(self, index: Index) -> Expression:
+        if index not in self._extents:
+            self._extents[index] = scalar = self.names.variable(f"{self.variables[index]}_extent")
+            self._scalars[scalar] = index.size
+        return self._extents[index]
+
+    def shape(self) -> tuple[Expression, ...]:
+        return tuple(self.extent(x) if x else Literal(1) for x in self.stage.indices)
+
+    def function(
+        self, start: Sequence[Statement], target: Access, *end: Statement
+    ) -> tuple[Function, tuple[int, ...]]:
+        """The function, and the extents that it takes."""
+        body = (*self._agreements, *start, *self.nest(self.stage.nest, target), *end)
+        name = "contraction" if self.stage.is_contraction else "fused"
+        parameters = (*self.parameters, *self._scalars)
+        function = Function(name, parameters, body, extent_count=len(self._scalars))
+        return function, tuple(self._scalars.values())
 
     def nest(self, nest: Nest, target: Access | None = None) -> Body:
         """A nest that updates `target`, or else scalars of its own."""
         before: list[Statement] = []
-        for element in nest.sums if target is None else ():
-            self.reads[element] = total = self.names.variable(
-                element[0].detail.op.name.replace("add", "total")
-            )
-            before.append(assign(total, identity(element[0])))
+        totals: dict[Element, Access | Variable] = {}
+        for element in nest.sums:
+            name = element[0].detail.op.name.replace("add", "total")
+            totals[element] = total = target or self.names.variable(name)
+            if target is None:
+                self.read(element, total)
+                before.append(assign(total, identity(element[0])))
         loops = self.loops[nest]
         blocks: list[list[Statement]] = [[] for _ in range(len(loops) + 1)]
         for inner in nest.inner:
             blocks[self.depth(inner)] += self.nest(inner)
         body = _Body(self, nest, before)
-        updates = [
-            Update(target or self.reads[x], x[0].detail.op, body.value(*operand))
-            for x, operand in nest.sums.items()
-        ]
+        updates = [Update(totals[x], x[0].detail.op, body.value(*y)) for x, y in nest.sums.items()]
         if target is not None and not updates:
             updates = [assign(target, body.value(*self.stage.value))]
         inside: Body = (*blocks.pop(), *body.statements, *updates)
-        for loop in reversed(loops):
-            inside = (
-                *blocks.pop(),
-                nodes.Loop(self.variables[loop], Range(ZERO, self.extents[loop]), inside),
-            )
+        for index in reversed(loops):
+            loop = Loop(self.variables[index], Range(ZERO, self.extent(index)), inside)
+            inside = (*blocks.pop(), loop)
         return (*before, *inside)
 
     def depth(self, nest: Nest) -> int:
         """How many of its parent's loops are around a nest."""
         assert nest.parent is not None
-        return sum(loop.indices[0] in nest.outer for loop in self.loops[nest.parent])
+        return sum(index in nest.outer for index in self.loops[nest.parent])
 
-    def row(self, element: Element, loops: list[Loop], outer: frozenset[Index]) -> Hashable:
+    def row(self, element: Element, loops: list[Index], outer: frozenset[Index]) -> Hashable:
         """What identifies an element's values along the one loop given, from nest to nest."""
         term, indices = element
-        if (
-            len(loops) != 1
-            or loops[0].size > MAX_KEPT_ROW
-            or not set(loops[0].indices) <= set(indices)
-        ):
+        if len(loops) != 1 or loops[0] not in indices or loops[0].size > MAX_KEPT_ROW:
             return None
-        return (
-            term,
-            outer,
-            tuple(loops[0].indices.index(x) if x in loops[0].indices else x for x in indices),
-        )
+        return term, outer, tuple(... if x is loops[0] else x for x in indices)
 
 
 class _Body:
@@ -169,7 +161,7 @@ class _Body:
         self.uses = Counter(
             [*nest.sums.values(), *(operand for x in computed for operand in along(*x))]
         )
-        self.spells_out = writer.spells_out or bool(writer.stage.sides and nest.sums)
+        self.spells_out = writer.spells_out or bool(writer.stage.is_contraction and nest.sums)
 
     def value(self, term: Term, indices: Indices) -> Expression:
         element, writer = (term, indices), self.writer
@@ -196,9 +188,13 @@ class _Body:
         if isinstance(term, Constant):
             return term.detail
         if isinstance(term, Count):
-            loop = self.writer.loop_of.get(indices[0])
-            return Cast(self.writer.variables[loop] if loop else ZERO, term.type)
-        operands = tuple(self.value(*operand) for operand in along(term, indices))
+            return Cast(self.writer.variables[indices[0]] if indices[0] else ZERO, term.type)
+        operands = tuple(
+            Unrounded(self.value(x, at), term.type)
+            if is_count(x) and is_narrow_float(term.type)
+            else self.value(x, at)
+            for x, at in along(term, indices)
+        )
         if isinstance(term, Convert):
             return Cast(operands[0], term.type)
         return operands[0] if isinstance(term, Align) else Call(term.detail, operands)
@@ -213,7 +209,7 @@ class _Body:
             if row := writer.rows.get(
                 (self.nest.parent if own is loops else self.nest, writer.row(element, own, outer))
             ):
-                return Access(row, (writer.variables[own[0]],))
+                return _typed_as(element[0], Access(row, (writer.variables[own[0]],)))
         return None
 
     def keep_row(self, element: Element, value: Variable) -> None:
@@ -223,6 +219,6 @@ class _Body:
             if any(term is element[0] for other in others for term, _ in other.elements):
                 writer.rows[nest.parent, key] = row = writer.names.variable(f"{value.name}_row")
                 self.before.append(
-                    Declare(row, None, (writer.extents[loops[0]],), element[0].type.strong)
+                    Declare(row, None, (writer.extent(loops[0]),), stored_type(element[0]))
                 )
                 self.statements.append(assign(Access(row, (writer.variables[loops[0]],)), value))

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from finchlite import config
-from finchlite.algebra.ftypes import WEAK_INT, is_scalar
 from finchlite.algebra.operator import Operator
-from finchlite.driver.pipeline import built
-from finchlite.driver.reference import run
+from finchlite.driver.reference import result_of
+from finchlite.driver.specializer import shared
 from finchlite.notation.nests import loops_over
 from finchlite.notation.nodes import Access, Declare, Function, Return, Size, assign
 from finchlite.symbolic.expressions import Call, Expression, If, Statement, Variable
-from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseTensor
 
 SOURCE, PART = Variable("source"), Variable("part")
@@ -21,21 +19,20 @@ SOURCE, PART = Variable("source"), Variable("part")
 
 def window(tensor: SparseTensor, ranges: Sequence[range]) -> SparseTensor:
     """A slice whose steps are 1."""
-    indices, rulers, starts = (_names(hint, len(ranges)) for hint in ("i", "along", "start"))
-    arguments: dict[Variable, Any]
-    arguments = {x: np.broadcast_to(False, len(r)) for x, r in zip(rulers, ranges, strict=True)}
-    arguments |= {x: r.start for x, r in zip(starts, ranges, strict=True)}
-    places = [i + start for i, start in zip(indices, starts, strict=True)]
-    return _copied("window", tensor, arguments, [Size(x, 0) for x in rulers], places)
+    indices, extents, starts = (_names(hint, len(ranges)) for hint in ("i", "extent", "start"))
+    arguments = {x: r.start for x, r in zip(starts, ranges, strict=True)}
+    arguments |= {x: len(r) for x, r in zip(extents, ranges, strict=True)}
+    subscripts = [i + start for i, start in zip(indices, starts, strict=True)]
+    return _copied("window", tensor, arguments, extents, subscripts)
 
 
 def fibers(tensor: SparseTensor, chosen: np.ndarray) -> SparseTensor:
     """Those at some indices, which are in range, of the outermost axis in storage."""
     rank, axis, vector = len(tensor.shape), tensor.ftype.axes[0], Variable("chosen")
-    places: list[Expression] = list(_names("i", rank))
+    subscripts: list[Expression] = list(_names("i", rank))
     shape = [Size(SOURCE, a) for a in range(rank)]
-    places[axis], shape[axis] = Access(vector, (places[axis],)), Size(vector, 0)
-    return _copied("fibers", tensor, {vector: chosen}, shape, places)
+    subscripts[axis], shape[axis] = Access(vector, (subscripts[axis],)), Size(vector, 0)
+    return _copied("fibers", tensor, {vector: chosen}, shape, subscripts)
 
 
 def triangle(tensor: SparseTensor, keeps: Operator, k: int) -> SparseTensor:
@@ -55,19 +52,18 @@ def _copied(
     tensor: SparseTensor,
     arguments: dict[Variable, Any],
     shape: Sequence[Expression],
-    places: Sequence[Expression],
+    subscripts: Sequence[Expression],
     test: Expression | None = None,
 ) -> SparseTensor:
     ftype, indices = tensor.ftype, _names("i", len(shape))
-    copy: Statement = assign(Access(PART, indices), Access(SOURCE, tuple(places)))
+    copy: Statement = assign(Access(PART, indices), Access(SOURCE, tuple(subscripts)))
     extents = [(indices[axis], shape[axis]) for axis in ftype.axes]
     body = (
         Declare(PART, ftype.fill, tuple(shape), ftype.fill.type, ftype.format),
         *loops_over(extents, copy if test is None else If(test, (copy,))),
         Return(PART),
     )
-    values = [x if is_scalar(x) else BufferizedNDArray.from_numpy(x) for x in arguments.values()]
-    ftypes = (ftype, *(getattr(x, "ftype", WEAK_INT) for x in values))
-    backend = config.current().backend
-    program = built(Function(name, (SOURCE, *arguments), body), ftypes, backend)
-    return run(program, [tensor, *values], backend)[0]
+    extent_count = sum(size in arguments for size in shape)
+    values = [tensor, *arguments.values()]
+    copying = shared(Function(name, (SOURCE, *arguments), body, extent_count=extent_count))
+    return result_of(copying.call(values, config.current().backend), values)

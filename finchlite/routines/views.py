@@ -25,7 +25,7 @@ def view_of(term: Term, value: Any) -> View | None:
     """What makes a term of any value like its operand's, or None if that takes a kernel."""
     if isinstance(value, np.ndarray):
         if isinstance(term, Slice):
-            return itemgetter(tuple(map(as_slice, term.detail)))
+            return itemgetter(tuple(map(as_slice, term.ranges)))
         return (
             _aligning(term.detail, term.shape)
             if isinstance(term, Align)
@@ -34,7 +34,7 @@ def view_of(term: Term, value: Any) -> View | None:
     if not isinstance(value, SparseTensor):
         return None
     if isinstance(term, Slice):
-        return partial(_sliced, term.detail)
+        return partial(_sliced, term.ranges)
     if isinstance(term, Reshape):
         return partial(_reshaped, checked_shape(term.shape))
     if len(term.detail) != term.ndim or set(term.detail) != set(range(term.ndim)):

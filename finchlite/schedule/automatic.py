@@ -5,7 +5,8 @@ threaded on its outermost independent loop and vectorized on its innermost. Each
 if the dependences allow it.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from finchlite.algebra import ops
@@ -18,7 +19,7 @@ from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
-from finchlite.schedule.contraction.blocking import SizeClass
+from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction.columns import by_columns
 from finchlite.schedule.contraction.pairs import in_pairs
 from finchlite.schedule.contraction.recipe import packed
@@ -28,7 +29,7 @@ from finchlite.schedule.dense import initialization
 from finchlite.schedule.dense.initialization import Pending
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
-from finchlite.schedule.sparse.formats import sparse_accesses
+from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.schedule.sparse.strips import in_strips
 from finchlite.symbolic.expressions import Body, If, chain
 from finchlite.symbolic.node import splice
@@ -38,25 +39,31 @@ from finchlite.symbolic.statements import map_blocks
 Scheduled = tuple[Body, list[Pending]]
 
 
-def schedule(function: Function, typing: Typing, target: Target, size_class: SizeClass) -> Function:
+def schedule(
+    function: Function, typing: Typing, target: Target, class_of: Callable[[Loop], SizeClass]
+) -> Function:
+    """`class_of` gives the size class of each outermost loop."""
     context = Context.of(function, typing)
-    return function.replace(body=_Planner(typing, target, size_class).block(function.body, context))
+    return function.replace(body=_Scheduler(typing, target, class_of).block(function.body, context))
 
 
 @dataclass(frozen=True)
-class _Planner:
+class _Scheduler:
     typing: Typing
     target: Target
-    size_class: SizeClass
+    class_of: Callable[[Loop], SizeClass]
+    #: That of the nest which is being scheduled.
+    size_class: SizeClass = field(default_factory=SizeClass)
 
     def block(self, body: Body, context: Context) -> Body:
         done: list[Body] = []
-        for place, (statement, here) in enumerate(context.along(body)):
+        for number, (statement, here) in enumerate(context.along(body)):
             if isinstance(statement, Loop):
-                waiting = initialization.pending(body[:place], statement, here)
-                result, initialized = self.nest(perfect_nest(statement), waiting, here)
+                waiting = initialization.pending(body[:number], statement, here)
+                own = self if here.depth else replace(self, size_class=self.class_of(statement))
+                result, initialized = own.nest(perfect_nest(statement), waiting, here)
                 for first in initialized:
-                    done[first.place] = initialization.uninitialized(body[first.place], here)
+                    done[first.number] = initialization.uninitialized(body[first.number], here)
                 done.append(result)
             else:
                 inside = partial(self.block, context=replace(here, is_top=False))
@@ -67,10 +74,10 @@ class _Planner:
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense, size_class = not sparse_accesses(nest[0], self.typing), self.size_class
         if is_dense:
-            if not size_class.is_plain and (done := self.if_contraction(nest[0], waiting, context)):
+            if size_class.is_packed and (done := self.if_contraction(nest[0], waiting, context)):
                 return done
             nest = self.ordered(nest, context)
-            if size_class.is_plain and (shared := shared_out(nest, context, size_class)):
+            if not size_class.is_packed and (shared := shared_out(nest, context, size_class)):
                 return shared, []
         loop, initialized = initialization.sink_all(nest[0], waiting, context)
         nest = perfect_nest(loop)
@@ -99,9 +106,9 @@ class _Planner:
         def recipe(contraction: Contraction) -> Scheduled:
             return packed(contraction, waiting, context, self.target, self.size_class)
 
-        if self.size_class.has_few_columns and not found.epilogue:
-            plain = replace(self, size_class=SizeClass(is_plain=True))
-            return by_columns(found, context, plain.block), []
+        if self.size_class.is_matvec and not found.epilogue:
+            unpacked = replace(self, size_class=SizeClass(is_packed=False))
+            return by_columns(found, context, unpacked.block), []
         if not (self.size_class.is_paired and (pairing := in_pairs(found, context))):
             return recipe(found)
         body, initialized = recipe(pairing.contraction)

@@ -1,4 +1,4 @@
-"""Dense memory as a planned kernel sees it: with an axis for each loop that moves through it.
+"""Dense memory as a regrouped kernel sees it: with an axis for each loop that moves through it.
 
 An axis may stand for several of the array's own. If no one stride steps through them, it has a
 table of offsets, so that a contraction of any rank is one of matrices.
@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.algebra.ftypes import INT64, BufferFType
+from finchlite.algebra.ftypes import INT64, BufferFType, element_type
 from finchlite.assembly.nodes import Load
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.protocol import StorageFType, View
 from finchlite.symbolic.expressions import Expression, Variable, constant
-from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.dense_view import DenseView
 
@@ -97,8 +96,7 @@ class MappedFType(StorageFType):
         )
 
     def flatten(self, tensor: "MappedTensor") -> tuple[Any, ...]:
-        dense = BufferizedNDArray.from_numpy(tensor.array.view(self.element_type))
-        return dense.buffer.array, dense.offset, *tensor.mapping.fields
+        return tensor.memory.buffer.array, tensor.offset, *tensor.mapping.fields
 
 
 @dataclass(eq=False)
@@ -114,8 +112,9 @@ class _MappedView(DenseView):
 class Mapping:
     """The axes of a mapped tensor, which serve for any array of the same strides."""
 
-    def __init__(self, dtype: np.dtype, axes: Sequence[Axis]) -> None:
-        self.axes = tuple(axes)
+    def __init__(self, dtype: np.dtype, axes: Sequence[Axis], offset: int) -> None:
+        #: The offset is from the array's first element.
+        self.axes, self.offset = tuple(axes), offset
         # A stride is fixed if it steps over nothing but fixed axes.
         strides: list[int | None] = []
         step: int | None = 1
@@ -125,8 +124,12 @@ class Mapping:
         sizes = tuple(axis.size if axis.is_fixed else None for axis in axes)
         tabled = frozenset(a for a, axis in enumerate(axes) if axis.stride is None)
         self.ftype = MappedFType(
-            dtype, len(axes), sizes=sizes, strides=tuple(strides), tabled=tabled
+            element_type(dtype), len(axes), sizes=sizes, strides=tuple(strides), tabled=tabled
         )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
 
     @cached_property
     def fields(self) -> tuple[Any, ...]:
@@ -153,13 +156,19 @@ class MappedTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.size for axis in self.mapping.axes)
+        return self.mapping.shape
+
+    @cached_property
+    def memory(self) -> BufferizedNDArray:
+        return BufferizedNDArray.from_numpy(self.array.view(self.ftype.element_type))
+
+    @property
+    def offset(self) -> int:
+        return self.memory.offset + self.mapping.offset
 
     def to_numpy(self) -> np.ndarray:
         """A view of the same memory, if no axis has a table."""
-        axes, size = self.mapping.axes, self.array.itemsize
-        return as_strided(
-            self.array.view(self.ftype.element_type),
-            [x.size for x in axes],
-            [x.parts[-1][1] * size for x in axes],
-        )
+        strides = [axis.parts[-1][1] for axis in self.mapping.axes]
+        return BufferizedNDArray(
+            self.memory.buffer, self.shape, strides=strides, offset=self.offset
+        ).to_numpy()

@@ -10,8 +10,9 @@ import pytest
 import scipy.sparse as sp
 
 import finchlite as fl
+from finchlite.driver import program
+from finchlite.driver.specializer import Specializer
 from finchlite.execution import evaluate as execution
-from finchlite.execution import launch
 from tests.helpers import assert_same, small_values
 from tests.test_generated_arrays import assert_agrees
 
@@ -28,15 +29,16 @@ def interpreted():
 @pytest.fixture
 def kernels(monkeypatch):
     """The scheduled notation of each kernel that is planned from here on."""
-    seen, compiled = [], launch.built
+    seen, compiled = [], Specializer.program
 
     def spy(*arguments):
-        program = compiled(*arguments)
-        seen.append(str(program.notation))
-        return program
+        found = compiled(*arguments)
+        if found.request.written.name in ("fused", "contraction"):
+            seen.append(str(found.stages.scheduled))
+        return found
 
-    monkeypatch.setattr(launch, "built", spy)
-    monkeypatch.setattr(execution, "_plans", {})
+    monkeypatch.setattr(Specializer, "program", spy)
+    monkeypatch.setattr(execution, "_bound", {})
     return seen
 
 
@@ -280,10 +282,10 @@ def test_a_repeated_call_neither_plans_nor_compiles(monkeypatch):
         )
 
     work(40, 2.5)
-    compiles = launch.built.cache_info().misses
+    monkeypatch.setattr(program, "translate", None)
+    monkeypatch.setattr(execution.planner, "optimize", None)
     work(57, 3.5)
-    assert launch.built.cache_info().misses == compiles
-    monkeypatch.setattr(execution, "_Planner", None)
+    monkeypatch.setattr(execution, "bind", None)
     work(57, 4.5)
 
 

@@ -1,7 +1,5 @@
 """Masked tails, joined loads, transposed blocks and appends, for each size of register."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,7 +7,7 @@ import scipy.sparse as sp
 import finchlite as fl
 from finchlite.assembly.interpreter import interpret
 from finchlite.assembly.passes.appends import vectorize_appends
-from finchlite.driver import program
+from finchlite.driver import pipeline
 from tests.helpers import assert_same, small_values
 
 #: An update, the same in NumPy, and the least register that gives a word in its assembly.
@@ -34,7 +32,8 @@ CASES = {
 
 @pytest.fixture(params=[16, 32, 64])
 def register(request, monkeypatch):
-    monkeypatch.setattr(program, "host", lambda: SimpleNamespace(vector_bytes=request.param))
+    optimize = pipeline.optimize
+    monkeypatch.setattr(pipeline, "optimize", lambda function, _: optimize(function, request.param))
     with fl.options(backend="assembly"):
         yield request.param
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from finchlite.codegen import support
 from finchlite.codegen.target import Target, host
-from finchlite.driver import pipeline, program
+from finchlite.driver import pipeline
 
 _TILE, _ADDRESS, _STRIDE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_int64
 _threads = defaultdict(SimpleNamespace)
@@ -83,4 +83,4 @@ def install():
     support._module = {"support": both, "blocks": ""}.get
     Target.multiplies_blocks = True
     # The schedule and the passes see AVX-512, and the backends split its vectors if they must.
-    pipeline.host = program.host = lambda: replace(host(), features="+avx512f")
+    pipeline.host = lambda: replace(host(), features="+avx512f")

@@ -155,13 +155,14 @@ def test_accuracy_of_derived_functions(native, dtype):
 
 
 def test_erf_has_the_types_of_exp(backend):
-    kernel = fl.kernel("def f(x): return math.erf(x[0])")
+    kernel = fl.kernel("def f(x): return fl.erf(x[0])")
     for given, dtype in (("int8", "float16"), ("float32", "float32"), ("int64", "float64")):
         found = kernel(np.ones(1, given))
         assert found.dtype == dtype
         assert found == pytest.approx(math.erf(1), rel=4 * float(np.finfo(dtype).eps))
     with pytest.raises(fl.DTypeError, match="erf cannot take complex128"):
         kernel(np.ones(1, complex))
+    assert fl.kernel("def f(x): return math.erf(x[0])")(np.ones(1, "int8")).dtype == "float64"
     assert ops.erf(0.5) == math.erf(0.5)
 
 

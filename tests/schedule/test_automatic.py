@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.driver.pipeline import build
-from finchlite.driver.reference import run
+from finchlite.driver.call import Call
+from finchlite.driver.specializer import Specializer
+from finchlite.notation.nodes import Loop
+from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction import blocking, columns, recipe
+from finchlite.schedule.variants import Variant
+from finchlite.symbolic.node import find
 from tests.helpers import (
     MATMUL,
     assert_round_trips,
@@ -78,6 +82,15 @@ def test_a_product_of_floats_keeps_its_order():
     assert product(np.tile([2.0**600, 2.0**-600], 100)) == 1
 
 
+def build(function, ftypes, size_class):
+    classes = tuple(((x.position, x.index.name), size_class) for x in find(function, Loop))
+    return Specializer(function, None).program(tuple(ftypes), "assembly", Variant(classes))
+
+
+def run(program, tensors):
+    return Call.of(program, tensors).run(tensors)[-1]
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that small operands have several of each, and ragged ones."""
@@ -90,7 +103,7 @@ def small_blocks(monkeypatch):
         "TASK_ROW_BYTES": 256,
     }
     for constant, value in sizes.items():
-        monkeypatch.setattr(blocking, constant, value)
+        monkeypatch.setattr(blocking, constant, value, raising=False)
         monkeypatch.setattr(recipe, constant, value, raising=False)
 
 
@@ -127,15 +140,17 @@ def contract(A, B):
         {update.format("C[i, j]")}
     return C""")
     rng = np.random.default_rng(list(CONTRACTIONS).index(name))
-    size_class = blocking.SizeClass(has_few_columns=True)
+    size_class = SizeClass(is_matvec=True)
     for layout in ("C", "F", "stepped"):
         A, B = (laid_out(small_values(rng, s, dtype), layout) for s in ((19, 37), (37, 2)))
         tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
         ftypes = [x.ftype for x in tensors]
-        program = build(function, ftypes, None, "assembly", size_class=size_class)
-        result = run(program, tensors, "assembly")[0].to_numpy()
+        program = build(function, ftypes, size_class)
+        result = run(program, tensors)
         assert_same(result, expected(A[:, :, None], B[None]))
-        assert "C_column" in str(program.notation) and "BoundsError" not in str(program.assembly)
+        assert "C_column" in str(program.stages.scheduled) and "BoundsError" not in str(
+            program.stages.assembly
+        )
 
 
 EPILOGUE = """
@@ -155,7 +170,7 @@ def contract(A, B):
 def test_epilogues_and_size_classes(seed, small_blocks):
     rng = np.random.default_rng(seed)
     shared, has_epilogue = ["rows", "columns", "depth", "batch"][seed % 4], seed // 4 % 2
-    size_class = blocking.SizeClass(shared, pick(rng, [None, 8, 24]), rng.random() < 0.3)
+    size_class = SizeClass(shared, pick(rng, [None, 8, 24]), rng.random() < 0.3)
     m, k, n = rng.integers((8, 9, 8), (30, 20, 80))
     A, B = (
         laid_out(small_values(rng, s, "f4"), pick(rng, ["C", "F", "stepped"]))
@@ -163,12 +178,12 @@ def test_epilogues_and_size_classes(seed, small_blocks):
     )
     tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
     function = fl.notation.parse(EPILOGUE if has_epilogue else MATMUL)
-    program = build(function, [x.ftype for x in tensors], None, "assembly", size_class=size_class)
+    program = build(function, [x.ftype for x in tensors], size_class)
     expected = (
         (A @ B + 2 - B[0]) ** 2 + np.arange(m, dtype="f4")[:, None] if has_epilogue else A @ B
     )
-    assert_same(run(program, tensors, "assembly")[0].to_numpy(), expected)
-    assert "_tile" in str(program.notation)
+    assert_same(run(program, tensors), expected)
+    assert "_tile" in str(program.stages.scheduled)
 
 
 @pytest.mark.parametrize("shape", [(1, 900, 1), (700, 1, 3), (5, 1000, 2800), (257, 385, 130)])
@@ -225,7 +240,7 @@ print((compiled(A, A) == A @ A).all(), "ymm" in compiled.machine_code)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_short_floats_in_pairs(dtype, layout, small_blocks):
-    rng, size_class = np.random.default_rng(0), blocking.SizeClass(is_paired=True)
+    rng, size_class = np.random.default_rng(0), SizeClass(is_paired=True)
     program = None
     # Depths that are even and odd, and a subnormal number that the instruction would take for zero.
     for depth, scale in [(10, 1), (13, 1), (11, 2.0**-129 if dtype == "bfloat16" else 1)]:
@@ -235,13 +250,11 @@ def test_short_floats_in_pairs(dtype, layout, small_blocks):
         ]
         tensors = list(map(fl.BufferizedNDArray.from_numpy, arrays))
         ftypes = [x.ftype for x in tensors]
-        program = program or build(
-            fl.notation.parse(MATMUL), ftypes, None, "assembly", size_class=size_class
-        )
+        program = program or build(fl.notation.parse(MATMUL), ftypes, size_class)
         expected = (arrays[0].astype(float) @ arrays[1].astype(float)).astype(dtype)
-        assert_same(run(program, tensors, "assembly")[0].to_numpy(), expected)
-    assert "pair_dot_add" in str(program.assembly)
-    assert ("least" in str(program.notation)) == (dtype == "bfloat16")
+        assert_same(run(program, tensors), expected)
+    assert "pair_dot_add" in str(program.stages.assembly)
+    assert ("least" in str(program.stages.scheduled)) == (dtype == "bfloat16")
 
 
 def test_subnormal_numbers_count_in_a_large_product(native):
@@ -254,13 +267,13 @@ def test_subnormal_numbers_count_in_a_large_product(native):
 
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_threads_share_the_columns_of_few_rows(layout):
-    rng, size_class = np.random.default_rng(0), blocking.SizeClass("columns", is_plain=True)
+    rng, size_class = np.random.default_rng(0), SizeClass("columns", is_packed=False)
     A, B = small_values(rng, (2, 7), "f4"), laid_out(small_values(rng, (7, 600), "f4"), layout)
     tensors = list(map(fl.BufferizedNDArray.from_numpy, (A, B)))
     ftypes = [x.ftype for x in tensors]
-    program = build(fl.notation.parse(MATMUL), ftypes, None, "assembly", size_class=size_class)
-    assert_same(run(program, tensors, "assembly")[0].to_numpy(), A @ B)
-    assert re.search(r"for j\w* in fl.parallel", str(program.notation))
+    program = build(fl.notation.parse(MATMUL), ftypes, size_class)
+    assert_same(run(program, tensors), A @ B)
+    assert re.search(r"for j\w* in fl.parallel", str(program.stages.scheduled))
 
 
 def test_threads_share_the_rows_of_few_columns():

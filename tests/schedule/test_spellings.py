@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import finchlite as fl
-from finchlite.driver.pipeline import extents_of
-from finchlite.schedule.contraction.blocking import SizeClass
+from finchlite.driver.pipeline import analyse
+from finchlite.schedule.analysis.size_classes import SizeClass
 from tests.helpers import assert_same, small_values
 
 HEAD = """
@@ -64,8 +64,9 @@ def test_each_gets_the_recipe_and_its_size_classes(name):
     assert compiled(A, B[:6, :0].copy()).shape == (11, 0)
 
     deep = [fl.BufferizedNDArray.from_numpy(np.empty(s)) for s in ((8, 2**16), (2**16, 8))]
-    extents = extents_of(fl.notation.parse(text), [x.ftype for x in deep])
-    assert extents.size_class(deep) == SizeClass("depth", 8)
+    variants = analyse(fl.notation.parse(text), [x.ftype for x in deep], None, False).variants
+    ((_, size_class),) = variants.choose(deep, any_size=False)[0].size_classes
+    assert size_class == SizeClass("depth", 8)
 
 
 def test_sizes_that_do_not_fit_are_no_error_if_nothing_is_read():

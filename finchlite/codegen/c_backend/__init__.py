@@ -13,6 +13,9 @@ class CBackend:
         return generate(function)[0]
 
     def compile(self, function: Function) -> NativeExecutable:
-        compiler = system_compiler()
         source, outlined, failures = generate(function)
-        return NativeExecutable(outlined, failures, source, SharedLibrary(compiler, source))
+        return NativeExecutable(outlined, failures, source, _load)
+
+
+def _load(source: str) -> SharedLibrary:
+    return SharedLibrary(system_compiler(), source)

@@ -19,9 +19,13 @@ class NumbaBackend:
 
     def compile(self, function: Function) -> NativeExecutable:
         source, outlined, failures = generate(function)
-        artifact = cached(source, lambda: _build(source))
-        support()  # the kernel is linked to it on loading
-        return NativeExecutable(outlined, failures, source, machine.Library(artifact))
+        return NativeExecutable(outlined, failures, source, _load)
+
+
+def _load(source: str) -> machine.Library:
+    artifact = cached(source, lambda: _build(source))
+    support()  # the kernel is linked to it on loading
+    return machine.Library(artifact)
 
 
 def _build(source: str) -> Artifact:

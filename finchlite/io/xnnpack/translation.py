@@ -148,8 +148,8 @@ def _lowered(term: Term, operands: list[Term]) -> Term:
             return reshape(_reduced(op, operands[0], axes), term.shape)
         case Align():
             return _aligned(operands[0], term)
-        case Slice(_, ranges):
-            return _sliced(operands[0], ranges)
+        case Slice():
+            return _sliced(operands[0], term.ranges)
         case Reshape():
             return reshape(operands[0], term.shape)
     raise refusal(type(term).__name__)

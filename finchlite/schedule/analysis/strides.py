@@ -1,7 +1,8 @@
 """How a loop nest walks through memory, and so which order and which vectors suit it."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from finchlite.assembly.passes.gathers import BLOCK
 from finchlite.lowering.protocol import StorageFType
@@ -12,6 +13,7 @@ from finchlite.symbolic.expressions import Variable
 from finchlite.symbolic.linear import affine_in, linearize
 from finchlite.symbolic.node import Node, find
 
+T = TypeVar("T")
 #: How much dearer a step along an axis is than one along the next axis inwards.
 STRIDE_COST = 16
 
@@ -106,3 +108,21 @@ def crossed(nest: Sequence[Loop], typing: Typing) -> Loop | None:
                 if loop.index.name in access.indices[axes[-1]].names:
                     return loop
     return None
+
+
+def memory_order(axes: Iterable[T], operands: Sequence[Mapping[T, int]]) -> list[T]:
+    """NumPy's order "K", outermost first. Where the strides disagree, the given order stands."""
+    order: list[T] = []
+    for axis in axes:
+        position = len(order)
+        for other in reversed(range(len(order))):
+            votes = {
+                abs(x[axis]) > abs(x[order[other]])
+                for x in operands
+                if x.get(axis) and x.get(order[other])
+            }
+            if False in votes:
+                break
+            position = other if votes else position
+        order.insert(position, axis)
+    return order

@@ -21,8 +21,9 @@ from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update,
 from finchlite.notation.queries import assigned_scalars
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import THREAD_WORK
+from finchlite.schedule.analysis.size_classes import DEPTH, DEPTH_CHUNK, MAX_TINY_TERMS, SizeClass
 from finchlite.schedule.contraction.axes import Axis, counting, in_lanes
-from finchlite.schedule.contraction.blocking import DEPTH, DEPTH_CHUNK, SizeClass, blocking
+from finchlite.schedule.contraction.blocking import blocking
 from finchlite.schedule.contraction.packing import left_panels, right_panels
 from finchlite.schedule.contraction.recognize import Contraction
 from finchlite.schedule.contraction.tile import Tile
@@ -41,8 +42,6 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.node import Node, rewrite, splice
 
-#: Up to this many terms, plain loops finish before the panels would be packed.
-SMALL = 512
 #: A term in the register tile costs about this fraction of an update in memory.
 TILE_SPEEDUP = 8
 
@@ -76,7 +75,9 @@ def packed(
     terms = chain(
         ops.multiply, [length_of(x) for x in (contraction.m, contraction.n, contraction.k)]
     )
-    choice = If(call(ops.less_equal, terms, SMALL), recipe.plain(), recipe.blocked())
+    body = recipe.scalar_loops()
+    if not size_class.is_tiny:
+        body = (If(call(ops.less_equal, terms, MAX_TINY_TERMS), body, recipe.blocked()),)
     outer = sorted(contraction.outer, key=lambda loop: loop.index.name not in result.names)
     if outer and outer[0].index.name in result.names:
         work = chain(ops.multiply, [terms, *map(length_of, outer[1:])])
@@ -86,7 +87,7 @@ def packed(
         is_new = isinstance(node, Statement) and not node.position
         return node.replace(position=contraction.update.position) if is_new else None
 
-    return rewrite(nested(outer, (choice,)), located), first
+    return rewrite(nested(outer, body), located), first
 
 
 class _Recipe:
@@ -113,7 +114,7 @@ class _Recipe:
             self.sums = self.names.variable(f"{self.update.variable.name}_block")
             self.typing.add_tensor(self.sums, self.type, 2)
 
-    def plain(self) -> Body:
+    def scalar_loops(self) -> Body:
         start = () if self.init is None else (assign(self.update.target, self.init),)
         terms = self.contraction.k.replace(body=(self.update,))
         return nested(

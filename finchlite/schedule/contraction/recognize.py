@@ -11,6 +11,7 @@ from finchlite.notation.nodes import Access, Conditional, Loop, Narrow, Size, Up
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
+from finchlite.schedule.contraction.groups import summand_of
 from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
 from finchlite.symbolic.node import contains, find, walk
 
@@ -100,11 +101,11 @@ def _recognized(
     )
     if len(kept) + len(summed) != len(nest) or len(set(axes)) < len(axes):
         return None
+    summand, named = summand_of(update.value), {x.index.name: x for x in kept[::-1]}
     for k in summed:
-        for place, n in enumerate(kept):
-            for m in kept[place + 1 :]:
-                if found := _factored(update, nest, *((n, m) if is_swapped else (m, n)), k):
-                    return found
+        if groups := summand.groups(list(named), [k.index.name]):
+            m, n = named[groups.rows[-1]], named[groups.columns[-1]]
+            return _factored(update, nest, *((n, m) if is_swapped else (m, n)), k)
     return None
 
 
@@ -134,9 +135,7 @@ def _is_free(nest: Sequence[Loop], update: Update, context: Context) -> bool:
     return not (may_fail and any(isinstance(x, Conditional) for x in typed))
 
 
-def _factored(
-    update: Update, nest: Sequence[Loop], m: Loop, n: Loop, k: Loop
-) -> Contraction | None:
+def _factored(update: Update, nest: Sequence[Loop], m: Loop, n: Loop, k: Loop) -> Contraction:
     row, column, depth = m.index.name, n.index.name, k.index.name
 
     def parts(node: Expression) -> Iterator[Expression]:
@@ -149,8 +148,4 @@ def _factored(
     found = list(dict.fromkeys(parts(update.value)))
     left = tuple(part for part in found if column not in part.names)
     right = tuple(part for part in found if column in part.names)
-    if any(row in part.names for part in right):
-        return None
-    if not any({row, depth} <= x.names for x in left) or not any(depth in x.names for x in right):
-        return None
     return Contraction(update, tuple(x for x in nest if x not in (m, n, k)), m, n, k, left, right)

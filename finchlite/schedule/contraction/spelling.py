@@ -1,4 +1,4 @@
-"""Bring the other ways to write a contraction to those that `contraction.py` recognizes.
+"""Bring the other ways to write a contraction to those that `recognize.py` recognizes.
 
 for i, j in ...:                      for i, j in ...:
     C[i, j] = 0                           C[i, j] = 0

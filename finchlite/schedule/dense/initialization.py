@@ -20,7 +20,8 @@ from finchlite.symbolic.node import find
 class Pending(NamedTuple):
     """A tensor that has just been declared or reset, and that nothing has touched since."""
 
-    place: int
+    #: Of the statement that does so, in its block.
+    number: int
     tensor: Variable
     value: Expression
 
@@ -32,11 +33,11 @@ class Pending(NamedTuple):
 def pending(before: Sequence[Statement], loop: Loop, context: Context) -> list[Pending]:
     """The tensors whose initialization, among the statements before a loop, could wait for it."""
     found, touched = [], {reset.tensor.name for reset in find(loop, Reset)}
-    for place, statement in reversed(list(enumerate(before))):
+    for number, statement in reversed(list(enumerate(before))):
         match statement:
             case Declare(tensor, Expression() as value) | Reset(tensor, value):
                 if tensor.name in loop.names - touched and context.is_stable(value):
-                    found.append(Pending(place, tensor, value))
+                    found.append(Pending(number, tensor, value))
                 touched.add(tensor.name)
         touched |= {access.base.name for access in find(statement, Access)}
         touched |= {reset.tensor.name for reset in find(statement, Reset)}
@@ -92,9 +93,9 @@ def sink_all(loop: Loop, waiting: list[Pending], context: Context) -> tuple[Loop
     typing, done = context.typing, []
     assert typing is not None
     dense = [first for first in waiting if typing.variable(first.tensor).type.format.is_dense]
-    # A deeper place first, since each one ends the perfect nest for those after it.
-    places = [(sunk, first) for first in dense if (sunk := _sink(loop, first, context))]
-    for _, first in sorted(places, key=lambda pair: -len(perfect_nest(pair[0]))):
+    # The deepest goes first, since each one ends the perfect nest for those after it.
+    options = [(sunk, first) for first in dense if (sunk := _sink(loop, first, context))]
+    for _, first in sorted(options, key=lambda pair: -len(perfect_nest(pair[0]))):
         if changed := _sink(loop, first, context):
             loop = changed
             done.append(first)

@@ -10,7 +10,7 @@ from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import grain, has_library_calls
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.legality import check_formats, check_vectorizable
-from finchlite.schedule.sparse.formats import format_of, sparse_accesses
+from finchlite.schedule.sparse.fills import format_of, sparse_accesses
 from finchlite.symbolic.expressions import Body
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, find, fold

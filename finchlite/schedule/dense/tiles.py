@@ -15,7 +15,7 @@ from finchlite.notation.nodes import Access, Loop, Update, assign
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
-from finchlite.schedule.contraction.blocking import CHUNK_ROWS, SizeClass
+from finchlite.schedule.analysis.size_classes import CHUNK_ROWS, SizeClass
 from finchlite.schedule.dense.chunks import Task, in_chunks
 from finchlite.schedule.dense.jam import can_jam, jammed
 from finchlite.schedule.dense.reductions import identity
@@ -49,7 +49,7 @@ def in_tiles(nest: list[Loop], context: Context) -> Body | None:
 
 
 def shared_out(nest: list[Loop], context: Context, size_class: SizeClass) -> Body | None:
-    """A plain nest whose size class says that threads should not share its rows."""
+    """An unpacked nest whose size class says that threads should not share its rows."""
     assert context.typing is not None
     match nest[-1].body:
         case (Update(Access(_, indices) as target) as update,) if not context.depth:

@@ -6,162 +6,158 @@ The error of a running sum grows with its number of terms. A call whose sums cou
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32, is_scalar
 from finchlite.notation.accumulators import DOUBLE
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Size, Update
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Update
 from finchlite.notation.queries import values_read
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.intervals import Intervals
-from finchlite.schedule.contraction.blocking import DEPTH
+from finchlite.schedule.analysis.intervals import Intervals, definitions_of, names_behind
+from finchlite.schedule.analysis.size_classes import DEPTH
 from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
-from finchlite.schedule.dense.tags import is_independent
-from finchlite.schedule.sparse.formats import format_of, sparse_accesses, without_entries
-from finchlite.symbolic.expressions import Body, Expression, If, Variable
+from finchlite.schedule.dense.tags import is_independent, why_scalar
+from finchlite.schedule.sparse.fills import format_of, sparse_accesses, without_entries
+from finchlite.symbolic.expressions import Body, If, Variable
 from finchlite.symbolic.linear import linearize
-from finchlite.symbolic.node import contains, find, names_in
+from finchlite.symbolic.node import contains
 from finchlite.tensors.sparse import SparseTensor
 
 #: So many equal float32 terms, added one by one, are off by about 4e-5 of their sum.
 MAX_TERMS = 4096
 
 
-@dataclass(frozen=True)
-class _Sum:
+class _Sum(NamedTuple):
     update: Update
-    #: The loops around it, each with what is known before it.
-    around: tuple[tuple[Loop, Context], ...]
-    #: Those in which the accumulator is neither set nor read.
+    #: The loops around it, and those among them in which the accumulator is neither set nor read.
+    around: tuple[Loop, ...]
     loops: tuple[Loop, ...]
+    #: The sparse operands outside whose entries nothing is added.
+    masks: list[Access]
+    #: A loop that the automatic schedule sums in blocks, and the factor by which that shortens it.
+    blocked: tuple[str, float] | None
+    #: Whether it gives one number, a term at a time. Double precision then costs nothing.
+    is_scalar_total: bool
 
-    @cached_property
-    def masks(self) -> list[Access]:
-        """The sparse operands outside whose entries nothing is added."""
-        typing = self.around[0][1].typing
-        assert typing is not None
-        return [
-            x
-            for x in sparse_accesses(self.update.value, typing)
-            if x.base.name in typing.given
-            and not format_of(x, typing).has_runs
-            and not contains(without_entries((self.update,), [x], typing), Update)
-        ]
 
-    @cached_property
-    def blocked(self) -> tuple[str, float] | None:
-        """A loop that the automatic schedule sums in blocks, and how much that shortens it."""
-        (first, context), typing = self.around[0], self.around[0][1].typing
-        assert typing is not None
-        if sparse_accesses(first, typing):
-            return None
-        is_float32 = typing.type_of(self.update.target) == FLOAT32
-        is_whole = context.is_top and not contains(first.body, Loop)
-        if is_whole and is_float32 and is_independent(first, context):
-            return first.index.name, math.inf  # its partial sums are added in float64
-        for loop, context in self.around:
-            _, loop = respelled(loop, context)
-            found = find_contraction(perfect_nest(loop), in_bounds(loop, context)[1], False)
-            if found and found.update.variable == self.update.variable:
-                return found.k.index.name, DEPTH
+def _masks(update: Update, typing: Typing) -> list[Access]:
+    return [
+        x
+        for x in sparse_accesses(update.value, typing)
+        if x.base.name in typing.given
+        and not format_of(x, typing).has_runs
+        and not contains(without_entries((update,), [x], typing), Update)
+    ]
+
+
+def _blocked(
+    update: Update, around: Sequence[tuple[Loop, Context]], typing: Typing
+) -> tuple[str, float] | None:
+    first, context = around[0]
+    if sparse_accesses(first, typing):
         return None
+    is_whole = context.is_top and not contains(first.body, Loop)
+    if is_whole and typing.type_of(update.target) == FLOAT32 and is_independent(first, context):
+        return first.index.name, math.inf  # its partial sums are added in float64
+    for loop, context in around:
+        _, loop = respelled(loop, context)
+        found = find_contraction(perfect_nest(loop), in_bounds(loop, context)[1], False)
+        if found and found.update.variable == update.variable:
+            return found.k.index.name, DEPTH
+    return None
+
+
+def _sums(body: Body, context: Context, around: Any, depths: dict[str, int]) -> Iterator[_Sum]:
+    """`depths` says, for each variable, inside how many loops it was last set."""
+    depths, typing = depths.copy(), context.typing
+    assert typing is not None
+    for node, here in context.along(body):
+        match node:
+            case Loop():
+                yield from _sums(node.body, here.inside(node), (*around, (node, here)), depths)
+            case If(_, then, otherwise):
+                for branch in (then, otherwise):
+                    yield from _sums(branch, replace(here, is_top=False), around, depths)
+            case Declare(Variable(name)) | Reset(Variable(name)):
+                depths[name] = len(around)
+            case Update(Variable(name), ops.overwrite):
+                depths[name] = len(around)
+            case Update(_, op) if op.merge is ops.add:
+                name, loops = node.variable.name, tuple(loop for loop, _ in around)
+                own = tuple(
+                    x for x in loops[depths.get(name, 0) :] if name not in values_read(x.body)
+                )
+                if own and typing.types[name].dtype in DOUBLE:
+                    is_total = own == loops and not any(
+                        x.index.name in node.target.names for x in own
+                    )
+                    is_scalar = is_total and bool(why_scalar(loops[-1], typing))
+                    masks, blocked = _masks(node, typing), _blocked(node, around, typing)
+                    yield _Sum(node, loops, own, masks, blocked, is_scalar)
 
 
 class Sums:
-    """Those of an elaborated function."""
+    """Those of an elaborated function. `in_blocks` tells whether a nest may be summed in blocks."""
 
     def __init__(self, function: Function, typing: Typing) -> None:
-        self._typing, self._parameters = typing, [p.name for p in function.parameters]
-        #: The value of each size and scalar that is set once, and None for the other scalars.
-        self._definitions: dict[Expression, Expression | None] = {}
+        self._parameters = [p.name for p in function.parameters]
+        self._definitions = definitions_of(function)
         self._sums: list[_Sum] = []
         if any(x.dtype in DOUBLE for x in typing.types.values()):
-            context = Context.of(function, typing)
-            self._definitions = dict.fromkeys(map(Variable, context.mutable))
-            self._sums += self._found(function.body, context, (), {})
+            self._sums += _sums(function.body, Context.of(function, typing), (), {})
 
-    def _found(
-        self, body: Body, context: Context, around: Any, depths: dict[str, int]
-    ) -> Iterator[_Sum]:
-        """`depths` says, for each variable, inside how many loops it was last set."""
-        depths = depths.copy()
-        for node, here in context.along(body):
-            match node:
-                case Loop():
-                    yield from self._found(
-                        node.body, here.inside(node), (*around, (node, here)), depths
-                    )
-                case If(_, then, otherwise):
-                    for branch in (then, otherwise):
-                        yield from self._found(branch, replace(here, is_top=False), around, depths)
-                case Declare(tensor, _, tuple(shape)):
-                    depths[tensor.name] = len(around)
-                    self._definitions |= {Size(tensor, a): size for a, size in enumerate(shape)}
-                case Reset(tensor):
-                    depths[tensor.name] = len(around)
-                case Update(Variable(name) as scalar, ops.overwrite, value):
-                    depths[name] = len(around)
-                    self._definitions.setdefault(scalar, value)
-                case Update(_, op) if op.merge is ops.add:
-                    name = node.variable.name
-                    own = [x for x, _ in around[depths.get(name, 0) :]]
-                    loops = tuple(x for x in own if name not in values_read(x.body))
-                    if loops and self._typing.types[name].dtype in DOUBLE:
-                        yield _Sum(node, around, loops)
-
-    def long(self, arguments: Sequence[Any], *, in_blocks: bool) -> frozenset[str]:
-        """The accumulators to widen. `in_blocks` says that the schedule may block a sum."""
+    def long(self, arguments: Sequence[Any], in_blocks: Callable[[Loop], bool]) -> tuple[str, ...]:
+        """The accumulators to widen."""
         given = dict(zip(self._parameters, arguments, strict=True))
-        return frozenset(
-            x.update.variable.name for x in self._sums if self._is_long(x, given, in_blocks, True)
-        )
+        long = (x for x in self._sums if self._is_long(x, given, in_blocks(x.around[0]), True))
+        return tuple(dict.fromkeys(x.update.variable.name for x in long))
 
     def guard(
-        self, arguments: Sequence[Any], *, in_blocks: bool
+        self, arguments: Sequence[Any], in_blocks: Callable[[Loop], bool]
     ) -> Callable[[Sequence[Any]], bool] | None:
         """A test of whether other arguments of the same shapes get the same answer."""
-        given, places = dict(zip(self._parameters, arguments, strict=True)), self._parameters.index
+        given, number_of = (
+            dict(zip(self._parameters, arguments, strict=True)),
+            self._parameters.index,
+        )
         scalars, masks = set(), set()
-        for x in self._sums:
-            used = self._names_in([loop.extent for loop, _ in x.around])
-            scalars |= {places(name) for name in used if is_scalar(given.get(name))}
-            if scalars or self._is_long(x, given, in_blocks, False):
-                masks |= {(places(m.base.name), _kept_axis(m, x)) for m in x.masks}
-        masks = {(place, axis) for place, axis in masks if type(arguments[place]) is SparseTensor}
+        for x in (x for x in self._sums if not (x.is_scalar_total and in_blocks(x.around[0]))):
+            used = names_behind([loop.extent for loop in x.around], self._definitions)
+            scalars |= {number_of(name) for name in used if is_scalar(given.get(name))}
+            if scalars or self._is_long(x, given, in_blocks(x.around[0]), False):
+                masks |= {(number_of(m.base.name), _kept_axis(m, x)) for m in x.masks}
+        masks = {(n, axis) for n, axis in masks if type(arguments[n]) is SparseTensor}
         if not (scalars or masks):
             return None
-        shapes = [x if is_scalar(x) else _Shaped(x.shape) for x in arguments]
-        expected, answers = self.long(arguments, in_blocks=in_blocks), dict[Any, bool]()
+        shapes = [x if is_scalar(x) else SimpleNamespace(shape=x.shape) for x in arguments]
+        expected, answers = self.long(arguments, in_blocks), dict[Any, bool]()
 
         def holds(values: Sequence[Any]) -> bool:
             key = *(values[p] for p in scalars), *(_entries(values[p], a) for p, a in masks)
             if key not in answers:
                 answers.clear()
-                varying = {*scalars, *(place for place, _ in masks)}
+                varying = {*scalars, *(n for n, _ in masks)}
                 now = [values[p] if p in varying else x for p, x in enumerate(shapes)]
-                answers[key] = answer = self.long(now, in_blocks=in_blocks) == expected
+                answers[key] = answer = self.long(now, in_blocks) == expected
                 return answer
             return answers.get(key, False)
 
         return holds
 
-    def _names_in(self, nodes: Sequence[Any]) -> frozenset[str]:
-        parts = [x for node in nodes for x in (*find(node, Variable), *find(node, Size))]
-        inner = list(filter(None, map(self._definitions.get, parts)))
-        return names_in(nodes) | (self._names_in(inner) if inner else frozenset())
-
     def _is_long(
         self, found: _Sum, given: dict[str, Any], in_blocks: bool, by_entries: bool
     ) -> bool:
+        if in_blocks and found.is_scalar_total:
+            return True
         intervals = Intervals(given, self._definitions)
-        for loop, _ in found.around:
+        for loop in found.around:
             intervals.enter(loop)
         counts = {x.index.name: intervals.iterations(x) for x in found.loops}
         for index in getattr(found.update.target, "indices", ()):
@@ -179,11 +175,6 @@ class Sums:
                 rest = [n for name, n in counts.items() if Variable(name) not in mask.indices]
                 bounds.append(_product([_entries(tensor, _kept_axis(mask, found)), *rest]))
         return min(bounds) > MAX_TERMS
-
-
-@dataclass
-class _Shaped:
-    shape: tuple[int, ...]
 
 
 def _product(counts: Any) -> float:

@@ -22,6 +22,7 @@ from finchlite.notation.nodes import (
     Declare,
     Function,
     Loop,
+    Padded,
     Range,
     Size,
     Update,
@@ -62,7 +63,8 @@ class Overflows:
     """Bounds the magnitudes of the Python integers in an elaborated function."""
 
     def __init__(self, function: Function, typing: Typing) -> None:
-        self._typing, self._parameters = typing, [p.name for p in function.parameters]
+        self._parameters = [p.name for p in function.parameters]
+        self._integers = {name for name, ftype in typing.types.items() if ftype == WEAK_INT}
         #: What sets each scalar or loop index, with the loops around that.
         self._sources: dict[str, list[tuple[Update | Loop, tuple[Loop, ...]]]] = {}
         for node, around in _nested(function.body, ()):
@@ -70,11 +72,17 @@ class Overflows:
             self._sources.setdefault(name, []).append((node, around))
         self._shapes = {x.tensor.name: x.shape for x in find(function, Declare)}
         self._results: list[Any] = []
-        rewrite(function, self._note, before=lambda x: x if _is_about_indices(x) else None)
 
-    def _note(self, node: Node) -> None:
-        if _is_growing(node, self._typing):
-            self._results.append(node.target if isinstance(node, Update) else node)
+        def note(node: Node) -> None:
+            if _is_growing(node, typing):
+                self._results.append(node.target if isinstance(node, Update) else node)
+
+        rewrite(function, note, before=lambda x: x if _is_about_indices(x) else None)
+        #: The greatest magnitude that the type of each integer or boolean expression allows.
+        self._limits: dict[Node, float] = {}
+        for part in find(function, Expression) if self._results else ():
+            if not isinstance(part, Padded) and (ftype := typing.type_of(part)).kind in "biu":
+                self._limits[part] = 1 if ftype.kind == "b" else limits(ftype.dtype)[1] + 1.0
 
     def possible(self, arguments: Sequence[Any]) -> bool:
         given = dict(zip(self._parameters, arguments, strict=True))
@@ -97,7 +105,7 @@ class Overflows:
                 return float(min(abs(value), _LIMIT))
             case Size(Variable(name), axis):
                 return given[name].shape[axis] if name in given else of(self._shapes[name][axis])  # type: ignore[index]
-            case Variable(name) if self._typing.type_of(node) == WEAK_INT:
+            case Variable(name) if name in self._integers:
                 if name not in known:
                     known[name] = math.inf  # if it depends on itself
                     known[name] = self._variable(name, given, of)
@@ -116,14 +124,7 @@ class Overflows:
                 return max(of(a), of(b))
             case Cast(value):
                 return of(value)
-        ftype = self._typing.type_of(node)
-        return (
-            limits(ftype.dtype)[1] + 1.0
-            if ftype.kind in "iu"
-            else 1
-            if ftype.kind == "b"
-            else math.inf
-        )
+        return self._limits.get(node, math.inf)
 
     def _variable(
         self, name: str, given: dict[str, Any], of: Callable[[Expression], float]

@@ -1,7 +1,7 @@
 """Choose the format and the fill of each declared tensor that was given none.
 
 A result stays sparse if nothing is written to it, or only one constant, where its sparse operands
-have no entries. That is asked of the same algebra that lowering uses.
+have no entries.
 """
 
 from collections.abc import Callable, Collection
@@ -11,15 +11,15 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import NumberFType, same_value
 from finchlite.errors import NotationError
-from finchlite.lowering.places import Unstored
-from finchlite.lowering.simplify import evaluated, simplify_body, untyped
+from finchlite.lowering.simplify import evaluated, untyped
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import nested, perfect_nest
-from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Size, Update, assign
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Size, Update, assign
 from finchlite.notation.queries import bound_names, mutable_scalars, written_tensors
 from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.dense.initialization import covered_axis
+from finchlite.schedule.sparse.fills import for_most_data, format_of, without_entries
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -29,50 +29,10 @@ from finchlite.symbolic.expressions import (
     Literal,
     Variable,
     cast,
-    constant,
 )
-from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite
 from finchlite.symbolic.statements import own_parts, statements
-
-
-def format_of(access: Access, typing: Typing) -> Format:
-    return typing.variable(access.base).type.format
-
-
-def sparse_accesses(tree: Node | Body, typing: Typing) -> list[Access]:
-    return [access for access in find(tree, Access) if not format_of(access, typing).is_dense]
-
-
-def without_entries(body: Body, absent: Collection[Access], typing: Typing) -> Body:
-    """What is left of a block, typed, where these operands have no entries."""
-    fills: dict[Node, Expression] = {}
-    for access in absent:
-        typed = typing.expression(access)
-        fill = typing.variable(access.base).type.fill_value
-        padding = access.tensor.value if isinstance(access.tensor, Padded) else None
-        if fill is not None and (padding is None or getattr(padding, "value", None) == fill):
-            fills[typed.node] = Unstored(constant(fill, typed.type).value)
-
-    def read(node: Node) -> Node | None:
-        if isinstance(node, Update):
-            return node.replace(value=rewrite(node.value, before=fills.get))
-        return fills.get(node)
-
-    return simplify_body(rewrite(typing.block(body), before=read), Facts(), (), ())
-
-
-def _mostly(node: Node) -> Node | Body | None:
-    """What the fills give for most data: `0 / x` is 0, and `0 > x` is false."""
-    match node:
-        case Call(ops.divide | ops.floor_divide, (Unstored(0) as zero, _)):
-            return zero
-        case If(Call(op, operands), _, otherwise) if op in ops.COMPARISONS and Unstored in map(
-            type, operands
-        ):
-            return otherwise
-    return None
 
 
 def infer_formats(function: Function, typed: Callable[[Function], Typing]) -> Function:
@@ -154,7 +114,7 @@ class _Result:
 
     def is_untouched(self, absent: Collection[Access]) -> bool:
         rest = without_entries(self.nests, absent, self.typing)
-        left = self.own(simplify_body(rewrite(rest, _mostly), Facts(), (), ()))
+        left = self.own(for_most_data(rest))
         absorbs = self.name in absorbing_inits(self.function)
         return all(
             isinstance(u.value, Literal)

@@ -22,7 +22,7 @@ from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
-from finchlite.schedule.sparse.formats import format_of, sparse_accesses, without_entries
+from finchlite.schedule.sparse.fills import format_of, sparse_accesses, without_entries
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite

@@ -16,7 +16,7 @@ from finchlite.notation.nodes import Access, Loop, Range, Update
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.strides import is_listed
-from finchlite.schedule.sparse.formats import sparse_accesses
+from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Body, If, call
 from finchlite.symbolic.linear import difference, tidy
 from finchlite.symbolic.node import find, walk

@@ -1,4 +1,4 @@
-"""A regrouped product of floats is checked, since its steps may leave the range of the type.
+"""A reassociated product of floats is checked, since its steps may leave the range of the type.
 
 With tiny `A` and huge `B` and `x`, `(A @ B) @ x` is finite, but `B @ x` is not. If a check fails,
 the expression is computed again in the order in which it was written.
@@ -13,7 +13,7 @@ from finchlite.logic.terms import Procedure, Routine, Term
 
 
 class OutOfRange(Exception):
-    """The result of a regrouped product cannot be trusted."""
+    """The result of a reassociated product cannot be trusted."""
 
 
 def checked(result: Term, partial_products: Sequence[Term]) -> Term:

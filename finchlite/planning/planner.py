@@ -1,0 +1,82 @@
+"""The passes from an array program to its plan, in order."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from finchlite.algebra.formats import Format
+from finchlite.logic.graph import Rewriter, ordered
+from finchlite.logic.printer import show
+from finchlite.logic.terms import Align, Input, Keep, Reshape, Routine, Term
+from finchlite.planning.barriers import limit_kernels
+from finchlite.planning.emit import emitted
+from finchlite.planning.estimates import Estimates
+from finchlite.planning.fills import separate_fills
+from finchlite.planning.fusion import Stage, stage_of, stages
+from finchlite.planning.program import Program, terms_of
+from finchlite.planning.range_checks import is_checked
+from finchlite.planning.reorder import reorder_contractions
+from finchlite.planning.rounding import round_results, stored_type
+from finchlite.planning.steps import Copy, Kernel, Perform, Plan, Scalar, Step, View
+from finchlite.planning.views import sink_views
+
+
+def optimize(outputs: Sequence[Term], estimates: Estimates, reassociates: bool) -> list[Term]:
+    """An equivalent program that is cheaper, and in which equal terms are one."""
+    passes = (
+        round_results,
+        limit_kernels,
+        sink_views,
+        partial(reorder_contractions, reassociates=reassociates),
+        separate_fills,
+    )
+    outputs = Rewriter(outputs).apply(lambda term: None)
+    for step in passes:
+        outputs = step(Rewriter(outputs), estimates)
+    return outputs
+
+
+def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> Plan:
+    """`examples` has a value for each size. `reassociates` lets products of floats change order."""
+    guards: dict[str, None] = {}
+    (written, inputs), estimates = terms_of(program, examples, guards), Estimates()
+    outputs = optimize(written, estimates, reassociates)
+    numbers: dict[Term, int] = {x: number for number, x in enumerate(inputs)}
+    steps: list[Step] = []
+
+    def add(step: Step) -> int:
+        steps.append(step)
+        return len(inputs) + len(steps) - 1
+
+    def kernel(stage: Stage) -> Kernel:
+        return emitted(stage, estimates, numbers)
+
+    def unfused(term: Term) -> Step:
+        common = tuple(numbers[x] for x in term.operands), term.shape, stored_type(term)
+        if isinstance(term, Routine):
+            return Perform(*common, term.detail if term.detail.dense else term.detail.options[0][1])
+        copy, (source,) = None, term.operands
+        if isinstance(term, Reshape):
+            copy = Keep((source,), Format(*["dense"] * source.ndim), source.shape, source.type)
+        needs = term if isinstance(term, Align) and source.has_sparse else copy
+        return View(
+            *common, type(term), term.detail, kernel(stage_of(needs, estimates)) if needs else None
+        )
+
+    for term in ordered(outputs):
+        if isinstance(term, Input) and term not in numbers:
+            numbers[term] = add(Scalar((), (), term.type, term.value))
+    parts = stages(outputs, estimates)
+    for part in parts:
+        if isinstance(part, Stage):
+            numbers[part.term] = add(kernel(part))
+        else:
+            numbers[part] = add(unfused(part))
+    results = [
+        numbers[x]
+        if written[outputs.index(x)] is own
+        else add(Copy((numbers[x],), x.shape, x.type))
+        for own, x in zip(written, outputs, strict=True)
+    ]
+    kernels = {x.term: n for n, x in enumerate((x for x in parts if isinstance(x, Stage)), 1)}
+    text, guard = show(outputs, kernels), " and ".join(guards) or "True"
+    return Plan(tuple(steps), tuple(results), guard, any(map(is_checked, numbers)), text)

@@ -1,0 +1,96 @@
+"""Size classes: the little that a schedule may know about the sizes of one loop nest.
+
+Code for any class is right for all sizes. The class only decides which code is fastest.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from finchlite.algebra.narrow import bfloat16_format
+from finchlite.codegen.target import host
+
+#: Terms per pass over a tile: enough to hide the merge, few enough for a left panel to stay in L1.
+DEPTH = 384
+#: Terms per partial result where threads share the depth: with packing, and without.
+DEPTH_CHUNK, CHUNK_ROWS = 4 * DEPTH, 512
+#: Up to this many terms, scalar loops finish before the operands would be packed.
+MAX_TINY_TERMS = 512
+#: A product with no side this long, or with fewer terms, reuses too little to pay for packing.
+MIN_PACKED_SIDE, MIN_PACKED_TERMS = 6, 1024
+#: The least terms in all for which a product gets unpacked vector loops, or a tuned tile.
+MIN_UNPACKED_WORK, MIN_TUNED_WORK = 2**12, 2**22
+#: With a shorter side, pairing terms saves less than it costs to search and pack the operands.
+MIN_PAIRED_SIDE = 32
+#: Up to this many rows or columns, use matrix-vector loops instead of the packed tile.
+MAX_MATVEC_SIDE = 2
+
+Shared = Literal["rows", "columns", "depth", "batch"]
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    """The default suits any size."""
+
+    #: The loops that threads share.
+    shared: Shared = "rows"
+    #: An upper bound on the columns, if they are few.
+    columns: int | None = None
+    #: Whether the result's rows take the place of its columns in the lanes of a tile.
+    is_swapped: bool = False
+    #: Whether a contraction is packed. If not, it is scheduled like any other nest.
+    is_packed: bool = True
+    #: Whether only the scalar loops for the smallest products are compiled.
+    is_tiny: bool = False
+    #: Whether products of short floats are summed in pairs.
+    is_paired: bool = False
+    #: Whether each column is a matrix-vector product of its own.
+    is_matvec: bool = False
+
+
+def is_too_thin_to_pack(batch: Any, rows: Any, depth: Any, columns: Any) -> bool:
+    """The sizes may be the planner's symbols."""
+    terms = rows * depth * columns
+    is_thin = (rows < MIN_PACKED_SIDE and columns < MIN_PACKED_SIDE) or terms < MIN_PACKED_TERMS
+    return is_thin and batch * terms >= MIN_UNPACKED_WORK
+
+
+def of_row_sums(depth: int, columns: int) -> SizeClass:
+    """For a nest that adds up rows, which may be too short for threads to share."""
+    is_deep = columns <= 1024 and depth >= 4 * CHUNK_ROWS and depth * columns >= 2**18
+    return SizeClass("depth", is_packed=False) if is_deep else SizeClass()
+
+
+def of_contraction(
+    sizes: tuple[int, int, int, int], right_runs_deep: bool, dtypes: Iterable[np.dtype]
+) -> SizeClass:
+    """`right_runs_deep` says that packing the operand with the columns would transpose it."""
+    batch, rows, depth, columns = sizes
+    if is_too_thin_to_pack(*sizes):
+        return SizeClass(is_packed=False)
+    if (terms := rows * depth * columns) <= MAX_TINY_TERMS:
+        return SizeClass(is_tiny=True)
+    if rows <= MAX_MATVEC_SIDE and terms >= MIN_TUNED_WORK and columns > 64:
+        return SizeClass("columns", is_packed=False)
+    is_long = min(rows, depth) >= 16 and rows * depth >= 2**16
+    if columns <= MAX_MATVEC_SIDE and batch == 1 and is_long:
+        return SizeClass(columns=8, is_matvec=True)
+    if batch * terms < MIN_TUNED_WORK:
+        return SizeClass()
+    if is_swapped := right_runs_deep and rows <= 48 and min(depth, columns // 2) > max(rows, 32):
+        rows, columns = columns, rows
+    bound = -(-columns // 8) * 8 if columns <= 48 else None
+    is_paired = (
+        min(rows, depth, columns) >= MIN_PAIRED_SIDE
+        and any(map(bfloat16_format, dtypes))
+        and (host().adds_pairs or host().multiplies_blocks)
+    )
+    is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 32 * rows
+    shared: Shared = "columns" if is_wide else "rows"
+    if batch >= 32:
+        shared = "batch"
+    elif rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
+        shared = "depth"
+    return SizeClass(shared, bound, is_swapped, is_paired=is_paired)
