@@ -141,7 +141,7 @@ def test_regrouping_keeps_a_result_in_range(dtype, big, format):
 
 def test_only_a_regrouped_sparse_product_is_checked():
     def is_checked(product):
-        return evaluate([product._held])[1].plan.is_checked
+        return evaluate([product._held])[1].plan.plan.is_checked
 
     A, x = fl.lazy(fl.asarray(np.ones((40, 40)), format="csr")), np.ones(40)
     assert is_checked(A @ A @ x) and not is_checked(A @ x)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -32,19 +33,26 @@ def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 
-    def __init__(self, artifact: Artifact) -> None:
-        self._artifact = artifact
+    def __init__(self, *artifacts: Artifact) -> None:
+        self._artifacts = artifacts
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
+        for artifact in artifacts:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
         self._engine.finalize_object()
+
+    def _linked(self) -> Any:
+        module, *others = (llvm.parse_assembly(x.llvm) for x in self._artifacts)
+        for other in others:
+            module.link_in(other)
+        return module
 
     @property
     def llvm(self) -> str:
-        return self._artifact.llvm
+        return str(self._linked())
 
     @property
     def machine_code(self) -> str:
-        return host().machine().emit_assembly(llvm.parse_assembly(self._artifact.llvm))
+        return host().machine().emit_assembly(self._linked())
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

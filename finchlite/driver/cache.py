@@ -5,28 +5,30 @@ import io
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FunctionType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import cache
 from finchlite.notation.user_operator import UserOperator
-from finchlite.symbolic.node import Node
+from finchlite.pickling import digest
+from finchlite.symbolic.node import Node, fold
 
 T = TypeVar("T")
-#: The cache's identity covers the code of these. Anyone else's class may change between processes.
-_KNOWN_PACKAGES = {"finchlite", "numpy", "ml_dtypes", "builtins", "functools", "pkgutil"}
 
 
 def persistent(key: Any, backend: Any, make: Callable[[], T]) -> T:
     """`make()`, which depends on nothing but the key. Only the native backends use the disk."""
+    operators: list[Operator] = []
     if backend not in ("numba", "c"):
         return make()
     try:
-        _KeyWriter(text := io.BytesIO(), operators := list[Operator]()).dump(key)
+        path = cache.entry_path(_text(key, operators).encode(), "result")
     except pickle.PicklingError:
         return make()
-    path = cache.entry_path(text.getvalue(), "result")
     if data := cache.read(path):
         return _Reader(io.BytesIO(data), operators).load()
     result = make()
@@ -36,26 +38,40 @@ def persistent(key: Any, backend: Any, make: Callable[[], T]) -> T:
     return result
 
 
-class _KeyWriter(pickle.Pickler):
-    """Writes equal bytes for equal keys, and collects the user's operators among them."""
+def _text(value: Any, operators: list[Operator]) -> str:
+    """The same in every process for equal keys. It collects the user's operators among them."""
 
-    def __init__(self, file: io.BytesIO, operators: list[Operator]) -> None:
-        super().__init__(file)
-        self.operators, self.fast = operators, True  # no references to objects seen before
+    def several(*items: Any) -> str:
+        return f"({','.join(_text(item, operators) for item in items)})"
 
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, UserOperator):
-            self.operators.append(value)
-            definition = value.definition.replace(defaults={}, closure=None)
-            return tuple, ([value.name, definition, value.stated],)
-        if isinstance(value, type | FunctionType):
-            if value.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
-                raise pickle.PicklingError
-        elif dataclasses.is_dataclass(value) and not isinstance(value, Node | Operator):
-            # Without what its properties have cached.
-            fields = (getattr(value, x.name) for x in dataclasses.fields(value))
-            return tuple, ([type(value), *fields],)
-        return NotImplemented
+    def combine(node: Node, children: list[str]) -> str:
+        own = (getattr(node, x) for x in ("position", "keyword_only", "doc") if hasattr(node, x))
+        return digest(f"{several(*node._label, *own)}{children}".encode())
+
+    match value:
+        case None | int() | float() | str() | bytes() | np.dtype() | np.generic():
+            return ascii(value)
+        case tuple() | list():
+            return several(*value)
+        case frozenset():
+            return several(*sorted(value))
+        case dict():
+            return several(*value.items())
+        case Node():
+            return fold(value, combine)
+        case UserOperator():
+            operators.append(value)
+            return several(value.name, value.definition, value.stated)
+        case Operator():
+            return value.name
+        case partial():
+            return several(value.func, value.args, value.keywords)
+        # The cache's identity covers this package's code. Other code may change between processes.
+        case type() | FunctionType() if value.__module__.startswith("finchlite."):
+            return f"{value.__module__}.{value.__qualname__}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return several(type(value), *(getattr(value, x.name) for x in dataclasses.fields(value)))
+    raise pickle.PicklingError
 
 
 class _Writer(pickle.Pickler):

@@ -26,6 +26,7 @@ from finchlite.notation.widening import widen
 from finchlite.schedule import automatic
 from finchlite.schedule.analysis.legality import check_tags
 from finchlite.schedule.analysis.size_classes import SizeClass
+from finchlite.schedule.dense.fusion import fuse_epilogues, fuse_loops
 from finchlite.schedule.dense.reductions import split_reductions
 from finchlite.schedule.precision.overflow import with_checks
 from finchlite.schedule.regroup.nests import Nests, nests_of
@@ -67,6 +68,8 @@ def analyse(function: Function, ftypes: Sequence[FType], steps: Steps, regroups:
 
     require_within_limits(function)
     function = elaborate(function, ftypes)
+    if steps is None:
+        function = fuse_loops(function, typed(function))
     nests = nests_of(function, typed(function)) if regroups else None
     function = widen(function, typed(function))
     return Analysis(function, Variants(function, typed(function), steps is None), nests)
@@ -98,7 +101,10 @@ def translate(
             function = scatter_fibers(function, typed(function))
         function = hoist_gathers(function, typed(function))
         function = insert_workspaces(function, typed(function))
-    if steps is not None:
+    if steps is None:
+        function = fuse_loops(function, typed(function))  # with those that round wider sums
+        function = fuse_epilogues(function, typed, variant.class_of)
+    else:
         check_tags(function, typed(function))
     # An automatic schedule is checked like any other. If the proof fails, a simpler one is used.
     for class_of in (variant.class_of, lambda _: SizeClass(is_packed=False)) * (steps is None):

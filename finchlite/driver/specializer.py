@@ -98,7 +98,9 @@ class Regrouper:
         sources = list(zip(numbers, mappings, strict=True))
         extents = [arranged.lengths[loop] for loop in loops]
         # A mapping has all that the choice of a variant needs to know of a tensor.
-        inner = specializer.call([*(x or arguments[n] for n, x in sources), *extents], backend)
+        tensors: list[Any] = [*(x or arguments[n] for n, x in sources), *extents]
+        any_size = tuple(x.ftype for x in tensors) if arranged.is_generic else None
+        inner = specializer.call(tensors, backend, any_size)
         outputs = [
             Allocation(x.name, shape, x.dtype, x.order, x.position)
             for x, shape in zip(self._nests.outputs, arranged.shapes, strict=True)
@@ -123,6 +125,6 @@ def shared(function: Function, steps: tuple[()] | None = None) -> Specializer:
 
 
 @lru_cache(maxsize=2048)
-def planned(function: Function) -> Regrouper:
+def planned(function: Function, in_network: bool) -> Regrouper:
     """For a dense stage of a plan, which is always regrouped."""
-    return Regrouper(Nests(function, is_planned=True))
+    return Regrouper(Nests(function, is_planned=True, in_network=in_network))

@@ -19,7 +19,7 @@ from finchlite.driver.call import Allocation, as_plain, as_tensor
 from finchlite.driver.conversion import converted
 from finchlite.driver.program import Program
 from finchlite.driver.reference import run
-from finchlite.driver.specializer import planned, shared
+from finchlite.driver.specializer import Regrouper, Specializer, planned, shared
 from finchlite.driver.watch import note
 from finchlite.execution.bound import BoundPlan, BoundStep
 from finchlite.logic.terms import Align, Procedure
@@ -179,20 +179,20 @@ class _Binder:
                 number,
             )
         else:
-            self.launch(notation[0], concrete(notation[1], self.sizes), is_dense, sources, number)
+            function, extents = notation
+            specializer = planned(function, step.in_network) if is_dense else shared(function)
+            self.launch(specializer, concrete(extents, self.sizes), sources, number)
         if is_dense and step.format:
             self.python(partial(_converted, step.format, dtype, 0), [number], number)
 
     def launch(
         self,
-        function: Any,
+        specializer: Regrouper | Specializer,
         extents: tuple[int, ...],
-        is_dense: bool,
         sources: list[int],
         number: int,
     ) -> None:
         arguments = [*(self.values[x] for x in sources), *extents]
-        specializer = planned(function) if is_dense else shared(function)
         call = specializer.call(arguments, self.options.backend)
         assert call is not None
         self.programs.append(call.program)

@@ -18,6 +18,7 @@ from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks
+from finchlite.tensors.mapped import MappedFType
 from finchlite.tensors.storage import declared_ftype
 
 #: Why the schedule makes a tensor, by the ending of its name.
@@ -25,7 +26,6 @@ _PURPOSES = {
     "_panels": "packs a block of an operand, so that tiles read it in order whatever its strides "
     "and type",
     "_tile": "holds a tile of the result in vector registers",
-    "_edge": "holds a tile that reaches past the edge of the result",
     "_block": "holds a block of sums until the epilogue reads them",
     "_parts": "holds a partial result for each chunk, so that threads share nothing",
     "_transposed": "is a transposed copy, since the loops run against the order of its storage",
@@ -49,6 +49,7 @@ class _Remarks:
         self.program, self.typing, self.is_planned = program, typing, is_planned
         self.written = program.request.written
         self.is_automatic = program.request.steps is None
+        self.is_tiny = any(x.is_tiny for _, x in program.request.variant.size_classes)
         self.own = {x.index.name for x in find(self.written, Loop)}
 
     def of(self, function: Function) -> Iterator[Remark]:
@@ -56,6 +57,13 @@ class _Remarks:
         self.is_recipe = any(x.tensor.name.endswith("_tile") for x in made)
         if not self.is_automatic:
             yield "Schedule: the kernel runs exactly as it was scheduled.", None
+        elif self.is_tiny:
+            yield (
+                "Loop order: a contraction so small that only scalar loops are compiled. A larger "
+                "call gets code that is blocked for the caches, as `compile` shows.",
+                None,
+            )
+            return
         elif self.is_recipe:
             yield (
                 "Loop order: a contraction, so its loops are blocked for the caches. The smallest "
@@ -64,6 +72,9 @@ class _Remarks:
             )
         else:
             yield from self.orders(function)
+        if not self.is_planned and any(isinstance(x, MappedFType) for x in self.program.ftypes):
+            merged = ", ".join(x.index.name for x in find(self.program.request.function, Loop))
+            yield f"Loops: regrouped into {merged}, for the strides of these arguments.", None
         yield from self.block(function.body, Context.of(function, self.typing))
         types = (x.type for x in find(self.program.stages.assembly, Expression))
         vectors = {x for x in types if isinstance(x, NumberFType)}

@@ -14,6 +14,7 @@ from finchlite.assembly.parser import parse
 from finchlite.driver.batch import DECLINED, Replay
 from finchlite.driver.call import Call
 from finchlite.driver.compiling import compiling
+from finchlite.driver.program import Program
 from finchlite.driver.specializer import Specializer
 from finchlite.errors import ArgumentError, DTypeError, FinchError, ShapeError, UnsupportedError
 from finchlite.kernels.arguments import Arguments, bind, blame, ftype, signature, wrap
@@ -84,13 +85,13 @@ class CompiledKernel:
                 raise ArgumentError(
                     f"expected assembly, or its text, not a {type(edited).__name__}"
                 )
-            other = object.__new__(CompiledKernel)
-            vars(other).update(vars(self), _replays={})
-            other._program = self._program.with_assembly(
-                parse(edited) if isinstance(edited, str) else edited
-            )
-            other._remake = partial(_edited, self._remake, str(edited))
-            return other
+            parsed = parse(edited) if isinstance(edited, str) else edited
+            return self._running(self._program.with_assembly(parsed), str(edited))
+
+    def _running(self, program: Program, assembly: str) -> "CompiledKernel":
+        other, remake = object.__new__(CompiledKernel), partial(_edited, self._remake, assembly)
+        vars(other).update(vars(self), _program=program, _remake=remake, _replays={})
+        return other
 
     def __reduce__(self) -> Any:
         """Machine code is for one processor, so the other side compiles its own."""
@@ -134,7 +135,11 @@ class CompiledKernel:
 
 
 def _edited(remake: Callable[[], CompiledKernel], assembly: str) -> CompiledKernel:
-    return remake().with_assembly(assembly)
+    unedited = remake()
+    copies = pickling.shared(unedited._program)  # Dask unpickles a kernel for every task
+    if assembly not in copies:
+        copies[assembly] = unedited.with_assembly(assembly)._program
+    return unedited._running(copies[assembly], assembly)
 
 
 def _conform(wrapped: Arguments, number: int, wanted: FType) -> None:

@@ -28,7 +28,7 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Body, Cast, Variable
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.node import Node, contains, rewrite
 from finchlite.symbolic.statements import map_blocks, statements
 
 #: The type in which a long sum of each single-precision type is accumulated.
@@ -135,6 +135,9 @@ def _updating_copy(
 
     if declare:
         start: Body = (declare.replace(tensor=total, shape=shape, dtype=wide),)
+    elif isinstance(reset := body[first], Reset) and not contains(reset, Access):
+        start = (Declare(total, reset.value, shape, wide, position=reset.position),)
+        body, last = (*body[:first], *body[first + 1 :]), last - 1
     else:
         start = (Declare(total, None, shape, wide, position=at), *copy(tensor, total))
     return (

@@ -19,6 +19,7 @@ from finchlite.logic.terms import (
     POINTWISE,
     Align,
     Constant,
+    Convert,
     Count,
     Input,
     Keep,
@@ -31,9 +32,8 @@ from finchlite.logic.terms import (
 )
 from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
+from finchlite.schedule.analysis.size_classes import MAX_EPILOGUE_DEPTH
 
-#: Under an epilogue the recipe packs the whole depth at once.
-MAX_EPILOGUE_DEPTH = 16384
 #: A costly function is kept, rather than computed again along a broadcast, from this many steps.
 MIN_REPEATED = 4096
 #: These take their operands from memory.
@@ -104,7 +104,8 @@ def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
             for term in reversed(terms)
             if term in kept and not isinstance(term, Input)
         ]
-        if streams := _streams(terms, [x for x in made if isinstance(x, Stage)], kept, estimates):
+        kernels = [x for x in made if isinstance(x, Stage)]
+        if streams := _streams(terms, kernels, kept, estimates, is_settled=kept == before):
             kept = before | streams
         elif kept == before:
             return made[::-1]
@@ -118,7 +119,12 @@ def _is_contraction(term: Term, estimates: Estimates) -> bool:
 
 
 def _streams(
-    terms: Sequence[Term], made: Sequence[Stage], kept: set[Term], estimates: Estimates
+    terms: Sequence[Term],
+    made: Sequence[Stage],
+    kept: set[Term],
+    estimates: Estimates,
+    *,
+    is_settled: bool,
 ) -> set[Term]:
     """The values that later layers read, such as a residual stream, which are cheaper to keep.
 
@@ -146,7 +152,7 @@ def _streams(
                 x in found or _is_contraction(x, estimates) for x in whole
             )
             is_chain = len(readers[term]) > 2 and whole and any(isinstance(x, Reduce) for x in own)
-            if is_sum or is_chain:
+            if is_sum or (is_chain and is_settled):
                 found.add(term)
                 continue
         sources[term] = own
@@ -167,7 +173,11 @@ class _Fuser:
         self.kept, self.homes, self.estimates = kept, homes, estimates
         self.levels: dict[Term, int] = {}
         self.root = value = term
-        if isinstance(term, Keep):
+        # A kernel rounds a sum of narrow floats itself, as it stores the result.
+        is_rounding = isinstance(term, Convert) and term.type == term.operands[0].type
+        if isinstance(term, Keep) or (
+            is_rounding and term.type.kind == "f" and not term.has_sparse
+        ):
             value = term.operands[0]
         is_own = value is term or value not in kept
         body = value.operands[0] if isinstance(value, Reduce) and is_own else value
@@ -190,6 +200,13 @@ class _Fuser:
             nest.sums[value, indices] = self.stage.value = operand
             self.stage.is_contraction = not self.is_sparse and bool(estimates.groups(value))
         self.visit(*self.stage.value, nest)
+        match nest.inner:
+            case [inner] if [*inner.sums] == [self.stage.value] and not (inner.inner or nest.sums):
+                # A sum that nothing follows goes straight into the result.
+                self.stage.nest = Nest(
+                    nest.own + inner.own, sums=inner.sums, elements=inner.elements
+                )
+                self.stage.value = inner.sums[self.stage.value]
 
     def fresh(self, shape: Sequence[int]) -> Indices:
         """A sparse result has a level even for an axis of size 1."""

@@ -1,12 +1,13 @@
 """The passes from an array program to its plan, in order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from finchlite.algebra.formats import Format
 from finchlite.logic.graph import Rewriter, ordered
 from finchlite.logic.printer import show
-from finchlite.logic.terms import Align, Input, Keep, Reshape, Routine, Term
+from finchlite.logic.terms import Align, Input, Keep, Reduce, Reshape, Routine, Term
 from finchlite.planning.barriers import limit_kernels
 from finchlite.planning.emit import emitted
 from finchlite.planning.estimates import Estimates
@@ -18,6 +19,9 @@ from finchlite.planning.reorder import reorder_contractions
 from finchlite.planning.rounding import round_results, stored_type
 from finchlite.planning.steps import Copy, Kernel, Perform, Plan, Scalar, Step, View
 from finchlite.planning.views import sink_views
+
+#: An einsum with more kinds of partial product is a network, whose small ones share a kernel.
+MAX_DISTINCT_PRODUCTS = 4
 
 
 def optimize(outputs: Sequence[Term], estimates: Estimates, reassociates: bool) -> list[Term]:
@@ -66,11 +70,17 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         if isinstance(term, Input) and term not in numbers:
             numbers[term] = add(Scalar((), (), term.type, term.value))
     parts = stages(outputs, estimates)
+    partial_products = []
     for part in parts:
         if isinstance(part, Stage):
-            numbers[part.term] = add(kernel(part))
+            numbers[part.term] = add(step := kernel(part))
+            if isinstance(part.term, Reduce) and not part.term.detail.search and step.dense:
+                partial_products.append((len(steps) - 1, step))
         else:
             numbers[part] = add(unfused(part))
+    if len({step.dense and step.dense[0] for _, step in partial_products}) > MAX_DISTINCT_PRODUCTS:
+        for number, step in partial_products:
+            steps[number] = replace(step, in_network=True)
     results = [
         numbers[x]
         if written[outputs.index(x)] is own

@@ -37,6 +37,8 @@ class Kernel(Step):
     #: Whether it writes into its last source, and the sparse format that its result is to have.
     is_in_place: bool = False
     format: Format | None = None
+    #: Whether it is one of the many different products of a tensor network.
+    in_network: bool = False
 
 
 @dataclass(frozen=True)

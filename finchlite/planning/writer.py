@@ -106,7 +106,9 @@ class Writer:
     ) -> tuple[Function, tuple[int, ...]]:
         """The function, and the extents that it takes."""
         body = (*self._agreements, *start, *self.nest(self.stage.nest, target), *end)
-        name = "contraction" if self.stage.is_contraction else "fused"
+        term = self.stage.term
+        is_partial_product = isinstance(term, Reduce) and not term.detail.search
+        name = "contraction" if self.stage.is_contraction or is_partial_product else "fused"
         parameters = (*self.parameters, *self._scalars)
         function = Function(name, parameters, body, extent_count=len(self._scalars))
         return function, tuple(self._scalars.values())

@@ -11,14 +11,13 @@ from functools import partial
 
 from finchlite.algebra import ops
 from finchlite.codegen.target import Target
-from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nests import nest_of, perfect_nest
+from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Function, Loop
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.dependence import reordered
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction.columns import by_columns
 from finchlite.schedule.contraction.pairs import in_pairs
@@ -76,7 +75,7 @@ class _Scheduler:
         if is_dense:
             if size_class.is_packed and (done := self.if_contraction(nest[0], waiting, context)):
                 return done
-            nest = self.ordered(nest, context)
+            nest = reordered(nest, strides.by_strides(nest, nest[-1].body, self.typing), context)
             if not size_class.is_packed and (shared := shared_out(nest, context, size_class)):
                 return shared, []
         loop, initialized = initialization.sink_all(nest[0], waiting, context)
@@ -116,14 +115,6 @@ class _Scheduler:
             choice = If(pairing.is_safe, body, recipe(found)[0], position=body[0].position)
             body = (*self.block(pairing.search, context), choice)
         return body, initialized
-
-    def ordered(self, nest: list[Loop], context: Context) -> list[Loop]:
-        order = strides.by_strides(nest, nest[-1].body, self.typing)
-        try:
-            Dependences(nest, context, exact=True).check_order(order, "reorder")
-        except ScheduleError:
-            return nest
-        return nest_of(order, nest[-1].body)
 
     def tag(self, nest: list[Loop], context: Context) -> Body:
         """Tag the loops in the order that they have, and schedule what is inside them."""

@@ -31,11 +31,11 @@ from finchlite.symbolic.node import find
 #: Tells whether a variant also suits other arguments of the same shapes.
 Guard = Callable[[Sequence[Any]], bool]
 #: Identifies an outermost loop, also after passes have changed its body.
-NestKey = tuple[Position | None, str]
+NestKey = tuple[Position | None, tuple[str, ...]]
 
 
-def _key(loop: Loop) -> NestKey:
-    return loop.position, loop.index.name
+def nest_key(loop: Loop) -> NestKey:
+    return loop.position, tuple(sorted(x.index.name for x in find(loop, Loop)))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Variant:
     has_wide_indices: bool = False
 
     def class_of(self, loop: Loop) -> SizeClass:
-        return dict(self.size_classes).get(_key(loop), SizeClass())
+        return dict(self.size_classes).get(nest_key(loop), SizeClass())
 
     @property
     def general(self) -> "Variant":
@@ -105,9 +105,9 @@ def _reductions(function: Function, typing: Typing) -> Iterator[tuple[NestKey, _
                 stride_cost(x.index, found.right, typing) for x in (found.k, found.n)
             )
             dtypes = [typing.types[x.base.name].dtype for x in find(found.update.value, Access)]
-            yield _key(loop), _Reduction(lengths, along_k < along_n, dtypes, row_sums)
+            yield nest_key(loop), _Reduction(lengths, along_k < along_n, dtypes, row_sums)
         elif row_sums and not found:
-            yield _key(loop), _Reduction([], False, [], row_sums)
+            yield nest_key(loop), _Reduction([], False, [], row_sums)
 
 
 class Variants:

@@ -26,6 +26,8 @@ class Axis(NamedTuple):
     parts: tuple[tuple[int, int], ...]
     #: Whether the code may depend on its size.
     is_fixed: bool = False
+    #: Whether it has a table even if one stride would do.
+    needs_table: bool = False
 
     @property
     def size(self) -> int:
@@ -35,7 +37,7 @@ class Axis(NamedTuple):
     def stride(self) -> int | None:
         inner = self.parts[1:]
         is_even = all(a[1] == b[0] * b[1] for a, b in zip(self.parts, inner, strict=False))
-        return self.parts[-1][1] if is_even else None
+        return self.parts[-1][1] if is_even and not self.needs_table else None
 
     def offsets(self) -> np.ndarray:
         return reduce(

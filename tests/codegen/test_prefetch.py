@@ -38,7 +38,7 @@ def test_panels_and_the_destination_of_a_tile(native):
     A, B = small_values(rng, (50, 41), "f4"), small_values(rng, (41, 70), "f4")
     compiled = fl.kernel(MATMUL).compile(A, B)
     assert_same(compiled(A, B), A @ B)
-    assert {"B_panels", "C"} <= fetched(compiled)
+    assert {"panel" if native == "numba" else "B_panels", "C"} <= fetched(compiled)
 
 
 def test_only_a_long_stream_is_fetched_ahead():

@@ -91,9 +91,10 @@ def test_every_kernel_of_any_function():
         ),
         (
             fl.kernel(MATMUL),
-            (A, A.T),
+            (np.ones((9, 9)), np.ones((9, 9))),
             ["blocked for the caches", "Tiles: k_block steps by 384", "C_tile", "B_panels"],
         ),
+        (fl.kernel(MATMUL), (A, A.T), ["only scalar loops are compiled"]),
         (
             fl.kernel(MATMUL),
             (sp.csr_array(A), sp.csc_array(A.T)),

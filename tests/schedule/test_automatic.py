@@ -11,7 +11,7 @@ from finchlite.driver.specializer import Specializer
 from finchlite.notation.nodes import Loop
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction import blocking, columns, recipe
-from finchlite.schedule.variants import Variant
+from finchlite.schedule.variants import Variant, nest_key
 from finchlite.symbolic.node import find
 from tests.helpers import (
     MATMUL,
@@ -83,7 +83,7 @@ def test_a_product_of_floats_keeps_its_order():
 
 
 def build(function, ftypes, size_class):
-    classes = tuple(((x.position, x.index.name), size_class) for x in find(function, Loop))
+    classes = tuple((nest_key(x), size_class) for x in find(function, Loop))
     return Specializer(function, None).program(tuple(ftypes), "assembly", Variant(classes))
 
 

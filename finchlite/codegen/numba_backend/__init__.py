@@ -4,11 +4,16 @@ Numba itself is imported only by that source, so a process that finds its kernel
 never loads it.
 """
 
+import re
+from functools import lru_cache
+from itertools import starmap
+from typing import Any
+
 from finchlite.assembly.nodes import Function
 from finchlite.codegen import machine
 from finchlite.codegen.cache import Artifact, cached
 from finchlite.codegen.frame import ENTRY, NativeExecutable
-from finchlite.codegen.numba_backend.source import generate
+from finchlite.codegen.numba_backend.source import SHARED, generate, module
 from finchlite.codegen.support import support
 from finchlite.errors import FinchError, InternalError
 
@@ -23,17 +28,24 @@ class NumbaBackend:
 
 
 def _load(source: str) -> machine.Library:
-    artifact = cached(source, lambda: _build(source))
+    shared = re.findall(rf"^@{SHARED}\ndef (\w+)(.*?)\n\n\n", source, re.MULTILINE | re.DOTALL)
+    artifacts = [cached(source, lambda: _build(source, ENTRY)), *starmap(_shared, shared)]
     support()  # the kernel is linked to it on loading
-    return machine.Library(artifact)
+    return machine.Library(*artifacts)
 
 
-def _build(source: str) -> Artifact:
-    namespace: dict[str, object] = {"__name__": "finchlite_kernel"}
+@lru_cache(maxsize=256)
+def _shared(name: str, rest: str) -> Artifact:
+    source = module(f"@{SHARED}\ndef {name}{rest}")
+    return cached(source, lambda: _build(source, name))
+
+
+def _build(source: str, exported: str) -> Artifact:
+    namespace: dict[str, Any] = {"__name__": "finchlite_kernel"}
     try:
         exec(compile(source, "<finchlite kernel>", "exec"), namespace)
-        modules = [value.llvm_ir for value in namespace.values() if hasattr(value, "llvm_ir")]
-        return machine.build(modules, [ENTRY])
+        functions = namespace.values() if exported == ENTRY else [namespace[exported].compiled()]
+        return machine.build([x.llvm_ir for x in functions if hasattr(x, "llvm_ir")], [exported])
     except (FinchError, RecursionError, MemoryError):
         raise
     except Exception as error:

@@ -88,3 +88,15 @@ def parallel(
         call_function(builder, "finchlite_parallel", ir.VoidType(), arguments, "nounwind")
 
     return types.none(frame, task, *[types.int64] * 3, types.unliteral(captured)), emit
+
+
+@intrinsic
+def invoke(_: Any, frame: Any, microkernel: Any, arguments: Any) -> Any:
+    """Call a shared function, which is compiled apart and linked when the kernel is loaded."""
+    name = microkernel.dispatcher.py_func.__name__
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        parts = cgutils.unpack_tuple(builder, values[2], len(arguments))
+        call_function(builder, name, ir.VoidType(), [values[0], *parts], "nounwind")
+
+    return types.none(frame, microkernel, types.unliteral(arguments)), emit

@@ -7,6 +7,7 @@ file holds all that depends on Numba's compiler classes.
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -102,6 +103,17 @@ def njit_task(function: Callable[..., None]) -> Any:
         ]
 
     return _njit(function, task_symbol(function.__name__), TASK, unpack)
+
+
+def njit_shared(function: Callable[..., None]) -> Any:
+    """Declare a function that kernels share. Its `compiled()` compiles it, once for them all."""
+    declared = _Dispatcher(function, targetoptions=dict(_OPTIONS), pipeline_class=_Compiler)
+    parameters = map(declared.targetctx.get_value_type, function.__annotations__.values())
+    c_type = ir.FunctionType(ir.VoidType(), list(parameters))
+    declared.compiled = partial(
+        _njit, function, function.__name__, c_type, lambda _, x, __: x.function.args
+    )
+    return declared
 
 
 def _njit(

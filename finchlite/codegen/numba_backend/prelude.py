@@ -17,7 +17,7 @@ from finchlite.codegen.numba_backend.arithmetic import (
     ramp,
     shuffle,
 )
-from finchlite.codegen.numba_backend.calls import Frame, fail, failed, parallel, poll, put
+from finchlite.codegen.numba_backend.calls import Frame, fail, failed, invoke, parallel, poll, put
 from finchlite.codegen.numba_backend.memory import (
     allocate,
     block_product,
@@ -30,7 +30,7 @@ from finchlite.codegen.numba_backend.memory import (
     stack,
     store,
 )
-from finchlite.codegen.numba_backend.pipeline import njit_entry, njit_task
+from finchlite.codegen.numba_backend.pipeline import njit_entry, njit_shared, njit_task
 from finchlite.codegen.numba_backend.types import Vector as vector
 from finchlite.codegen.numba_backend.types import numba_type_of
 
@@ -38,6 +38,7 @@ __all__ = [
     "Frame", "allocate", "astype", "block_product", "broadcast", "fail", "failed", "inf", "is_null",
     "join", "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer",
     "poll", "prefetch", "put", "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
+    "invoke", "njit_shared",
 ]  # fmt: skip
 
 

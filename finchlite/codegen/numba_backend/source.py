@@ -36,6 +36,7 @@ from finchlite.assembly.printer import AssemblyPrinter, signature
 from finchlite.codegen import frame
 from finchlite.codegen.blocks import BlockProduct
 from finchlite.codegen.buffers import heap_buffers, stack_buffers
+from finchlite.codegen.microkernels import PREFIX, Invoke, with_microkernels
 from finchlite.codegen.outline import Launch, Outlined, outline
 from finchlite.codegen.polls import Poll
 from finchlite.codegen.prefetch import Prefetch
@@ -56,13 +57,14 @@ from finchlite.symbolic.printer import Text, applied, indented
 from finchlite.symbolic.syntax import COMPARE
 from finchlite.symbolic.wrap import COLUMNS, INDENT
 
+SHARED = "njit_shared"
 _PRELUDE = {
     *ops.TABLE,
     *ELEMENT_NAMES,
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
     *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release", "prefetch"),
-    *("block_product", "poll"),
+    *("block_product", "poll", "njit_shared", "invoke"),
 }
 _RESERVED = {*_PRELUDE, "range", "complex", "frame"}
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
@@ -82,25 +84,35 @@ def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
     )
     name = function.name + "_kernel" * _is_reserved(function.name)
     outlined = outline(function.replace(name=names.fresh(name)), names)
-    printer = _Printer()
-    code = "\n\n\n".join(
-        [
-            *(printer.function(task, "njit_task") for task in outlined.tasks),
-            printer.function(outlined.entry, "njit_entry"),
-        ]
-    )
-    used = sorted(
-        set(re.findall(r"\w+", code)) & _PRELUDE
-        | {t.dtype.name for t in printer.vectors}
-        | ({"vector"} if printer.vectors else set())
-    )
-    imports = fill(", ".join(used) + ",", COLUMNS, initial_indent=INDENT, subsequent_indent=INDENT)
-    header = [
-        f'"""The kernel {function.name}, for numba.njit."""\n',
-        f"from {__package__}.prelude import (\n{imports}\n)\n",
-        *(f"{t} = vector({t.dtype.name}, {t.lanes})\n" for t in printer.vectors),
+    printer, microkernels = _Printer(), dict[Function, str]()
+    tasks = [with_microkernels(task, microkernels) for task in outlined.tasks]
+    entry = with_microkernels(outlined.entry, microkernels)
+    code = [
+        *(printer.function(x.replace(name=name), SHARED) for x, name in microkernels.items()),
+        *(printer.function(task, "njit_task") for task in tasks),
+        printer.function(entry, "njit_entry"),
     ]
-    return "\n".join([*header, "", code, ""]), outlined, printer.failures
+    title = f'"""The kernel {function.name}, for numba.njit."""\n\n'
+    return title + module("\n\n\n".join(code)), outlined, printer.failures
+
+
+def module(code: str) -> str:
+    """Functions, after the imports and the vector types that they use."""
+    words = dict.fromkeys(re.findall(r"\w+", code))
+    vectors = {x: x.rpartition("x") for x in words if x != _element_of(x) in ELEMENT_NAMES}
+    used = words.keys() & _PRELUDE | {x for own, _, _ in vectors.values() for x in (own, "vector")}
+    imports = fill(
+        ", ".join(sorted(used)) + ",", COLUMNS, initial_indent=INDENT, subsequent_indent=INDENT
+    )
+    header = [
+        f"from {__package__}.prelude import (\n{imports}\n)\n",
+        *(f"{name} = vector({own}, {lanes})\n" for name, (own, _, lanes) in vectors.items()),
+    ]
+    return "\n".join([*header, "", code, ""])
+
+
+def _element_of(name: str) -> str:
+    return re.sub(r"x\d+$", "", name)
 
 
 def _stored(buffer: BufferFType) -> str:
@@ -109,14 +121,13 @@ def _stored(buffer: BufferFType) -> str:
 
 
 def _is_reserved(name: str) -> bool:
-    is_vector = re.sub(r"x\d+$", "", name) in ELEMENT_NAMES
-    return name in _RESERVED or is_vector or bool(re.fullmatch(r"__\w+__", name))
+    is_special = re.fullmatch(rf"__\w+__|{PREFIX}\d+", name)
+    return name in _RESERVED or _element_of(name) in ELEMENT_NAMES or bool(is_special)
 
 
 class _Printer(AssemblyPrinter):
     def __init__(self) -> None:
         self.failures: list[frame.Failure] = []
-        self.vectors: dict[NumberFType, None] = {}
 
     def function(self, function: Function, decorator: str) -> str:
         LOOP_DEPTH.require(loop_depth(function.body), function.position)
@@ -142,8 +153,6 @@ class _Printer(AssemblyPrinter):
     def type_name(self, ftype: NumberFType | BufferFType) -> str:
         if isinstance(ftype, BufferFType):
             return f"pointer({_stored(ftype)})"
-        if ftype.lanes > 1:
-            self.vectors[ftype] = None
         return str(ftype)
 
     def is_bare(self, ftype: NumberFType) -> bool:
@@ -215,6 +224,8 @@ class _Printer(AssemblyPrinter):
                 counts = map(self.text, (count, grain, batch))
                 call = applied("parallel", "frame", task, *counts, self.tuple_text(arguments))
                 return [call.text, "if failed(frame):", *indented([*self.releases(), "return"])]
+            case Invoke(microkernel, arguments):
+                return [applied("invoke", "frame", microkernel, self.tuple_text(arguments)).text]
             case Poll():
                 return ["if poll(frame):", *indented([*self.releases(), "return"])]
             case Return(values):

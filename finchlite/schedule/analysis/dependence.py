@@ -13,6 +13,7 @@ from finchlite.algebra.ftypes import INT64
 from finchlite.algebra.operator import Operator, no_element
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import merge_operator
+from finchlite.notation.nests import nest_of
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update
 from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
 from finchlite.schedule.analysis.context import Context, with_loop
@@ -277,3 +278,12 @@ def _values_in(node: Node) -> set[str]:
     """The names whose values, and not just whose shapes, are used."""
     sized = rewrite(node, before=lambda part: ZERO if isinstance(part, Size) else None)
     return set(sized.names)
+
+
+def reordered(nest: list[Loop], order: Sequence[Loop], context: Context) -> list[Loop]:
+    """A perfect nest with its loops in this order if that is legal, and otherwise as it was."""
+    try:
+        Dependences(nest, context, exact=True).check_order(order, "reorder")
+    except ScheduleError:
+        return nest
+    return nest_of(order, nest[-1].body)

@@ -16,6 +16,8 @@ from finchlite.codegen.target import host
 DEPTH = 384
 #: Terms per partial result where threads share the depth: with packing, and without.
 DEPTH_CHUNK, CHUNK_ROWS = 4 * DEPTH, 512
+#: Under an epilogue, the whole depth is packed at once.
+MAX_EPILOGUE_DEPTH = 16384
 #: Up to this many terms, scalar loops finish before the operands would be packed.
 MAX_TINY_TERMS = 512
 #: A product with no side this long, or with fewer terms, reuses too little to pay for packing.
@@ -48,6 +50,12 @@ class SizeClass:
     is_paired: bool = False
     #: Whether each column is a matrix-vector product of its own.
     is_matvec: bool = False
+    #: Whether the depth is too long to be packed at once, as it is under an epilogue.
+    is_deep: bool = False
+
+    @property
+    def takes_epilogue(self) -> bool:
+        return self.is_packed and not (self.is_matvec or self.is_deep or self.shared == "depth")
 
 
 def is_too_thin_to_pack(batch: Any, rows: Any, depth: Any, columns: Any) -> bool:
@@ -93,4 +101,6 @@ def of_contraction(
         shared = "batch"
     elif rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
         shared = "depth"
-    return SizeClass(shared, bound, is_swapped, is_paired=is_paired)
+    return SizeClass(
+        shared, bound, is_swapped, is_paired=is_paired, is_deep=depth > MAX_EPILOGUE_DEPTH
+    )

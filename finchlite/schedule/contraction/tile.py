@@ -41,25 +41,20 @@ class Tile:
     def into_sums(self, sums: Variable) -> Body:
         """Into a workspace that has room for whole tiles."""
         target = Access(sums, tuple(x.panel * x.width + x.lane for x in (self.m, self.n)))
-        declare, tile = self.workspace("tile")
+        declare, tile = self.workspace()
         return declare, *self.summing(tile), self.merging(target, tile, self.in_registers)
 
     def into_result(self) -> Body:
-        """One at an edge goes by way of a workspace, so that the others never leave registers."""
         m, n = self.m, self.n
         target = substitute(self.update.target, {m.index.name: m.at, n.index.name: n.at})
-        declare, tile = self.workspace("tile")
+        declare, tile = self.workspace()
+        sums, ragged = self.summing(tile), self.merging(target, tile, self.ragged)
         if not self.ragged_row(assign(target, tile)).vectorized:
-            return declare, *self.summing(tile), self.merging(target, tile, self.ragged)
-        spare, edge = self.workspace("edge")
-        fits = call(ops.lazy_and, m.holds(m.width), n.holds(n.width))
-        whole = self.merging(target, tile, self.in_registers)
-        aside = self.in_registers(assign(edge, tile))
-        body: Body = (declare, *self.summing(tile), If(fits, (whole,), (aside,)))
+            return declare, *sums, ragged
         if n.width >= 4 * self.sizes.lanes:
-            body = (If(call(ops.less_equal, n.filled, n.width // 2), (self.half(edge),), body),)
-        ragged = self.merging(target, edge, self.ragged)
-        return spare, *body, If(call(ops.logical_not, fits), (ragged,))
+            sums = (If(call(ops.less_equal, n.filled, n.width // 2), (self.half(tile),), sums),)
+        fits = call(ops.lazy_and, m.holds(m.width), n.holds(n.width))
+        return declare, *sums, If(fits, (self.merging(target, tile, self.in_registers),), (ragged,))
 
     def half(self, cell: Access) -> Loop:
         """Where half of a wide tile lies past the edge, its vectors are summed one at a time."""
@@ -73,9 +68,9 @@ class Tile:
     def type(self) -> NumberFType:
         return self.typing.type_of(self.update.target)
 
-    def workspace(self, hint: str) -> tuple[Declare, Access]:
+    def workspace(self) -> tuple[Declare, Access]:
         """A tensor of the tile's shape, and its present element."""
-        name = self.names.variable(f"{self.update.variable.name}_{hint}")
+        name = self.names.variable(f"{self.update.variable.name}_tile")
         self.typing.add_tensor(name, self.type, 2)
         shape = Literal(self.m.width), Literal(self.n.width)
         return Declare(name, None, shape, self.type), Access(name, (self.m.lane, self.n.lane))

@@ -110,27 +110,43 @@ def _sink(loop: Loop, first: Pending, context: Context) -> Loop | None:
         first.name in access.names for outer in nest for access in find(outer.extent or (), Access)
     ):
         return None
-    fixed: dict[int, Expression] = {}
-    for outer in nest:
-        if (axis := covered_axis(outer, accesses, context)) is None:
-            break
-        fixed[axis] = outer.index
-    if not fixed:
+    if not (fixed := _covered(nest, accesses, context)):
         return None
     body = nest[len(fixed) - 1].body
-    if len(fixed) < len(accesses[0].indices) or not _overwrites(body, first.name):
+    if not _sets_all(body, first.tensor, len(accesses[0].indices) - len(fixed), context):
         body = (*filling(first.tensor, first.value, fixed, context), *body)
     return nest_of(nest[: len(fixed)], body)[0]
 
 
-def _overwrites(body: Body, name: str) -> bool:
+def _covered(nest: list[Loop], accesses: list[Access], context: Context) -> dict[int, Expression]:
+    """The index on each axis that the first loops of a nest run over in full."""
+    fixed: dict[int, Expression] = {}
+    for loop in nest:
+        if (axis := covered_axis(loop, accesses, context)) is None:
+            break
+        fixed[axis] = loop.index
+    return fixed
+
+
+def _sets_all(body: Body, tensor: Variable, free_axes: int, context: Context) -> bool:
+    """Whether the block's first use of a tensor writes all elements along its free axes."""
+    if not free_axes:
+        return overwrites(body, tensor.name)
+    uses = ((x, [y for y in find(x, Access) if y.base == tensor]) for x in body)
+    node, accesses = next(pair for pair in uses if pair[1])
+    nest = perfect_nest(node) if isinstance(node, Loop) else []
+    is_whole = len(nest) == len(_covered(nest, accesses, context)) == free_axes
+    return is_whole and overwrites(nest[-1].body, tensor.name)
+
+
+def overwrites(body: Body, name: str) -> bool:
     """Whether the element is written, on every path, before it is read."""
     for statement in body:
         match statement:
             case Update(Access(Variable(target)), ops.overwrite, value) if target == name:
                 return name not in value.names
             case If(condition, then, otherwise) if name in statement.names - condition.names:
-                return _overwrites(then, name) and _overwrites(otherwise, name)
+                return overwrites(then, name) and overwrites(otherwise, name)
         if name in statement.names:
             return False
     return False

@@ -15,10 +15,10 @@ from finchlite.schedule.regroup.nests import Band, Nests, Sum
 from finchlite.tensors import mapped
 from finchlite.tensors.strides import may_overlap_itself, packed
 
-#: In a nest of at least so many steps, an inner loop this short is compiled for its length.
-MAX_FIXED_LENGTH, MIN_STEPS = 8, 2**16
-#: A written kernel is compiled again to merge an innermost loop only if that is shorter than this.
-SHORT_LOOP = 32
+#: With fewer steps, a written kernel is not compiled again to regroup it, and no length is fixed.
+MIN_STEPS = 2**16
+#: An inner loop this short is compiled for its length, and unrolled.
+MAX_FIXED_LENGTH = 8
 #: Rows or columns with one stride for this long are packed directly, with loops around them,
 #: unless each element is used so often that packing it through a table costs next to nothing.
 LONG_RUN, MANY_USES = 96, 1024
@@ -26,6 +26,8 @@ LONG_RUN, MANY_USES = 96, 1024
 STRIDED_ACCESS_COST = 16
 #: In a deeper nest, as in the transpose of a tensor of high rank, loops are joined by tables.
 MAX_LOOPS = 6
+#: A product in a network gets code of its own from this many terms, counted in whole vectors.
+MAX_GENERIC_WORK = 2**24
 
 #: The strides of an access, in elements, along the indices that move it.
 Strides = dict[str, int]
@@ -51,6 +53,8 @@ class Arranged(NamedTuple):
     #: The length of each new loop, and the shape of each output.
     lengths: dict[Group, int]
     shapes: list[tuple[int, ...]]
+    #: Whether it is the generic product, whose code should not depend on sizes either.
+    is_generic: bool
 
 
 class _Declined(Exception):
@@ -97,8 +101,7 @@ class _Arranger:
             self.locate(access, layouts[access.base.name])
         self.operands = list(self.strides.values())
         self.fixed: dict[Group, int] = {}
-        #: Whether the new function is so much faster that it is worth compiling.
-        self.pays = nests.is_planned
+        self.is_generic = False
 
     def value(self, expression: Any) -> int:
         _require((value := self.intervals.exactly(expression)) is not None)
@@ -138,15 +141,16 @@ class _Arranger:
     def arranged(self) -> Arranged:
         bands: dict[Band, list[Group]] = {}
         for found in self.nests.sums:
-            bands |= self.contraction(found)
+            bands |= self.generic_product(found) or self.contraction(found)
         loops = [bands[x] if x in bands else self.ordinary(x) for x in self.nests.bands]
-        _require(self.pays)
         groups = [group for own in loops for group in own]
+        _require(self.nests.is_planned or self.fixed or len(groups) < len(self.nests.ranges))
         views: dict[tuple[str, int, tuple[mapped.Axis, ...]], int] = {}
         accesses = []
         for access, strides in self.strides.items():
             own = [x for x in groups if not strides.keys().isdisjoint(x)]
-            own.sort(key=lambda group: -min(abs(strides[x]) for x in group if x in strides))
+            if not self.is_generic:
+                own.sort(key=lambda group: -min(abs(strides[x]) for x in group if x in strides))
             key = access.base.name, self.offsets[access], tuple(self.axis(x, strides) for x in own)
             accesses.append((views.setdefault(key, len(views)), tuple(own)))
         tensors = [name for name, _, _ in views]
@@ -163,11 +167,12 @@ class _Arranger:
             [mapped.Mapping(self.dtypes[name], axes, offset) for name, offset, axes in views],
             {group: self.size(group) for group in groups},
             [self.shapes[x.name] for x in self.nests.outputs],
+            self.is_generic,
         )
 
     def axis(self, group: Group, strides: Strides) -> mapped.Axis:
         parts = tuple((self.sizes[x], strides.get(x, 0)) for x in group)
-        return mapped.Axis(parts, group in self.fixed)
+        return mapped.Axis(parts, group in self.fixed, self.is_generic)
 
     def merged(self, indices: Sequence[str]) -> list[Group]:
         """Neighbours become one loop if every access steps through them with one stride."""
@@ -200,15 +205,41 @@ class _Arranger:
                 1 < (size := self.size(group)) <= MAX_FIXED_LENGTH
                 and steps * MAX_FIXED_LENGTH >= MIN_STEPS
             ):
-                self.fixed[group], self.pays = size, True
+                self.fixed[group] = size
             steps *= size
-        if groups and len(last := groups[-1]) > 1:
-            results = (
-                x for access, x in self.strides.items() if access.base.name in self.nests.written
-            )
-            is_summed = not any(last[0] in x for x in results)
-            self.pays |= is_summed or self.sizes[last[-1]] < SHORT_LOOP
         return groups
+
+    def generic_product(self, found: Sum) -> Mapping[Band, list[Group]]:
+        """`out[b, i, j] += x[b, i, k] * y[b, k, j]` with a table on every axis, which suits any."""
+        if not (
+            self.nests.in_network
+            and self.tables
+            and len(self.operands) == 3 == len(self.nests.names)
+        ):
+            return {}
+        band, (out, x, y) = found.bands[0], self.operands
+        roles = {"batch'": (out, x, y), "row'": (out, x), "depth'": (x, y), "column'": (out, y)}
+        groups = [
+            [
+                i
+                for i in band.indices
+                if all((i in z) == any(z is w for w in own) for z in self.operands)
+            ]
+            for own in roles.values()
+        ]
+        batch, rows, depth, columns = map(self.size, groups)
+        if (
+            sum(map(len, groups)) < len(band.indices)
+            or batch * max(rows, 4) * max(depth, 16) * max(columns, 16) >= MAX_GENERIC_WORK
+        ):
+            return {}
+        for (spare, own), group in zip(roles.items(), groups, strict=True):
+            group.append(spare)  # so that there is a loop for each role
+            self.sizes[spare] = 1
+            for strides in own:
+                strides[spare] = 0
+        self.is_generic = True
+        return {band: list(map(tuple, groups))}
 
     def contraction(self, found: Sum) -> Mapping[Band, list[Group]]:
         """One loop each for the batch, the rows, the depth and the columns, if it is one."""
@@ -224,7 +255,6 @@ class _Arranger:
             or is_too_thin_to_pack(*map(self.size, groups))
         ):
             return {}
-        self.pays |= any(len(group) > 1 for group in groups[1:])
         batch, rows, depth, columns = (self.merged(self.cheapest_order(x)) for x in groups)
         if self.tables:
             sides = [sum(x, ()) for x in (rows, columns)]

@@ -67,10 +67,11 @@ class Nests:
     """The function is elaborated, all its tensors are dense, and its outputs have dtypes.
 
     With `is_planned`, the planner wrote it: it is known to be legal, and its names do not matter.
+    With `in_network`, it is one of so many different products that the small ones share a kernel.
     """
 
-    def __init__(self, function: Function, *, is_planned: bool) -> None:
-        self.is_planned = is_planned
+    def __init__(self, function: Function, *, is_planned: bool, in_network: bool = False) -> None:
+        self.is_planned, self.in_network = is_planned, in_network
         self.function = function = function.replace(body=_with_unique_indices(function))
         self.definitions = definitions_of(function)
         self.ranges = {x.index.name: x.extent for x in find(function, Loop) if x.extent}

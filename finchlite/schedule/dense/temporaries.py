@@ -1,0 +1,105 @@
+"""Shrink a tensor that only one loop uses, a part in each iteration, to that part.
+
+    T = fl.declare(0, shape=(m, n))               for i in range(m):
+    for i in range(m):                                T = fl.declare(0, shape=(n,))
+        for j in range(n): T[i, j] = ...              for j in range(n): T[j] = ...
+        for j in range(n): ... T[i, j] ...            for j in range(n): ... T[j] ...
+
+One that shrinks to a single element becomes a scalar.
+"""
+
+from finchlite.algebra import ops
+from finchlite.notation.dtypes import Typing
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Size, Update, assign
+from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.dense.initialization import covered_axis, overwrites
+from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, Variable, cast
+from finchlite.symbolic.node import Node, find, rewrite
+
+
+def localized(function: Function, typing: Typing, *, with_results: bool = False) -> Function:
+    """`with_results` also holds each element of a returned tensor in a scalar until the end."""
+    for declare in (x for x in function.body if isinstance(x, Declare)):
+        is_result = declare.tensor.name in typing.returned
+        if declare.format is None and (with_results or not is_result):
+            function = _localized(function, declare.tensor, is_result, typing) or function
+    return function
+
+
+def _localized(
+    function: Function, tensor: Variable, is_result: bool, typing: Typing
+) -> Function | None:
+    context, ftype = Context.of(function, typing), typing.types[tensor.name].strong
+    (declare,) = (x for x in function.body if isinstance(x, Declare) and x.tensor == tensor)
+    shape = declare.shape
+    assert isinstance(shape, tuple)
+    if not (isinstance(declare.init, Literal | None) and all(map(context.is_stable, shape))):
+        return None
+    sizes: dict[Node, Node] = {Size(tensor, axis): size for axis, size in enumerate(shape)}
+    body = rewrite(function.body[: -1 if function.result else None], before=sizes.get)
+    accesses = [x for x in find(body, Access) if x.base == tensor]
+    # The loops that hold all its uses, and in which an index stands alone on an axis.
+    path: dict[int, Loop] = {}
+    users = [x for x in body if tensor.name in x.names and x != declare]
+    while len(users) == 1 and isinstance(loop := users[0], Loop) and accesses:
+        if (
+            axis := covered_axis(loop, accesses, context)
+        ) is None or tensor.name in loop.extent.names:  # type: ignore[union-attr]
+            break
+        path[axis], users = loop, [x for x in loop.body if tensor.name in x.names]
+    uses = sum(x == tensor for x in find(body, Variable))
+    if not path or uses != len(accesses) + 1:
+        return None
+    innermost, rest = [*path.values()][-1], [a for a in range(len(shape)) if a not in path]
+    if rest and not is_result:
+        parts: dict[Node, Node] = {
+            x: Access(tensor, tuple(x.indices[a] for a in rest)) for x in accesses
+        }
+        local = declare.replace(shape=tuple(shape[a] for a in rest), dtype=ftype)
+        inside: Body | None = (local, *rewrite(innermost.body, parts.get))
+    elif rest or (
+        is_result and not any(tensor in find(x, Variable) for x in find(innermost.body, Loop))
+    ):
+        return None
+    else:
+        element, steps = accesses[0], innermost.body
+        scalar = context.names.variable(f"{tensor.name}_value") if is_result else tensor
+        store: Body = (assign(element, scalar, position=innermost.position),) * is_result
+        match steps[-1]:
+            case Update(target, op, value) if is_result and target == element:
+                value = value if op is ops.overwrite else Call(op, (element, value))
+                last = rewrite(value, {element: scalar}.get)
+                steps, store = steps[:-1], (assign(element, last, position=steps[-1].position),)
+        inside = _in_scalar(steps, element, scalar, declare, typing)
+        inside = inside and (*inside, *store)
+    if inside is None:
+        return None
+    body = rewrite(body, before=lambda x: x.replace(body=inside) if x is innermost else None)
+    kept = (x for x in body if is_result or x != declare)
+    return function.replace(
+        body=(
+            *kept,
+            *filter(None, [function.result and rewrite(function.result, before=sizes.get)]),
+        )
+    )
+
+
+def _in_scalar(
+    body: Body, element: Access, scalar: Variable, declare: Declare, typing: Typing
+) -> Body | None:
+    """None unless the scalar would have exactly the values that the element has."""
+    ftype = typing.types[declare.tensor.name].strong
+    changes: dict[Node, Node] = {element: scalar}
+    for update in (x for x in find(body, Update) if x.target == element):
+        is_overwrite = update.op is ops.overwrite
+        value: Expression = update.value if is_overwrite else Call(update.op, update.children)
+        if typing.type_of(value) != ftype or (ftype.is_narrow and not is_overwrite):
+            return None
+        if ftype.is_narrow:  # a scalar would be held in a wider type, without this rounding
+            changes[update] = assign(
+                scalar, Cast(rewrite(value, changes.get), ftype), position=update.position
+            )
+    start: Body = ()
+    if declare.init and not overwrites(body, declare.tensor.name):
+        start = (assign(scalar, cast(declare.init, ftype), position=declare.position),)
+    return (*start, *rewrite(body, before=changes.get))
