@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from importlib import import_module
 
-from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 
 #: The class of each kind of token, and its colour in a light and in a dark theme.
@@ -36,7 +36,8 @@ _CSS = TOKEN_CSS + (
 def highlighted(text: str, language: str = "python") -> list[str]:
     """The HTML of each line."""
     lines = [""]
-    for kind, token in get_lexer_by_name(language, stripnl=False).get_tokens(text):
+    lexer = import_module("pygments.lexers").get_lexer_by_name(language, stripnl=False)
+    for kind, token in lexer.get_tokens(text):
         style = next((name for parent, (name, _, _) in _STYLES.items() if kind in parent), None)
         for place, part in enumerate(token.split("\n")):
             if place:

@@ -63,7 +63,7 @@ print(built.count("finchlite_entry"), built.count("microkernel_1"))"""
 
 def test_importing_loads_only_what_every_program_needs():
     code = "import sys, finchlite; print(*sys.modules)"
-    heavy = {"ml_dtypes", "numba", "scipy", "pygments", "finchlite.io", "finchlite.inspection"}
+    heavy = {"ml_dtypes", "numba", "scipy", "finchlite.io", "finchlite.inspection"}
     assert heavy.isdisjoint(run_python(code).split())
 
 

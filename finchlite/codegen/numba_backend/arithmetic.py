@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.algebra.operator import Operator
+from finchlite.codegen.numba_backend.contexts import Intrinsic, intrinsic_of_literals
 from finchlite.codegen.numba_backend.emit import I32, I64, Emitter, Value
 from finchlite.codegen.numba_backend.types import ftype_of, numba_type_of
 from finchlite.symbolic.expressions import Call, Cast
@@ -24,19 +24,15 @@ def operator_intrinsic(op: Operator) -> Any:
 
         return numba_type_of(op.signature(ftypes).result)(*operands), emit
 
-    # Numba reads the arity from the signature.
-    by_arity = [
-        lambda _, a: typed(a),
-        lambda _, a, b: typed(a, b),
-        lambda _, a, b, c: typed(a, b, c),
+    definition = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)][
+        op.arity - 1
     ]
-    definition = by_arity[op.arity - 1]
-    definition.__name__ = definition.__qualname__ = op.name
-    return intrinsic(definition)
+    definition.__name__ = op.name  # Numba reads the arity from its signature
+    return Intrinsic(definition)
 
 
-@intrinsic
-def astype(_: Any, value: Any, element: Any) -> Any:
+@Intrinsic
+def astype(value: Any, element: Any) -> Any:
     source, target = ftype_of(value), ftype_of(element.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -63,8 +59,8 @@ def steps(builder: ir.IRBuilder, start: Value, step: Value, lanes: int) -> Value
     )
 
 
-@intrinsic
-def broadcast(_: Any, value: Any, vector: Any) -> Any:
+@Intrinsic
+def broadcast(value: Any, vector: Any) -> Any:
     ftype: NumberFType = ftype_of(vector.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -75,16 +71,16 @@ def broadcast(_: Any, value: Any, vector: Any) -> Any:
     return vector.instance_type(value, vector), emit
 
 
-@intrinsic
-def ramp(_: Any, start: Any, step: Any, vector: Any) -> Any:
+@Intrinsic
+def ramp(start: Any, step: Any, vector: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         return steps(builder, values[0], values[1], vector.instance_type.lanes)
 
     return vector.instance_type(types.int64, types.int64, vector), emit
 
 
-@intrinsic(prefer_literal=True)
-def lanes_of(_: Any, vector: Any, start: Any, part: Any) -> Any:
+@intrinsic_of_literals
+def lanes_of(vector: Any, start: Any, part: Any) -> Any:
     ftype = ftype_of(part.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -100,8 +96,8 @@ def lanes_of(_: Any, vector: Any, start: Any, part: Any) -> Any:
     return part.instance_type(vector, start, part), emit
 
 
-@intrinsic
-def join(_: Any, *parts: Any) -> Any:
+@Intrinsic
+def join(*parts: Any) -> Any:
     part = ftype_of(parts[0])
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -117,8 +113,8 @@ def join(_: Any, *parts: Any) -> Any:
     return whole(types.StarArgTuple.from_types([numba_type_of(part)] * len(parts))), emit
 
 
-@intrinsic(prefer_literal=True)
-def shuffle(_: Any, first: Any, second: Any, picks: Any) -> Any:
+@intrinsic_of_literals
+def shuffle(first: Any, second: Any, picks: Any) -> Any:
     """The picks are a string, since Numba does not keep the values of a tuple in its type."""
     ftype, lanes = ftype_of(first), list(map(int, picks.literal_value.split()))
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from finchlite.codegen.frame import DETAILS, STATUS
+from finchlite.codegen.numba_backend.contexts import Intrinsic
 from finchlite.codegen.numba_backend.emit import I64, Value, call_function
 from finchlite.codegen.numba_backend.memory import BYTES
 
@@ -27,8 +27,8 @@ def slot_pointer(
     )
 
 
-@intrinsic
-def put(_: Any, frame: Any, slot: Any, value: Any) -> Any:
+@Intrinsic
+def put(frame: Any, slot: Any, value: Any) -> Any:
     value = types.unliteral(value)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
@@ -39,8 +39,8 @@ def put(_: Any, frame: Any, slot: Any, value: Any) -> Any:
     return types.none(frame, types.int64, value), emit
 
 
-@intrinsic
-def fail(_: Any, frame: Any, status: Any, details: Any) -> Any:
+@Intrinsic
+def fail(frame: Any, status: Any, details: Any) -> Any:
     """Report an error, unless another thread already has."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
@@ -55,8 +55,8 @@ def fail(_: Any, frame: Any, status: Any, details: Any) -> Any:
     return types.none(frame, types.int64, types.unliteral(details)), emit
 
 
-@intrinsic
-def failed(_: Any, frame: Any) -> Any:
+@Intrinsic
+def failed(frame: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         status = builder.load_atomic(builder.gep(values[0], [I64(STATUS)]), "monotonic", 8)
         return builder.icmp_signed("!=", status, I64(0))
@@ -64,8 +64,8 @@ def failed(_: Any, frame: Any) -> Any:
     return types.boolean(frame), emit
 
 
-@intrinsic
-def poll(_: Any, frame: Any) -> Any:
+@Intrinsic
+def poll(frame: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         status = call_function(builder, "finchlite_cold_poll", I64, values, "nounwind", "cold")
         status.cconv = status.callee.calling_convention = "preserve_mostcc"
@@ -74,10 +74,8 @@ def poll(_: Any, frame: Any) -> Any:
     return types.boolean(frame), emit
 
 
-@intrinsic
-def parallel(
-    _: Any, frame: Any, task: Any, count: Any, grain: Any, batch: Any, captured: Any
-) -> Any:
+@Intrinsic
+def parallel(frame: Any, task: Any, count: Any, grain: Any, batch: Any, captured: Any) -> Any:
     name = task_symbol(task.dispatcher.py_func.__name__)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
@@ -90,8 +88,8 @@ def parallel(
     return types.none(frame, task, *[types.int64] * 3, types.unliteral(captured)), emit
 
 
-@intrinsic
-def invoke(_: Any, frame: Any, microkernel: Any, arguments: Any) -> Any:
+@Intrinsic
+def invoke(frame: Any, microkernel: Any, arguments: Any) -> Any:
     """Call a shared function, which is compiled apart and linked when the kernel is loaded."""
     name = microkernel.dispatcher.py_func.__name__
 

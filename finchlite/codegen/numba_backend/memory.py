@@ -4,11 +4,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.codegen.conversions import part_type
 from finchlite.codegen.numba_backend.arithmetic import shuffled, splat
+from finchlite.codegen.numba_backend.contexts import Intrinsic, intrinsic_of_literals
 from finchlite.codegen.numba_backend.emit import (
     I1,
     I8,
@@ -79,8 +79,8 @@ def _mask(mask: Any, value: Value) -> Value:
     return value if hasattr(mask, "lanes") else None
 
 
-@intrinsic
-def load(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any:
+@Intrinsic
+def load(buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any:
     ftype = ftype_of(vector.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -94,8 +94,8 @@ def load(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any:
     return vector.instance_type(buffer, index, vector, mask or types.none), emit
 
 
-@intrinsic
-def store(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any:
+@Intrinsic
+def store(buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any:
     ftype = ftype_of(vector)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
@@ -109,8 +109,8 @@ def store(_: Any, buffer: Any, index: Any, vector: Any, mask: Any = None) -> Any
     return types.none(buffer, index, vector, mask or types.none), emit
 
 
-@intrinsic
-def prefetch(_: Any, buffer: Any, index: Any) -> Any:
+@Intrinsic
+def prefetch(buffer: Any, index: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
         address = builder.bitcast(builder.gep(values[0], [values[1]]), BYTES)
         to_read, nearest, data = I32(0), I32(3), I32(1)
@@ -119,9 +119,9 @@ def prefetch(_: Any, buffer: Any, index: Any) -> Any:
     return types.none(buffer, types.int64), emit
 
 
-@intrinsic
+@Intrinsic
 def block_product(
-    _: Any, sums: Any, s: Any, left: Any, a: Any, right: Any, b: Any, stride: Any, depth: Any
+    sums: Any, s: Any, left: Any, a: Any, right: Any, b: Any, stride: Any, depth: Any
 ) -> Any:
     """Each buffer is followed by the start of its block."""
 
@@ -134,23 +134,23 @@ def block_product(
     return types.none(sums, index, left, index, right, index, index, index), emit
 
 
-@intrinsic
-def null(_: Any, element: Any) -> Any:
+@Intrinsic
+def null(element: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         return context.get_value_type(signature.return_type)(None)
 
     return types.CPointer(element.instance_type)(element), emit
 
 
-@intrinsic
-def is_null(_: Any, buffer: Any) -> Any:
+@Intrinsic
+def is_null(buffer: Any) -> Any:
     return types.boolean(buffer), lambda context, builder, signature, values: cgutils.is_null(
         builder, values[0]
     )
 
 
-@intrinsic(prefer_literal=True)
-def stack(_: Any, element: Any, length: Any) -> Any:
+@intrinsic_of_literals
+def stack(element: Any, length: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         llvm = context.get_data_type(element.instance_type)
         with builder.goto_entry_block():
@@ -178,8 +178,8 @@ def _reserve(
     )
 
 
-@intrinsic
-def allocate(_: Any, buffer: Any, sizes: Any) -> Any:
+@Intrinsic
+def allocate(buffer: Any, sizes: Any) -> Any:
     """A buffer of the product of the sizes, in place of the one given, or null."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
@@ -188,16 +188,16 @@ def allocate(_: Any, buffer: Any, sizes: Any) -> Any:
     return buffer(buffer, types.UniTuple(types.int64, len(sizes)) if len(sizes) else sizes), emit
 
 
-@intrinsic
-def resize(_: Any, buffer: Any, length: Any) -> Any:
+@Intrinsic
+def resize(buffer: Any, length: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> Value:
         return _reserve(builder, values[0], buffer, [values[1]], True)
 
     return buffer(buffer, types.int64), emit
 
 
-@intrinsic
-def release(_: Any, buffer: Any) -> Any:
+@Intrinsic
+def release(buffer: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
         call_function(
             builder,

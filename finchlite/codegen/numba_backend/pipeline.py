@@ -2,7 +2,7 @@
 
 Numba types and lowers each function. The functions of a kernel are then linked and optimized
 together, once, and called through a frame, so Numba's own optimizer and wrappers are left out. This
-file holds all that depends on Numba's compiler classes.
+file and `contexts.py` hold all that depends on Numba's compiler classes.
 """
 
 import re
@@ -17,6 +17,7 @@ from numba.core.compiler_machinery import PassManager
 from finchlite.algebra.ftypes import INT64
 from finchlite.codegen import frame
 from finchlite.codegen.numba_backend.calls import TASK, slot_pointer, task_symbol
+from finchlite.codegen.numba_backend.contexts import TARGET
 from finchlite.codegen.numba_backend.emit import I64, Value
 from finchlite.codegen.numba_backend.types import ftype_of
 
@@ -63,6 +64,8 @@ class _Compiler(compiler.CompilerBase):
 
 class _Dispatcher(registry.CPUDispatcher):
     """The class behind `numba.njit`, for functions that Python never calls."""
+
+    targetdescr = TARGET
 
     def add_overload(self, result: Any) -> None:
         self.overloads[tuple(result.signature.args)] = result
