@@ -95,7 +95,7 @@ def stored_as(value: Any, dtype: np.dtype) -> Any:
 
 
 def as_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # slow to import
         raise DTypeError("a masked array would lose its mask; pass its .filled(...)")
     try:
         is_own = isinstance(value, np.ndarray) or hasattr(type(value), "ftype")
