@@ -13,7 +13,7 @@ from finchlite import __version__, config, display
 from finchlite.algebra.formats import LEVELS, NAMES, Format
 from finchlite.algebra.ftypes import element_type
 from finchlite.arrays.array import Array
-from finchlite.arrays.summary import WHOLE
+from finchlite.arrays.summary import MAX_SHOWN_WHOLE
 from finchlite.arrays.wrapping import asarray
 from finchlite.codegen import cache
 from finchlite.errors import FinchError, FormatError
@@ -157,7 +157,7 @@ def _print(x: Any) -> None:
         print(asarray(x).to_numpy())
         return
     print(x)
-    if x.size > WHOLE and not x.format.has_runs:
+    if x.size > MAX_SHOWN_WHOLE and not x.format.has_runs:
         coords, values = x.to_coords()
         for index, value in zip(coords.T[:MOST_PRINTED].tolist(), values, strict=False):
             print(tuple(index), value)

@@ -67,10 +67,10 @@ def run(function, *arguments):
     return result, schedules, sum(x.count(" = reduce(") for x in plans)
 
 
-def check_pair(seed, backend, longest):
+def check_pair(seed, backend, lengths, *, compares_schedules):
     rng = np.random.default_rng(seed)
     count = rng.integers(1, 5)
-    lengths = rng.choice(np.arange(9, longest[count - 1]), count, replace=False)
+    lengths = rng.choice(np.arange(*lengths[count - 1]), count, replace=False)
     sizes = dict(zip("ijkl", lengths.tolist(), strict=False))
     kernel, function, a, b = any_pair(rng, sizes)
     dtype = pick(rng, ["f4", "f4", "f8", "f2", fl.bfloat16])
@@ -79,7 +79,7 @@ def check_pair(seed, backend, longest):
         (ours, first, _), (theirs, second, sums) = run(kernel, A, B), run(function, A, B)
     # Otherwise the planner has found a cheaper order, or has kept a costly operand.
     if len(second) == 1 and sums <= 1:
-        assert first == second, str(kernel.notation)
+        assert first == second or not compares_schedules, str(kernel.notation)
         assert_same(ours, theirs)
     else:
         scale = np.abs(theirs.astype(float)).max() * fl.finfo(dtype).eps
@@ -87,12 +87,14 @@ def check_pair(seed, backend, longest):
 
 
 @pytest.mark.parametrize("seed", seeds(60))
-def test_on_the_interpreter(seed, monkeypatch):
-    monkeypatch.setattr(arrange, "MIN_STEPS", 1)  # small calls of a kernel are not regrouped
-    check_pair(seed, "assembly", [32, 32, 20, 13])
-
-
-@pytest.mark.parametrize("seed", seeds(8))
-def test_long_sums_in_machine_code(seed, monkeypatch):
+def test_schedules(seed, monkeypatch):
+    """A kernel keeps its loops apart where merging them gains nothing, unless it is told not to."""
     monkeypatch.setattr(arrange, "MIN_STEPS", 1)
-    check_pair(seed, "numba", [10**6, 6000, 300, 60])
+    monkeypatch.setattr(arrange._Arranger, "is_worth_compiling", lambda *_: True)
+    check_pair(seed, "assembly", [(9, 32), (9, 32), (9, 20), (9, 13)], compares_schedules=True)
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_values_of_large_arrays(seed):
+    lengths = [(2**16, 10**6), (256, 6000), (41, 300), (16, 60)]
+    check_pair(seed, "numba", lengths, compares_schedules=False)

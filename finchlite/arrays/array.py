@@ -225,7 +225,9 @@ class Array(Methods, Exchange):
     def __getitem__(self, key: Any) -> "Array":
         items = key if isinstance(key, tuple) else (key,)
         if self._is_quick(items):
-            with suppress(IndexError, TypeError, ValueError):  # the long way says what is wrong
+            with suppress(
+                IndexError, TypeError, ValueError
+            ):  # the general path below raises a clearer error
                 return holding(self._contents[items or ...])
         return self._protocols["getitem"](self, items)
 
@@ -291,7 +293,7 @@ def format_of(storage: Any) -> Format:
 
 
 def holding(value: Any) -> Array:
-    """An `Array` of a plain value or a term."""
+    """An `Array` of an unwrapped value or a term."""
     if type(value) is np.ndarray:
         pass
     elif type(value) is SparseTensor:
@@ -317,7 +319,7 @@ def _unpickled(value: Any) -> Array:
 
 
 def held(array: Array) -> Any:
-    """The plain value of an `Array`, which is computed now if it is pending."""
+    """The unwrapped value of an `Array`, which is computed now if it is pending."""
     if isinstance(term := array._held, Term):
         if trace := tracer.get():
             return trace.value(term)
@@ -328,7 +330,7 @@ def held(array: Array) -> Any:
 def as_array(x: Any) -> Array:
     if isinstance(x, Array):
         return x
-    value = plain(x)[0]
+    value = unwrapped(x)[0]
     if trace := tracer.get():
         return trace.array(np.asarray(value) if is_scalar(value) else value, [x])
     return holding(value)
@@ -358,8 +360,8 @@ def _current(old: Input) -> Term:
     return new
 
 
-def plain(x: Any) -> tuple[Any, bool]:
-    """An operand as a plain value or a term, and whether it makes the result an `Array`."""
+def unwrapped(x: Any) -> tuple[Any, bool]:
+    """An operand as an unwrapped value or a term, and whether it makes the result an `Array`."""
     if type(x) is np.ndarray or is_scalar(x):
         return x, False
     if isinstance(x, Array):
@@ -367,7 +369,7 @@ def plain(x: Any) -> tuple[Any, bool]:
     if isinstance(x, StandIn):
         return x._as_operand(), False
     if is_dask(x):
-        return plain(x.compute())
+        return unwrapped(x.compute())
     return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)
 
 
@@ -376,7 +378,7 @@ def term_of(value: Any) -> Term:
 
 
 def operand_term(operand: Any, value: Any) -> Term:
-    """The term of an operand's plain value. Sparse storage is looked up again when it is needed."""
+    """The term of an operand's value. Sparse storage is looked up again when it is needed."""
     term = term_of(value)
     if type(value) is SparseTensor and (isinstance(operand, Array) or is_scipy(operand)):
         term.source = operand  # type: ignore[attr-defined]
@@ -399,7 +401,7 @@ def apply(build: Callable[..., Term], /, *operands: Any, out: Any = None, **opti
         if type(value) is Array:
             value, is_array = value._contents if value._link is None else value._held, True
         elif type(value) is not np.ndarray:
-            value, makes_array = plain(value)
+            value, makes_array = unwrapped(value)
             is_array |= makes_array
         if type(value) is np.ndarray:
             parts += value.dtype, value.shape, value.strides, value.flags.num

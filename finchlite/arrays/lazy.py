@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
-from finchlite.arrays.array import Array, as_array, evaluated, holding, operand_term, plain
+from finchlite.arrays.array import Array, as_array, evaluated, holding, operand_term, unwrapped
 from finchlite.arrays.methods import is_operand
 from finchlite.arrays.tracer import tracer
 
@@ -13,7 +13,7 @@ from finchlite.arrays.tracer import tracer
 def lazy(x: Any, /) -> Array:
     """An `Array` on which operations wait for `compute`. It holds `x` by reference."""
     x = np.asarray(x) if is_scalar(x) else x
-    return as_array(x) if tracer.get() else holding(operand_term(x, plain(x)[0]))
+    return as_array(x) if tracer.get() else holding(operand_term(x, unwrapped(x)[0]))
 
 
 def compute(x: Any, /) -> Any:
@@ -22,7 +22,7 @@ def compute(x: Any, /) -> Any:
         return compute([as_array(x)])[0]
     if tracer.get():
         return type(x)(map(as_array, x))
-    return type(x)(map(holding, evaluated([operand_term(item, plain(item)[0]) for item in x])))
+    return type(x)(map(holding, evaluated([operand_term(item, unwrapped(item)[0]) for item in x])))
 
 
 def _is_array(x: Any) -> bool:

@@ -48,7 +48,7 @@ def behind_views(term: Term) -> Term:
 
 
 def unmerged(base: Term) -> Term:
-    """An equal term that later views cannot merge with, so that the way back to it is known."""
+    """An equal term that later views cannot merge with, so writes can be traced back to it."""
     return Convert((base,), None, base.shape, base.type) if isinstance(base, VIEWS) else base
 
 

@@ -19,11 +19,11 @@ from finchlite.tensors.sparse import SparseTensor
 from finchlite.tensors.sparse_view import level_groups
 
 #: A sparse array of up to this many elements is shown whole, and a larger one by some entries.
-WHOLE, FIRST = 144, 8
+MAX_SHOWN_WHOLE, ENTRIES_SHOWN = 144, 8
 #: The most elements of a dense array that are printed.
-MOST_SHOWN = 1296
+MAX_SHOWN = 1296
 #: The side of the picture, in cells, and the most elements of runs that are gone through for it.
-GRID, MOST_DRAWN = 64, 10**7
+GRID, MAX_DRAWN = 64, 10**7
 
 
 def as_text(value: Any) -> str:
@@ -63,14 +63,15 @@ def as_html(value: Any) -> str:
             rows, values = entries(value)
             first = [
                 (tuple(int(row[n]) for row in rows), values[n])
-                for n in range(min(len(values), FIRST))
+                for n in range(min(len(values), ENTRIES_SHOWN))
             ]
             parts = [
                 *(
                     parts
                     or [
                         display.table(
-                            first + [("...", "")] * (len(values) > FIRST), ("index", "value")
+                            first + [("...", "")] * (len(values) > ENTRIES_SHOWN),
+                            ("index", "value"),
                         )
                     ]
                 ),
@@ -120,24 +121,24 @@ def _headline(value: Any) -> str:
 def _values(array: np.ndarray, **options: Any) -> str:
     """NumPy shortens only long axes, so many short ones would print whole."""
     for edge in (np.get_printoptions()["edgeitems"], 1):
-        if math.prod(min(size, 2 * edge) for size in array.shape) <= MOST_SHOWN:
+        if math.prod(min(size, 2 * edge) for size in array.shape) <= MAX_SHOWN:
             return np.array2string(array, edgeitems=edge, **options)
-    first = ", ".join(map(str, array.flat[:FIRST]))
+    first = ", ".join(map(str, array.flat[:ENTRIES_SHOWN]))
     return f"{'[' * array.ndim}{first}, ...{']' * array.ndim}"
 
 
 def _is_small(tensor: Any) -> bool:
-    return max(math.prod(tensor.shape), *tensor.shape, 0) <= WHOLE
+    return max(math.prod(tensor.shape), *tensor.shape, 0) <= MAX_SHOWN_WHOLE
 
 
 def _whole(tensor: Any) -> str:
-    with config.options(backend="assembly"):  # it is done before the compiler would have begun
+    with config.options(backend="assembly"):  # NumPy finishes before a kernel would have compiled
         return np.array2string(dense(tensor))
 
 
 def _can_list(tensor: SparseTensor) -> bool:
     """A few runs can stand for more elements than there is memory for."""
-    if not tensor.ftype.format.has_runs or math.prod(tensor.shape) <= MOST_DRAWN:
+    if not tensor.ftype.format.has_runs or math.prod(tensor.shape) <= MAX_DRAWN:
         return True
     x, fill = input_term(tensor), tensor.ftype.fill_value
     is_entry = (
@@ -145,7 +146,7 @@ def _can_list(tensor: SparseTensor) -> bool:
         if fill != fill
         else elementwise(ops.not_equal, x, constant(fill))
     )
-    return bool(evaluate([total(is_entry, ops.add, dtype=np.float64)])[0][0] <= MOST_DRAWN)
+    return bool(evaluate([total(is_entry, ops.add, dtype=np.float64)])[0][0] <= MAX_DRAWN)
 
 
 def _pattern(rows: list[np.ndarray], shape: tuple[int, ...]) -> str:

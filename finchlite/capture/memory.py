@@ -18,7 +18,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.arrays import links
-from finchlite.arrays.array import Array, plain, term_of
+from finchlite.arrays.array import Array, term_of, unwrapped
 from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation, inputs_of
 from finchlite.capture.constants import Constants, read_only
@@ -226,7 +226,7 @@ def _makes_arrays(operand: Any) -> bool:
 
 
 def _storage(array: Any) -> Any:
-    return plain(array)[0]
+    return unwrapped(array)[0]
 
 
 def _described(storage: Any) -> Any:

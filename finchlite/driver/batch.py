@@ -217,7 +217,7 @@ class Batch:
 def replay_of(
     call: Call, arguments: Sequence[Any], written: Collection[int] = (), **options: Any
 ) -> Replay:
-    """Of one call. It gives the values after the arguments."""
+    """The replay of one call. It gives the outputs and what is returned."""
     batch = Batch()
     given = list(map(batch.given, arguments))
     outputs = [batch.allocate(x, is_temporary=False) for x in call.outputs]

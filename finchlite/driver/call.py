@@ -119,7 +119,7 @@ class Call:
             if self.wider is None:
                 raise
             return replace(self, program=self.wider(), wider=None).run(arguments)
-        return [*values, *map(as_plain, returned)]
+        return [*values, *map(as_raw, returned)]
 
 
 def flattened(ftypes: Sequence[FType], tensors: Sequence[Any]) -> list[Any]:
@@ -133,9 +133,9 @@ def flattened(ftypes: Sequence[FType], tensors: Sequence[Any]) -> list[Any]:
 
 def as_tensor(value: Any, mapping: Mapping | None = None) -> Any:
     if mapping:
-        return MappedTensor(as_plain(value), mapping)
+        return MappedTensor(as_raw(value), mapping)
     return BufferizedNDArray.from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
-def as_plain(value: Any) -> Any:
+def as_raw(value: Any) -> Any:
     return value.to_numpy() if isinstance(value, BufferizedNDArray) else value

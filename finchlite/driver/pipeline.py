@@ -24,13 +24,13 @@ from finchlite.notation.nodes import Function
 from finchlite.notation.queries import assigned_scalars, written_tensors
 from finchlite.notation.widening import widen
 from finchlite.schedule import automatic
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.legality import check_tags
 from finchlite.schedule.analysis.size_classes import SizeClass
-from finchlite.schedule.dense.fusion import fuse_epilogues, fuse_loops
 from finchlite.schedule.dense.reductions import split_reductions
+from finchlite.schedule.fusion.loops import fuse_epilogues, fuse_loops
 from finchlite.schedule.precision.overflow import with_checks
 from finchlite.schedule.regroup.nests import Nests, nests_of
-from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.schedule.sparse.formats import infer_formats
 from finchlite.schedule.sparse.gathers import hoist_gathers
 from finchlite.schedule.sparse.order import order_loops, transpose_operands

@@ -10,7 +10,7 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import is_scalar
-from finchlite.driver.call import Call, as_plain
+from finchlite.driver.call import Call, as_raw
 from finchlite.driver.conversion import converted, entries
 from finchlite.driver.program import Program
 from finchlite.driver.watch import note
@@ -29,9 +29,9 @@ def run(call: Call, arguments: Sequence[Any]) -> list[Any]:
     results = _interpreted(program, tensors[:count])
     for own, number, result in zip(program.lowered.results, call.results, results, strict=True):
         if own >= len(tensors):
-            values[number] = as_plain(result)
+            values[number] = as_raw(result)
         elif own >= count:
-            values[number][...] = as_plain(result)
+            values[number][...] = as_raw(result)
     return values
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
 from finchlite.driver.cache import persistent
-from finchlite.driver.call import Allocation, Call, as_plain, as_tensor
+from finchlite.driver.call import Allocation, Call, as_raw, as_tensor
 from finchlite.driver.compiling import compiling
 from finchlite.driver.pipeline import Analysis, Steps, analyse
 from finchlite.driver.program import Program, Request
@@ -66,7 +66,7 @@ class Specializer:
         analysis = self._analysis(ftypes, backend)
         if analysis.nests and not any_size:
             regrouper = self._regrouped.setdefault(ftypes, Regrouper(analysis.nests, ftypes, self))
-            if call := regrouper.call(list(map(as_plain, arguments)), backend):
+            if call := regrouper.call(list(map(as_raw, arguments)), backend):
                 return call
         variant, guard = analysis.variants.choose(tensors, any_size=any_size)
         wider = partial(self.program, ftypes, backend, replace(variant, has_wide_indices=True))

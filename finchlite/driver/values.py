@@ -1,4 +1,4 @@
-"""The plain values that plans run on: NumPy arrays, scalars, and storage that is not dense."""
+"""The unwrapped values that plans run on: NumPy arrays, scalars, and storage that is not dense."""
 
 from collections.abc import Hashable
 from typing import Any

@@ -15,11 +15,12 @@ from finchlite import config
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import convert, is_scalar
 from finchlite.driver.batch import DECLINED, Batch, Operand, can_replay, replay_of
-from finchlite.driver.call import Allocation, as_plain, as_tensor
+from finchlite.driver.call import Allocation, Call, as_raw, as_tensor
 from finchlite.driver.conversion import converted
 from finchlite.driver.program import Program
 from finchlite.driver.reference import run
 from finchlite.driver.specializer import Regrouper, Specializer, planned, shared
+from finchlite.driver.values import signature
 from finchlite.driver.watch import note
 from finchlite.execution.bound import BoundPlan, BoundStep
 from finchlite.logic.terms import Align, Procedure
@@ -70,6 +71,8 @@ class _Binder:
         for number, step in reversed(list(enumerate(plan.steps, len(inputs)))):
             if isinstance(step, Perform) or (isinstance(step, View) and number in self.escaping):
                 self.escaping.update(step.sources)
+        #: Equal layers make equal calls.
+        self.calls: dict[Any, Call] = {}
         self.open()
 
     def open(self) -> None:
@@ -193,8 +196,11 @@ class _Binder:
         number: int,
     ) -> None:
         arguments = [*(self.values[x] for x in sources), *extents]
-        call = specializer.call(arguments, self.options.backend)
-        assert call is not None
+        key = specializer, extents, *map(signature, arguments)
+        if not ((call := self.calls.get(key)) and call.suits(arguments)):
+            call = specializer.call(arguments, self.options.backend)
+            assert call is not None
+            self.calls[key] = call
         self.programs.append(call.program)
         is_native = can_replay(call, arguments)
         result = call.results[0] if call.results else len(sources) - 1
@@ -213,7 +219,7 @@ class _Binder:
         def again(values: list[Any], threads: int) -> Any:
             if replay:
                 made = replay([*values, *extents], threads)
-                return made if made is DECLINED else [as_plain(made[result - call.argument_count])]
+                return made if made is DECLINED else [as_raw(made[result - call.argument_count])]
             return [once(*values)] if call.suits([*values, *extents]) else DECLINED
 
         self.python(once, sources, number, again)
@@ -228,4 +234,4 @@ def _native(array: np.ndarray) -> np.ndarray:
 
 
 def _converted(format: Format, dtype: np.dtype, fill: Any, tensor: Any) -> Any:
-    return as_plain(converted(as_tensor(tensor), format, dtype, fill))
+    return as_raw(converted(as_tensor(tensor), format, dtype, fill))

@@ -17,7 +17,7 @@ from finchlite import config
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import NumberFType, element_type, is_narrow_float, number
 from finchlite.algebra.operator import Operator
-from finchlite.arrays.array import Array, apply, held, holding, plain
+from finchlite.arrays.array import Array, apply, held, holding, unwrapped
 from finchlite.driver.values import is_dask
 from finchlite.errors import ShapeError, UnsupportedError
 from finchlite.logic import einsum as logic
@@ -95,7 +95,7 @@ def einsum(
 ) -> Any:
     """A Dask array. `options` are those of `logic.einsum`."""
     operands = [_operand(x) for x in operands]
-    terms = [_stand_in(x, place) for place, x in enumerate(operands)]
+    terms = [_stand_in(x, nth) for nth, x in enumerate(operands)]
     whole = logic.einsum(*terms, subscripts=subscripts, ring=ring, **options)
     wanted = None if format is None else resolve(format, whole.ndim)
     ftype = _result(whole, whole.type, wanted).type
@@ -111,8 +111,8 @@ def einsum(
     ):
         # One graph over every label would have a task for each combination of their blocks.
         while step := _next_pair(factors, output):
-            pair, kept = [factors[place] for place in step[0]], step[1]
-            factors = [factor for place, factor in enumerate(factors) if place not in step[0]]
+            pair, kept = [factors[nth] for nth in step[0]], step[1]
+            factors = [factor for nth, factor in enumerate(factors) if nth not in step[0]]
             options = {"dtype": exact.dtype, "casting": "unsafe"}
             factors.append((_graph(pair, kept, ring, options, exact, exact, None), kept))
     return _graph(factors, output, ring, options, exact, ftype, wanted)
@@ -129,8 +129,8 @@ def _next_pair(factors: Sequence[Factor], output: Labels) -> tuple[tuple[int, in
     )
     steps = []
     for a, b in combinations(range(len(factors)), 2):
-        rest = [place for place in range(len(factors)) if place not in (a, b)]
-        needed = {*output, *(x for place in rest for x in factors[place][1])}
+        rest = [nth for nth in range(len(factors)) if nth not in (a, b)]
+        needed = {*output, *(x for nth in rest for x in factors[nth][1])}
         own = dict.fromkeys(factors[a][1] + factors[b][1])
         kept = tuple(x for x in own if x in needed)
         size = math.prod(sizes[x] for x in kept)
@@ -188,15 +188,15 @@ def _merged(parts: Any, rank: int, inner: _Task, root: _Task, meta: Any) -> Any:
     def merging(task: _Task, keys: list[Any]) -> Any:
         return (task, *keys) if len(keys) > 1 else keys[0]
 
-    for place in product(*map(range, parts.numblocks[:rank])):
-        keys = [(parts.name, *place, *x) for x in product(*map(range, parts.numblocks[rank:]))]
+    for nth in product(*map(range, parts.numblocks[:rank])):
+        keys = [(parts.name, *nth, *x) for x in product(*map(range, parts.numblocks[rank:]))]
         while len(keys) > FAN_IN:
             groups = [keys[start : start + FAN_IN] for start in range(0, len(keys), FAN_IN)]
             keys = []
             for group in groups:
                 keys.append((f"partial-{name}", len(tasks)))
                 tasks[keys[-1]] = merging(inner, group)
-        tasks[name, *place] = merging(root, keys)
+        tasks[name, *nth] = merging(root, keys)
     graph = importlib.import_module("dask.highlevelgraph").HighLevelGraph.from_collections(
         name, tasks, dependencies=[parts]
     )
@@ -207,17 +207,17 @@ def _operand(x: Any) -> Any:
     """A NumPy array, an `Array`, or a Dask array of either. Not all of SciPy's can be sliced."""
     if is_dask(x):
         return x.map_blocks(_operand, meta=_operand(x._meta)) if is_scipy(x._meta) else x
-    value, is_array = plain(x)
+    value, is_array = unwrapped(x)
     return holding(value) if is_array else np.asarray(value)
 
 
-def _stand_in(x: Any, place: int) -> Term:
+def _stand_in(x: Any, nth: int) -> Term:
     if any(map(math.isnan, x.shape)):
         raise ShapeError(
-            f"operand {place} has chunks of unknown sizes; call its compute_chunk_sizes() first"
+            f"operand {nth} has chunks of unknown sizes; call its compute_chunk_sizes() first"
         )
     if is_dask(x) and isinstance(x._meta, np.ma.MaskedArray):
-        raise UnsupportedError(f"operand {place} would lose its mask; pass da.ma.filled(...)")
+        raise UnsupportedError(f"operand {nth} would lose its mask; pass da.ma.filled(...)")
     return Input(None, None, tuple(x.shape), number(element_type(x.dtype)))
 
 

@@ -44,8 +44,8 @@ def _normalized(function: Any, arguments: Any, options: dict[str, Any]) -> tuple
         parameters = list(_signature(function).parameters.values())
     except ValueError:  # older NumPy does not describe its functions in C
         return arguments, options
-    for place, p in enumerate(parameters):
-        if p.default is p.empty and p.name in options and place == len(arguments):
+    for number, p in enumerate(parameters):
+        if p.default is p.empty and p.name in options and number == len(arguments):
             arguments.append(options.pop(p.name))
         elif isinstance(p.default, str) and str(options.get(p.name)) == p.default:
             del options[p.name]

@@ -101,9 +101,9 @@ trunc = _function(ops.trunc)
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     """`x1` where the condition holds, and `x2` elsewhere. Sparse beside its fill stays sparse."""
     if (fill := _as_fill(x2, x1)) is not None:
-        return apply(_with_fill, condition, x1, fill=fill, place=2)
+        return apply(_with_fill, condition, x1, fill=fill, number=2)
     if (fill := _as_fill(x1, x2)) is not None:
-        return apply(_with_fill, condition, x2, fill=fill, place=1)
+        return apply(_with_fill, condition, x2, fill=fill, number=1)
     return apply(mapped, condition, x1, x2, op=ops.where)
 
 
@@ -119,5 +119,5 @@ def _as_fill(x: Any, beside: Any) -> Literal | None:
     return Literal(x) if is_scalar(x) and same_value(x, beside.fill_value) else None
 
 
-def _with_fill(*operands: Term, fill: Literal, place: int) -> Term:
-    return mapped(*operands[:place], constant(fill.value), *operands[place:], op=ops.where)
+def _with_fill(*operands: Term, fill: Literal, number: int) -> Term:
+    return mapped(*operands[:number], constant(fill.value), *operands[number:], op=ops.where)

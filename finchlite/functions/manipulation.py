@@ -96,7 +96,7 @@ def triu(x: Any, /, *, k: int = 0) -> Array:
 def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
     """The differences of neighbours along an axis, taken `n` times."""
     ends = [end for end in (prepend, append) if end is not None]
-    return apply(_diff_term, x, *ends, axis=axis, n=n, place=int(prepend is not None))
+    return apply(_diff_term, x, *ends, axis=axis, n=n, number=int(prepend is not None))
 
 
 def _several(arrays: Sequence[Any]) -> list[Any]:
@@ -273,14 +273,14 @@ def _sparse_triangle(x: Any, k: int, keeps: Any) -> Any:
     )
 
 
-def _diff_term(x: Term, *ends: Term, axis: int, n: int, place: int) -> Term:
+def _diff_term(x: Term, *ends: Term, axis: int, n: int, number: int) -> Term:
     axis, n = shapes.axis_of(axis, x.ndim), shapes.integer(n, "n")
     if n < 0:
         raise DomainError(f"the order of a difference must not be negative, but is {n}")
     if ends and n:
         edge = shapes.resized(x.shape, axis, 1)
         parts = [end if end.ndim else shapes.broadcast_to(end, edge) for end in ends]
-        x = _concat_term(*parts[:place], x, *parts[place:], axis=axis)
+        x = _concat_term(*parts[:number], x, *parts[number:], axis=axis)
     op, before = ops.not_equal if x.type.kind == "b" else ops.subtract, [slice(None)] * axis
     for _ in range(min(n, x.shape[axis])):
         later, earlier = (shapes.subscript(x, [*before, s]) for s in (slice(1, None), slice(-1)))

@@ -63,7 +63,7 @@ def _nan_position(name: str, identity: float) -> Function:
     return position
 
 
-def _nan_spread(build: Function, plain: Function) -> Function:
+def _nan_spread(build: Function, for_integers: Function) -> Function:
     def spread(
         a: Any,
         axis: Any = None,
@@ -73,7 +73,7 @@ def _nan_spread(build: Function, plain: Function) -> Function:
         keepdims: bool = False,
     ) -> Any:
         options = {"axis": axis, "dtype": dtype, "correction": ddof, "keepdims": keepdims}
-        return apply(build if _is_float(a) else plain, a, out=out, **options)
+        return apply(build if _is_float(a) else for_integers, a, out=out, **options)
 
     return spread
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert, element_type, number
-from finchlite.arrays.array import apply, computed, finished, plain
+from finchlite.arrays.array import apply, computed, finished, unwrapped
 from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
 from finchlite.logic import reductions, shapes
 from finchlite.logic.terms import Term
@@ -84,18 +84,18 @@ def unique_counts(x: Any, /) -> UniqueCounts:
 
 
 def unique_inverse(x: Any, /) -> UniqueInverse:
-    """The distinct elements, in order, and the place among them of each element."""
-    values, _, places, _ = unique_all(x)
-    return UniqueInverse(values, places)
+    """The distinct elements, in order, and the index among them of each element."""
+    values, _, positions, _ = unique_all(x)
+    return UniqueInverse(values, positions)
 
 
 def unique_all(x: Any, /) -> UniqueAll:
-    """The distinct elements, where each is first, the place of each element, and the counts."""
+    """The distinct elements, where each is first, the index of each element, and the counts."""
     if not isinstance(value := computed(x), np.ndarray):
         raise would_be_dense("the inverse of unique", value)
-    values, first, places, counts = np.unique(_wide(value), True, True, True, equal_nan=False)
+    values, first, positions, counts = np.unique(_wide(value), True, True, True, equal_nan=False)
     return UniqueAll(
-        *_finished(x, _like(values, value), first, places.reshape(value.shape), counts)
+        *_finished(x, _like(values, value), first, positions.reshape(value.shape), counts)
     )
 
 
@@ -117,7 +117,7 @@ def distinct(x: Any, *, equal_nan: bool, counted: bool = True) -> tuple[Any, ...
 
 
 def _finished(operand: Any, *results: np.ndarray) -> tuple[Any, ...]:
-    return tuple(finished(result, plain(operand)[1]) for result in results)
+    return tuple(finished(result, unwrapped(operand)[1]) for result in results)
 
 
 def _wide(x: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import element_type
-from finchlite.arrays.array import Array, apply, holding, plain
+from finchlite.arrays.array import Array, apply, holding, unwrapped
 from finchlite.arrays.exchange import require_device
 from finchlite.errors import FormatError
 from finchlite.logic import casts, elementwise, products, reductions, shapes
@@ -159,7 +159,7 @@ def matrix_transpose(x: Any, /) -> Any:
 
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Any:
-    """The array with some axes moved to other places."""
+    """The array with some axes moved to other positions."""
     return apply(shapes.moveaxis, x, source=source, destination=destination)
 
 
@@ -182,7 +182,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
     """The same elements in row-major order. It is a view where the strides allow."""
     result = apply(shapes.reshape, x, shape=shape)
     if copy is False:
-        before, after = plain(x)[0], plain(result)[0]
+        before, after = unwrapped(x)[0], unwrapped(result)[0]
         if (
             not isinstance(after, Term)
             and after is not before
@@ -202,7 +202,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Any:
 
 def broadcast_arrays(*arrays: Any) -> list[Any]:
     """The arrays, each broadcast to the shape that they have together."""
-    values = [plain(x) for x in arrays]
+    values = [unwrapped(x) for x in arrays]
     shape = elementwise.broadcast_shape([tuple(getattr(value, "shape", ())) for value, _ in values])
     return [
         broadcast_to(

@@ -12,9 +12,9 @@ from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Declare, Function, Loop, Update
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats
 from finchlite.schedule.dense.tags import why_scalar
-from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks

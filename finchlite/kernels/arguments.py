@@ -69,7 +69,7 @@ def ftype(value: Any) -> FType:
 def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
     """All that a replay depends on but addresses and scalars, and what each `Array` holds."""
     key: list[Any] = []
-    plain = []
+    raw = []
     for x in arguments:
         if type(x) is not np.ndarray and isinstance(x, Array):
             key.append(Array)
@@ -78,8 +78,8 @@ def signature(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
             key.append((x.dtype, x.shape, x.strides, x.flags.num))
         else:
             key.append(x.signature if kind is SparseTensor else kind)
-        plain.append(x)
-    return tuple(key), plain
+        raw.append(x)
+    return tuple(key), raw
 
 
 @dataclass

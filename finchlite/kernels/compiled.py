@@ -116,9 +116,9 @@ class CompiledKernel:
             raise UnsupportedError(outdated(function.name), function.position)
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
-        key, plain = signature(arguments)
+        key, raw = signature(arguments)
         if (known := self._replays.get(key)) and (
-            result := known(plain, config.current().threads, arguments)
+            result := known(raw, config.current().threads, arguments)
         ) is not DECLINED:
             return result
         wrapped = wrap(function, arguments, written_parameters(program.request.function))

@@ -99,10 +99,10 @@ class Kernel:
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
         options = config.current()
-        shapes, plain = signature(arguments)
+        shapes, raw = signature(arguments)
         key = options.backend, shapes
         if (known := self._replays.get(key)) and (
-            result := known(plain, options.threads, arguments)
+            result := known(raw, options.threads, arguments)
         ) is not DECLINED:
             return result
         # `s += e` writes an array of rank 0.

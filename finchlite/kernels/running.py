@@ -34,12 +34,12 @@ def first_call(
     key: Any,
 ) -> Any:
     """It leaves a replay for the next call, if it runs on the caller's own memory."""
-    finish, (_, plain) = _finisher(function, call, wrapped.has_array), signature(given)
+    finish, (_, raw) = _finisher(function, call, wrapped.has_array), signature(given)
     with located(function.position):
-        if not wrapped.copied and can_replay(call, plain):
+        if not wrapped.copied and can_replay(call, raw):
             if len(replays) >= MAX_REPLAYS:
                 replays.clear()
-            replays[key] = replay_of(call, plain, wrapped.written, finish=finish)
+            replays[key] = replay_of(call, raw, wrapped.written, finish=finish)
         values = run(call, wrapped.values)
     wrapped.write_back()
     return finish([*given, *values[len(given) :]])

@@ -31,7 +31,7 @@ class Subscripts(NamedTuple):
 class _Dots(NamedTuple):
     """The label of an axis that an ellipsis stands for, counted from its end."""
 
-    place: int
+    nth: int
 
     def __repr__(self) -> str:
         return "'...'"
@@ -98,14 +98,14 @@ def einsum(
         )
     count = len(factors)
     for step in optimize:
-        if not step or len(set(step)) < len(step) or not all(0 <= place < count for place in step):
+        if not step or len(set(step)) < len(step) or not all(0 <= nth < count for nth in step):
             raise DomainError(f"the step {step} of the path does not choose among {count} operands")
         count -= len(step) - 1
     return along_path(factors, output, sizes, ring, optimize)
 
 
 def _greedy_path(inputs: Sequence[Labels], output: Labels, sizes: dict[Any, int]) -> Any:
-    letters = {label: opt_einsum.get_symbol(place) for place, label in enumerate(sizes)}
+    letters = {label: opt_einsum.get_symbol(nth) for nth, label in enumerate(sizes)}
     *words, last = (frozenset(map(letters.get, labels)) for labels in (*inputs, output))
     return opt_einsum.paths.greedy(words, last, {letters[x]: size for x, size in sizes.items()})
 
@@ -113,8 +113,8 @@ def _greedy_path(inputs: Sequence[Labels], output: Labels, sizes: dict[Any, int]
 def labelled(subscripts: Subscripts, operands: Sequence[Term]) -> tuple[list[Labels], Labels]:
     """A label for each axis of each operand, and of the result."""
     inputs = [
-        _expanded(labels, x, place)
-        for place, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
+        _expanded(labels, x, nth)
+        for nth, (labels, x) in enumerate(zip(subscripts.inputs, operands, strict=True))
     ]
     return inputs, _output(subscripts.output, inputs)
 
@@ -124,12 +124,11 @@ def _spelled(labels: Labels) -> str:
     return repr("".join(words) if all(isinstance(x, str) for x in words) else words)  # type: ignore[arg-type]
 
 
-def _expanded(labels: Labels, x: Term, place: int) -> Labels:
+def _expanded(labels: Labels, x: Term, nth: int) -> Labels:
     spare = x.ndim - len(labels) + (... in labels)
     if spare < 0 or (spare and ... not in labels):
         raise SubscriptError(
-            f"operand {place} has the shape {x.shape}, which the labels {_spelled(labels)} do not "
-            "fit"
+            f"operand {nth} has the shape {x.shape}, which the labels {_spelled(labels)} do not fit"
         )
     return _with_dots(labels, spare)
 
@@ -142,21 +141,21 @@ def _with_dots(labels: Labels, count: int) -> Labels:
 
 def _sizes(inputs: Sequence[Labels], operands: Sequence[Term]) -> dict[Any, int]:
     sizes: dict[Any, tuple[int, int]] = {}
-    for place, (labels, x) in enumerate(zip(inputs, operands, strict=True)):
+    for nth, (labels, x) in enumerate(zip(inputs, operands, strict=True)):
         own: dict[Any, int] = {}
         for label, size in zip(labels, x.shape, strict=True):
             if own.setdefault(label, size) != size:
                 raise SubscriptError(
                     f"the label {label!r} has both the sizes {own[label]} and {size} in operand "
-                    f"{place}, of shape {x.shape}"
+                    f"{nth}, of shape {x.shape}"
                 )
-            known, source = sizes.setdefault(label, (size, place))
+            known, source = sizes.setdefault(label, (size, nth))
             if known == 1:
-                sizes[label] = size, place
+                sizes[label] = size, nth
             elif size not in (1, known):
                 raise SubscriptError(
                     f"the label {label!r} has size {known} in operand {source}, of shape "
-                    f"{operands[source].shape}, but size {size} in operand {place}, of shape "
+                    f"{operands[source].shape}, but size {size} in operand {nth}, of shape "
                     f"{x.shape}"
                 )
     return {label: size for label, (size, _) in sizes.items()}
@@ -192,10 +191,9 @@ def _converted(
     )
     if dtype is None and also is not None:
         ftype = promote(ftype, number(element_type(also)))
-    for place, x in enumerate(operands):
+    for nth, x in enumerate(operands):
         if not can_cast(x.type.dtype, ftype.dtype, casting):
             raise DTypeError(
-                f"cannot cast operand {place} from {x.type.dtype} to {ftype} by the rule "
-                f"{casting!r}"
+                f"cannot cast operand {nth} from {x.type.dtype} to {ftype} by the rule {casting!r}"
             )
     return [convert(x, ftype) for x in operands]

@@ -74,7 +74,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
 
 
 def elementwise(op: Operator, *operands: Term) -> Term:
-    operands = tuple(_specialized(op, place, operands) for place in range(len(operands)))
+    operands = tuple(_specialized(op, nth, operands) for nth in range(len(operands)))
     ftype = _result_type(op, *(x.detail if type(x) is Constant else x.type for x in operands))
     if op is ops.pow and type(operands[1]) is Constant and operands[0].type.kind == "f":
         base, exponent = convert(operands[0], ftype), operands[1].detail.value
@@ -88,20 +88,20 @@ def elementwise(op: Operator, *operands: Term) -> Term:
     return Map(operands, op, broadcast_shape([x.shape for x in operands]), ftype)
 
 
-def _specialized(op: Operator, place: int, operands: tuple[Term, ...]) -> Term:
-    term = operands[place]
+def _specialized(op: Operator, nth: int, operands: tuple[Term, ...]) -> Term:
+    term = operands[nth]
     if (
         type(term) is Constant
         and op in ops.COMPARISONS
         and type(value := term.detail.value) is int
         and not -(2**63) <= value < 2**64
-        and operands[1 - place].type.kind in "biu"
+        and operands[1 - nth].type.kind in "biu"
     ):
         return constant(math.inf if value > 0 else -math.inf)
     if type(term) is not Input or not term.type.weak or term.is_traced:
         return term
     value, first = term.value, operands[0].type
-    if op is ops.pow and place and value in EXPONENTS:
+    if op is ops.pow and nth and value in EXPONENTS:
         return constant(value)
     if op is not ops.multiply and value in _FILLS and any(x.has_sparse for x in operands):
         return constant(value)
@@ -113,7 +113,7 @@ def _specialized(op: Operator, place: int, operands: tuple[Term, ...]) -> Term:
     ):
         return constant(value)
     if term.type.kind == "i" and op in ops.COMPARISONS:
-        other = operands[1 - place].type
+        other = operands[1 - nth].type
         if other.kind in "iu" and not other.weak and fits(value, other.dtype):
             return scalar(other.dtype.type(value))  # or both sides would be compared in 64 bits
     return term

@@ -11,20 +11,21 @@ from finchlite.logic.shapes import broadcast_to
 from finchlite.logic.terms import Keep, Term
 
 
-def fitted(place: Term, *operands: Term, build: Callable[..., Term], **options: Any) -> Term:
+def fitted(target: Term, *operands: Term, build: Callable[..., Term], **options: Any) -> Term:
     """The result of an operation, with the shape and type of the array that it is to replace."""
     term, casting = build(*operands, **options), options.get("casting", "same_kind")
-    if not can_cast(term.type.dtype, place.type.dtype, casting):
+    if not can_cast(term.type.dtype, target.type.dtype, casting):
         raise DTypeError(
-            f"cannot cast the result from {term.type.dtype} to {place.type} by the rule {casting!r}"
+            f"cannot cast the result from {term.type.dtype} to {target.type} by the rule "
+            f"{casting!r}"
         )
-    return convert(broadcast_to(term, place.shape), place.type)
+    return convert(broadcast_to(term, target.shape), target.type)
 
 
 def written(
-    place: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
+    target: Term, *operands: Term, build: Callable[..., Term], overlaps: bool, **options: Any
 ) -> Term:
-    term = fitted(place, *operands, build=build, **options)
+    term = fitted(target, *operands, build=build, **options)
     if overlaps or term.has_sparse:
         term = Keep((term,), Format(*["dense"] * term.ndim), term.shape, term.type)
-    return Keep((term, place), None, term.shape, term.type)
+    return Keep((term, target), None, term.shape, term.type)

@@ -67,8 +67,8 @@ def along_path(
     """Contract a few factors at a time. Each step takes some from the list, and appends one."""
     rest = list(factors)
     for step in path:
-        taken = [rest[place] for place in sorted(step)]
-        rest = [factor for place, factor in enumerate(rest) if place not in step]
+        taken = [rest[number] for number in sorted(step)]
+        rest = [factor for number, factor in enumerate(rest) if number not in step]
         needed = {*output, *(x for _, labels in rest for x in labels)} - {None}
         kept = (
             tuple(x for x in dict.fromkeys(x for _, labels in taken for x in labels) if x in needed)

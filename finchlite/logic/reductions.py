@@ -1,4 +1,4 @@
-"""Terms for reductions, with NumPy's types. The statistical ones are made of the plain ones."""
+"""Terms for reductions, with NumPy's types. The statistical ones are made of sums."""
 
 import math
 from typing import Any
@@ -128,7 +128,7 @@ def _over_numbers(
 
 
 def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
-    """The first place of the extreme, or of a NaN."""
+    """The first index of the extreme, or of a NaN."""
     if axis is None:
         found = position(shapes.reshape(x, (x.size,)), op, 0)
         return shapes.reshape(found, (1,) * x.ndim) if keepdims else found
@@ -136,12 +136,12 @@ def position(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) ->
     is_best = elementwise(ops.equal, x, extreme(x, op, axis, keepdims=True))
     if x.type.kind in "fc":
         is_best = elementwise(ops.logical_or, is_best, elementwise(ops.isnan, x))
-    places = shapes.align(Count((), None, (x.shape[axes[0]],), INT64), axes, x.shape)
+    indices = shapes.align(Count((), None, (x.shape[axes[0]],), INT64), axes, x.shape)
     never = constant(ops.minimum.identity(INT64.dtype))
-    if x.has_sparse:  # a fiber of one value, as an empty one is, then needs no look
+    if x.has_sparse:  # a fiber whose values are all equal, such as an empty one, is skipped
         ends = (extreme(x, end, axis, keepdims=True) for end in (ops.minimum, ops.maximum))
         is_best = elementwise(ops.logical_and, elementwise(ops.not_equal, *ends), is_best)
-    first = reduce(ops.minimum, elementwise(ops.where, is_best, places, never), axis, keepdims)
+    first = reduce(ops.minimum, elementwise(ops.where, is_best, indices, never), axis, keepdims)
     if not x.has_sparse:
         return first
     return elementwise(ops.where, elementwise(ops.equal, first, never), constant(0), first)

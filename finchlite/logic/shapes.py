@@ -18,7 +18,7 @@ from finchlite.symbolic.limits import RANK
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
-    """One alone may go without a tuple."""
+    """A tuple of integers, from a sequence of them or a single one."""
     is_several = isinstance(values, Sequence) or bool(getattr(values, "shape", None))
     try:
         return tuple(map(index, values if is_several else (values,)))
@@ -196,12 +196,12 @@ def is_slicing(item: Any) -> bool:
 def spelled_out(key: Sequence[Any], shape: Shape) -> list[Any]:
     """A key with an item for every axis, in place of its ellipsis."""
     items = list(key)
-    dots = [place for place, item in enumerate(items) if item is Ellipsis]
+    dots = [number for number, item in enumerate(items) if item is Ellipsis]
     spare = len(shape) - sum(item is not None for item in items) + len(dots)
     if spare < 0 or len(dots) > 1:
         raise BoundsError(f"too many indices for an array of shape {shape}")
-    place = dots[0] if dots else len(items)
-    items[place : place + 1] = [slice(None)] * spare
+    number = dots[0] if dots else len(items)
+    items[number : number + 1] = [slice(None)] * spare
     return items
 
 

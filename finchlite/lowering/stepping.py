@@ -21,7 +21,7 @@ from finchlite.symbolic.expressions import Body, Expression, Variable, call, cas
 from finchlite.symbolic.facts import FAR
 
 
-class Loop(Protocol):
+class LoopContext(Protocol):
     """The lowering of the loop that the steppers are in."""
 
     code: Builder
@@ -34,7 +34,7 @@ class Loop(Protocol):
     def early_exit(self, body: Body) -> Body: ...
 
 
-def spikes(loop: Loop, piece: Piece, found: list[Spike]) -> None:
+def spikes(loop: LoopContext, piece: Piece, found: list[Spike]) -> None:
     """All bodies up to the last index. There, each spike that ends with the piece has its last."""
     code, point = loop.code, loop.code.simplify(piece.stop - 1)
     loop.piece(
@@ -72,7 +72,7 @@ class _Cursor:
         return call(ops.less, self.position, self.stepper.last)
 
 
-def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
+def steppers(loop: LoopContext, piece: Piece, found: list[Stepper]) -> None:
     code = loop.code
 
     def vanishes(without: list[Stepper]) -> bool:
@@ -113,7 +113,7 @@ def steppers(loop: Loop, piece: Piece, found: list[Stepper]) -> None:
     code.emit(While(chain(ops.bitwise_and, more), body, kind="merge" if is_bounded else None))
 
 
-def _union(loop: Loop, piece: Piece, *cursors: _Cursor) -> None:
+def _union(loop: LoopContext, piece: Piece, *cursors: _Cursor) -> None:
     """Merge two lists while both last, and then go through what is left of either."""
     code, name = loop.code, loop.index.name
 
@@ -157,7 +157,7 @@ def _entry(stepper: Stepper, position: Expression, point: Expression) -> Child:
     return spike.last
 
 
-def _at_point(loop: Loop, piece: Piece, point: Expression) -> None:
+def _at_point(loop: LoopContext, piece: Piece, point: Expression) -> None:
     loop.piece(replace(piece, start=point, stop=point + 1, tagged=False))
 
 
@@ -170,7 +170,7 @@ def _seek(code: Builder, stepper: Stepper, index: Expression) -> Expression:
     return search(code, stepper.first, stepper.last, stepper.end, index)
 
 
-def _over_positions(loop: Loop, piece: Piece, stepper: Stepper, first: Expression) -> None:
+def _over_positions(loop: LoopContext, piece: Piece, stepper: Stepper, first: Expression) -> None:
     code, name = loop.code, loop.index.name
     last = _seek(code, stepper, piece.stop)
     position = code.names.variable(f"{name}_position", INT64)
@@ -184,7 +184,7 @@ def _over_positions(loop: Loop, piece: Piece, stepper: Stepper, first: Expressio
 
 
 def _step(
-    loop: Loop, piece: Piece, cursors: list[_Cursor], reached: Variable, is_bounded: bool
+    loop: LoopContext, piece: Piece, cursors: list[_Cursor], reached: Variable, is_bounded: bool
 ) -> None:
     code, name = loop.code, loop.index.name
     start, chunks, ends = code.index(f"{name}_start", reached), {}, []

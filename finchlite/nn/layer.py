@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type, kind_of
-from finchlite.arrays.array import plain, term_of
+from finchlite.arrays.array import term_of, unwrapped
 from finchlite.arrays.lazy import lazy
 from finchlite.arrays.tracer import tracer
 from finchlite.capture.jit import jit
@@ -67,7 +67,7 @@ class Layer(ABC):
         try:
             shape, dtype = tuple(x.shape), np.dtype(x.dtype)
         except (AttributeError, TypeError):
-            term = term_of(plain(x)[0])
+            term = term_of(unwrapped(x)[0])
             shape, dtype = term.shape, term.type.dtype
         if kind_of(dtype) != "f":
             raise DTypeError(f"{what} of {self._name} must be of a real floating type, not {dtype}")

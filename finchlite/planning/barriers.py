@@ -1,11 +1,11 @@
-"""Keep a result in memory where fusing on would make a kernel too large, or lose sparsity."""
+"""Materialize a result where further fusion would make a kernel too large, or lose sparsity."""
 
 from finchlite.algebra import ops
 from finchlite.logic.elementwise import stored
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.terms import POINTWISE, Align, Keep, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates
-from finchlite.schedule.sparse.fills import UNKNOWN
+from finchlite.schedule.analysis.fills import UNKNOWN
 
 #: A chain is cut after this many operations. Its pieces are often alike, and share a kernel.
 MAX_FUSED = 96
@@ -21,7 +21,7 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
     spelled: dict[Term, int] = {}
 
     def with_known_fills(term: Term) -> Term:
-        """A later kernel is compiled for the fill that an earlier one turned out to give."""
+        """Materialize operands whose fill is computed, so that their user is compiled for it."""
         stays_sparse = isinstance(term, POINTWISE) and estimates[term].fill is UNKNOWN
         if isinstance(term, Keep | Align):
             return term
@@ -54,7 +54,7 @@ def limit_kernels(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return term
 
     def is_spread(term: Term) -> bool:
-        """Whether broadcasting has made it far larger than its sources, with room to go on."""
+        """Whether it is a broadcast too large to materialize, and may still be fused further."""
         sources = [x.size for inner in fused[term] for x in inner.operands if x not in fused[term]]
         return (
             len(fused[term]) < 3 * MAX_FUSED

@@ -26,8 +26,8 @@ from finchlite.logic.terms import (
 from finchlite.planning.contractions import groups_of
 from finchlite.planning.range_checks import is_checked
 from finchlite.planning.sizes import approximate
+from finchlite.schedule.analysis.fills import UNKNOWN, fill_of
 from finchlite.schedule.analysis.strides import memory_order
-from finchlite.schedule.sparse.fills import UNKNOWN, fill_of
 from finchlite.tensors.strides import packed
 
 

@@ -16,7 +16,7 @@ from finchlite.logic.shapes import reshaped
 from finchlite.logic.terms import Input, Map, Reduce, Term
 from finchlite.notation.repeated import repeated_product
 from finchlite.planning.estimates import Estimates
-from finchlite.schedule.sparse.fills import UNKNOWN
+from finchlite.schedule.analysis.fills import UNKNOWN
 
 
 def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
@@ -30,7 +30,7 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return reduction(term) if isinstance(term, Reduce) else None
 
     def selection(term: Term) -> Term | None:
-        """Between a sparse array and one number, a dense condition becomes a sparse mask."""
+        """In `where(dense, number, sparse)`, convert the condition to a sparse mask."""
         condition, number, x = term.operands
         if estimates[number].is_sparse:
             condition, number, x = elementwise(ops.logical_not, condition), x, number
@@ -43,7 +43,7 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return elementwise(ops.where, mask, number, x)
 
     def quotient(term: Term) -> Term | None:
-        """`0 / d` is the fill for most of a vector `d`, so its NaNs make a sparse vector."""
+        """Keep `A / d` sparse: `0 / d` is 0 except for a few NaNs, which are stored apart."""
         x, divisor = term.operands
         if divisor.size == 1 and 0 < divisor.ndim <= x.ndim:
             return elementwise(ops.divide, x, build.stored(reshaped(divisor, ())))
@@ -60,7 +60,7 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return elementwise(ops.where, elementwise(ops.not_equal, x, zero), term, gaps)
 
     def reduction(term: Term) -> Term | None:
-        """The entries are reduced and counted. The fill joins each result that had room for it."""
+        """Reduce and count the entries, and then add the fill once for each unstored element."""
         (x,), (op, axes, _) = term.operands, term.detail
         wide, length = term.type.widened, math.prod(x.shape[a] for a in axes)
         identity = op.identity(wide.dtype)

@@ -1,4 +1,4 @@
-"""Decide which terms are kept in memory, and in which loop each of the others is computed.
+"""Decide which terms are materialized (kept), and in which loop each of the others is computed.
 
 Pointwise terms are computed where they are used. A reduction joins its user's kernel if that
 computes each of its elements once and reads memory in order, as the sums of a softmax do:
@@ -34,7 +34,7 @@ from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
 from finchlite.schedule.analysis.size_classes import MAX_EPILOGUE_DEPTH
 
-#: A costly function is kept, rather than computed again along a broadcast, from this many steps.
+#: From this many steps, a costly function under a broadcast is materialized, not recomputed.
 MIN_REPEATED = 4096
 #: These take their operands from memory.
 _UNFUSED = Slice | Reshape | Routine
@@ -165,7 +165,7 @@ def stage_of(term: Term, estimates: Estimates) -> Stage:
 
 
 class _Fuser:
-    """Builds one stage. What it cannot take in, it adds to `kept`."""
+    """Builds one stage. A term that it cannot fuse is added to `kept`, to be materialized."""
 
     def __init__(
         self, term: Term, kept: set[Term], homes: dict[Term, object], estimates: Estimates
@@ -237,7 +237,7 @@ class _Fuser:
             return
         if term is self.root or term not in self.kept:
             if isinstance(term, Reduce):
-                # Under a mask so little of it is computed that each user may do that for itself.
+                # Under a sparse mask few elements are needed, so each user recomputes them.
                 is_mine = self.is_masked or self.claim(term, indices)
                 if not (is_mine and self.take_in(term, indices, nest)):
                     self.kept.add(term)
@@ -304,7 +304,7 @@ class _Fuser:
         return True
 
     def sibling(self, term: Term, indices: Indices, nest: Nest) -> Nest | None:
-        """A nest whose loops this reduction can share. At one level, neither needs the other."""
+        """An independent reduction with the same loops, whose nest this one can share."""
         for inner in nest.inner:
             other, at = next(iter(inner.sums))
             is_alike = (other.operands[0].shape, other.detail.axes, at) == (

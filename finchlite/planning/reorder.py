@@ -34,7 +34,7 @@ _DISTRIBUTES = {
 MAX_FACTORS = 10
 #: The time of these searches is exponential, so for more factors they give way to a quicker one.
 MAX_SEARCHED = {"optimal": 8, "branch-all": 8, "branch-2": 12}
-#: A new order has to save at least this many steps, and this share of them.
+#: A new order has to save at least this many iterations, and this fraction of them.
 MIN_GAIN, MIN_SHARE = 4096, 0.5
 #: The most elements of a partial product, where factors are taken from left to right.
 MAX_PARTIAL = 2**28
@@ -221,7 +221,7 @@ class _Product:
         return along_path(factors, self.output, self.sizes, self.ring, path)
 
     def steps(self, factors: list[Factor]) -> float:
-        """Of one nest over these factors."""
+        """The estimated iterations of one nest over these factors."""
         masks = {factor: self.estimates.density(factor[0]) for factor in factors}
         return self.volume(x for _, labels in factors for x in labels) * math.prod(masks.values())
 

@@ -89,7 +89,7 @@ def _compiled(text: str) -> CodeType:
 
 
 def value_of(text: str, sizes: Mapping[str, int]) -> Any:
-    """Of a guard or a size, which planning wrote."""
+    """Evaluate a guard or a size. The planner wrote its text."""
     return eval(_compiled(text), {"rounded": _rounded}, sizes)
 
 

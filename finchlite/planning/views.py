@@ -19,7 +19,7 @@ Span = tuple[int, int, int]
 def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
     @cache
     def is_cheap(term: Term) -> bool:
-        """Whether computing it for each use beats keeping it. Stencils of stencils do not."""
+        """Whether recomputing it for each use beats materializing it. Not for nested stencils."""
         if isinstance(term, Reduce | Slice) or (isinstance(term, Map) and is_costly(term.detail)):
             return False
         return not isinstance(term, POINTWISE) or all(map(is_cheap, term.operands))

@@ -25,22 +25,22 @@ def differs(values: np.ndarray, fill: Any) -> np.ndarray:
 
 
 def raveled(coords: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
-    """The places in row-major order, as Python's integers if int64 is too short for them."""
-    places = np.zeros(len(coords[0]), np.int64 if math.prod(shape) < 2**63 else object)
+    """The positions in row-major order, as Python's integers if int64 is too short for them."""
+    positions = np.zeros(len(coords[0]), np.int64 if math.prod(shape) < 2**63 else object)
     for row, size in zip(coords, shape, strict=True):
-        places = places * size + row.astype(places.dtype)
-    return places
+        positions = positions * size + row.astype(positions.dtype)
+    return positions
 
 
-def unraveled(places: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+def unraveled(positions: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
     coords: list[np.ndarray] = []
     for size in reversed(shape):
-        coords.insert(0, (places % max(size, 1)).astype(np.int64))
-        places = places // max(size, 1)
+        coords.insert(0, (positions % max(size, 1)).astype(np.int64))
+        positions = positions // max(size, 1)
     return coords
 
 
-def places_in(indices: range, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def positions_in(indices: range, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where in a range each coordinate lies, and whether it does."""
     at, rest = np.divmod(row - indices.start, indices.step)
     return at, (rest == 0) & (at >= 0) & (at < len(indices))
@@ -48,7 +48,7 @@ def places_in(indices: range, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Entries:
-    """In no order, and each place at most once."""
+    """Unsorted entries, without duplicates."""
 
     coords: Sequence[np.ndarray]
     values: np.ndarray
@@ -119,7 +119,7 @@ class Entries:
         return self.stored(format)
 
     def stored_near(self, tensor: Any) -> SparseTensor:
-        """In a plain format whose memory is of the order of another tensor's."""
+        """In a CSR-like or COO format whose memory is of the order of another tensor's."""
         source = tensor.ftype.format
         levels = ["coo" if set(source.levels) == {"coo"} else "list"] * len(self.shape)
         if len(levels) == 2 and source.has_dense_level and self.shape[0] <= 4 * max(tensor.shape):

@@ -21,7 +21,7 @@ from finchlite.logic.elementwise import convert as converted
 from finchlite.logic.terms import Shape, Term
 from finchlite.routines import picking
 from finchlite.routines.calls import routine, would_be_dense
-from finchlite.routines.entries import Entries, places_in, raveled, unraveled
+from finchlite.routines.entries import Entries, positions_in, raveled, unraveled
 from finchlite.tensors.sparse import SparseTensor
 
 #: A sparse value with another fill can be assigned to this many elements, or to a fiber's worth.
@@ -29,7 +29,7 @@ MAX_FILLED = 2**16
 
 
 class Slot(NamedTuple):
-    """In a key, the place of the next array of integers. It may come from an axis of a mask."""
+    """In a key, it stands for the next array of integers, or for an axis of a mask."""
 
     #: The size of that axis. A mask of rank 0 has None for it, and makes a new axis.
     size: int | None = -1
@@ -62,8 +62,8 @@ class Selection:
         self.bounds = [(a, self.source.shape[a]) for a in indexed]
         others = [a for a in range(len(items)) if a not in indexed]
         # The arrays' axes stay where they are only if nothing but integers stands between them.
-        places = [p for p, item in enumerate(key) if not shapes.is_slicing(item)]
-        self.first = indexed[0] if indexed and places[-1] - places[0] < len(places) else 0
+        positions = [p for p, item in enumerate(key) if not shapes.is_slicing(item)]
+        self.first = indexed[0] if indexed and positions[-1] - positions[0] < len(positions) else 0
         self.order = (*others[: self.first], *indexed, *others[self.first :])
         self.indices, common = _broadcast(indices)
         before, after = others[: self.first], others[self.first :]
@@ -214,7 +214,7 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
     ranges, order, first = options["ranges"], options["order"], options["first"]
     old, axes = Entries.of(x), order[first : first + len(indices)]
     is_hit = np.logical_and.reduce(
-        [places_in(r, row)[1] for r, row in zip(ranges, old.coords, strict=True)]
+        [positions_in(r, row)[1] for r, row in zip(ranges, old.coords, strict=True)]
     )
     shape = [len(ranges[a]) for a in order]
     shape[first : first + len(axes)] = indices[0].shape if indices else ()
@@ -229,11 +229,11 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
     if indices:
         sizes, block = [old.shape[a] for a in axes], slice(first, first + indices[0].ndim)
         rows = [row.ravel() for row in _all_checked(indices, axes, sizes)]
-        places = raveled(rows, sizes)
-        is_hit &= np.isin(raveled([old.coords[a] for a in axes], sizes), places)
-        # Of the values for one place, the last counts.
-        is_last = np.zeros(len(places), bool)
-        is_last[::-1][np.unique(places[::-1], return_index=True)[1]] = True
+        positions = raveled(rows, sizes)
+        is_hit &= np.isin(raveled([old.coords[a] for a in axes], sizes), positions)
+        # Of several values for one element, the last counts.
+        is_last = np.zeros(len(positions), bool)
+        is_last[::-1][np.unique(positions[::-1], return_index=True)[1]] = True
         new = new[is_last[raveled(new.coords[block], shape[block])]]
         at = raveled(new.coords[block], shape[block])
         new = new.spliced(block, [row[at] for row in rows], sizes)

@@ -13,7 +13,7 @@ from finchlite.logic.shapes import as_slice
 from finchlite.logic.terms import Align, Reshape, Slice, Term
 from finchlite.notation.messages import allocating
 from finchlite.routines import picking
-from finchlite.routines.entries import Entries, places_in
+from finchlite.routines.entries import Entries, positions_in
 from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.interchange import checked_shape
 from finchlite.tensors.sparse import SparseTensor
@@ -82,7 +82,7 @@ def _sliced(ranges: Sequence[range], tensor: SparseTensor) -> SparseTensor:
         return picking.window(tensor, ranges)
     own = Entries.of(tensor)
     for axis, indices in enumerate(ranges):
-        at, is_inside = places_in(indices, own.coords[axis])
+        at, is_inside = positions_in(indices, own.coords[axis])
         own = own.moved(axis, at, len(indices))[is_inside]
     return own.stored_like(tensor)
 

@@ -18,6 +18,7 @@ from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import reordered
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction.columns import by_columns
 from finchlite.schedule.contraction.pairs import in_pairs
@@ -28,7 +29,6 @@ from finchlite.schedule.dense import initialization
 from finchlite.schedule.dense.initialization import Pending
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
-from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.schedule.sparse.strips import in_strips
 from finchlite.symbolic.expressions import Body, If, chain
 from finchlite.symbolic.node import splice
@@ -51,7 +51,7 @@ class _Scheduler:
     typing: Typing
     target: Target
     class_of: Callable[[Loop], SizeClass]
-    #: That of the nest which is being scheduled.
+    #: The size class of the nest that is being scheduled.
     size_class: SizeClass = field(default_factory=SizeClass)
 
     def block(self, body: Body, context: Context) -> Body:

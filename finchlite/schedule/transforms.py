@@ -114,9 +114,9 @@ def tiled(
         )
         points.append(loop.replace(extent=Range(corner, end, step), grain=None))
     dependences.check_order(nest, action)
-    for (place, outer), (_, inner) in combinations(enumerate(nest), 2):
+    for (number, outer), (_, inner) in combinations(enumerate(nest), 2):
         if inner.index.name in sizes:
-            dependences.check_swap(outer, inner, nest[:place], action)
+            dependences.check_swap(outer, inner, nest[:number], action)
     return tiles, points
 
 

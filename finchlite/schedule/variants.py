@@ -17,6 +17,7 @@ from finchlite.notation.nests import length_of, perfect_nest
 from finchlite.notation.nodes import Access, Function, Loop, Update
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.intervals import Intervals, definitions_of
 from finchlite.schedule.analysis.size_classes import SizeClass, of_contraction, of_row_sums
 from finchlite.schedule.analysis.strides import by_strides, stride_cost
@@ -24,7 +25,6 @@ from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.precision.long_sums import Sums
 from finchlite.schedule.precision.overflow import Overflows
-from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Expression
 from finchlite.symbolic.node import find
 
@@ -111,7 +111,7 @@ def _reductions(function: Function, typing: Typing) -> Iterator[tuple[NestKey, _
 
 
 class Variants:
-    """Those of an elaborated function."""
+    """The variants of an elaborated function."""
 
     def __init__(self, function: Function, typing: Typing, is_automatic: bool) -> None:
         self._parameters = [p.name for p in function.parameters]

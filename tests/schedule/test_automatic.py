@@ -131,7 +131,7 @@ def contract(A, B):
 
 @pytest.mark.parametrize("name", CONTRACTIONS)
 def test_a_column_at_a_time(name, monkeypatch):
-    monkeypatch.setattr(columns, "LENGTH", 16)
+    monkeypatch.setattr(columns, "COLUMN_BLOCK", 16)
     update, init, dtype, expected = CONTRACTIONS[name]
     function = fl.notation.parse(f"""{OPERATOR}
 def contract(A, B):

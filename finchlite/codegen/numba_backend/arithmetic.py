@@ -24,9 +24,11 @@ def operator_intrinsic(op: Operator) -> Any:
 
         return numba_type_of(op.signature(ftypes).result)(*operands), emit
 
-    definition: Any = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)][
-        op.arity - 1
-    ]
+    definition: Any = [
+        lambda a: typed(a),
+        lambda a, b: typed(a, b),
+        lambda a, b, c: typed(a, b, c),
+    ][op.arity - 1]
     definition.__name__ = op.name  # Numba reads the arity from its signature
     return Intrinsic(definition)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.arrays.array import Array, as_array, holding, plain, term_of
+from finchlite.arrays.array import Array, as_array, holding, term_of, unwrapped
 from finchlite.arrays.tracer import tracing
 from finchlite.capture.trace import Trace
 from finchlite.driver.values import input_term
@@ -56,7 +56,7 @@ def _traced(fn: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Term]
     def stand_in(x: Any) -> Any:
         if not (isinstance(x, Array | np.generic) or hasattr(x, "shape")):
             return x
-        value = plain(x)[0]
+        value = unwrapped(x)[0]
         if not isinstance(value, np.ndarray | np.generic | Term):
             raise refusal(SPARSE)
         like = term_of(value)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.arrays.array import finished, holding, plain
+from finchlite.arrays.array import finished, holding, unwrapped
 from finchlite.arrays.tracer import tracer
 from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from finchlite.io.values import native
@@ -62,7 +62,7 @@ class Model:
             values.update(zip(gives, delegate([values[id] for id in needs]), strict=True))
         results = []
         for id in self._outputs:
-            value = plain(reshaped(values[id], self._specs[id]))[0]
+            value = unwrapped(reshaped(values[id], self._specs[id]))[0]
             if isinstance(value, np.ndarray):
                 # A node that only moves elements gives a view, but an output is the caller's own.
                 if not value.flags.writeable or any(np.may_share_memory(value, x) for x in taken):
@@ -73,7 +73,7 @@ class Model:
 
 
 def _accepted(given: Any, spec: Spec, place: int) -> tuple[Any, bool]:
-    value, is_array = plain(given)
+    value, is_array = unwrapped(given)
     if type(given) in (int, float, list) and np.isrealobj(value):  # it has no dtype of its own
         value = np.asarray(value).astype(spec.dtype)
     x: Any = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else holding(value)

@@ -24,12 +24,12 @@ from finchlite.symbolic.node import Node, find, rewrite, walk
 
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
-LIBRARY_CALL = 32
-ELEMENTARY_CALL = 8
+LIBRARY_CALL_COST = 32
+POLYNOMIAL_COST = 8
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
-ENTRY = 8
+ENTRY_COST = 8
 
 
 def _calls(tree: Node | Body, wanted: Cost) -> int:
@@ -52,7 +52,7 @@ def has_library_calls(body: Body, typing: Typing) -> bool:
 
 
 def _calls_library(node: Node) -> bool:
-    """Of a typed node."""
+    """Whether one node of a typed program calls the C library."""
     if not isinstance(node, Call | Update):
         return False
     op, last = node.op, node.children[-1]
@@ -87,8 +87,8 @@ def _work(body: Body, context: Context, ends: dict[str, Expression]) -> Linear:
             length = _length(statement, context, ends)
             total += linearize(length.expression(None) * each.expression(None))
         else:
-            total += 1 + LIBRARY_CALL * _calls(statement, "library")
-            total += ELEMENTARY_CALL * _calls(statement, "polynomial")
+            total += 1 + LIBRARY_CALL_COST * _calls(statement, "library")
+            total += POLYNOMIAL_COST * _calls(statement, "polynomial")
     return total
 
 
@@ -98,9 +98,9 @@ def _entries(loop: Loop, typing: Typing) -> Linear | None:
         if is_listed(loop, access, typing) and access.base.name in typing.given:
             ftype = typing.variable(access.base).type
             fibers = call(ops.maximum, Size(access.base, ftype.axes[0]), 1)
-            return (atom(Stored(access.base) // fibers) + 1) * ENTRY
+            return (atom(Stored(access.base) // fibers) + 1) * ENTRY_COST
     is_sparse = any(is_listed(loop, x, typing) for x in find(loop.body, Access))
-    return Linear({}, UNKNOWN_LENGTH * ENTRY) if is_sparse else None
+    return Linear({}, UNKNOWN_LENGTH * ENTRY_COST) if is_sparse else None
 
 
 def _full_tile(node: Node) -> Node | None:
@@ -114,7 +114,7 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
     if context.typing and (entries := _entries(loop, context.typing)):
         return entries
     if any(x.op is ops.remainder for x in find(low, Call)):
-        return Linear()  # what whole blocks leave over
+        return Linear()  # the remainder loop after the full blocks, which is short
     high = rewrite(high, _full_tile)
     length = tidy(high - low)
     if any(

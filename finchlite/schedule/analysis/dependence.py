@@ -44,7 +44,7 @@ class Effect:
 
 
 class Dependences:
-    """Of the body of a perfect nest. `exact` forbids reordering a product of floats."""
+    """The dependences in a perfect nest. `exact` forbids reordering a product of floats."""
 
     def __init__(self, nest: Sequence[Loop], context: Context, *, exact: bool = False) -> None:
         self.nest = nest
@@ -124,7 +124,7 @@ class Dependences:
         return (merge := self.accumulation(a)) is not None and merge == self.accumulation(b)
 
     def reductions(self, action: str) -> list[Update]:
-        """The accumulations into one fixed place, which are all that the iterations may share.
+        """The accumulations into one fixed element, which are all that the iterations may share.
 
         The nest is one loop. Anything else that links its iterations is a `ScheduleError`.
         """
@@ -149,18 +149,21 @@ class Dependences:
 
     def check_order(self, order: Sequence[Loop], action: str) -> None:
         """Raise a `ScheduleError` unless the nest can run with its loops in this order."""
-        for place, loop in enumerate(order):
-            inner = {other.index.name for other in order[place:]} | self.bound | self.shared
+        for number, loop in enumerate(order):
+            inner = {other.index.name for other in order[number:]} | self.bound | self.shared
             if loop.extent and (used := sorted(_values_in(loop.extent) & inner)):
                 raise ScheduleError(
                     f"cannot {action}: the range of {loop.index} depends on {used[0]}",
                     loop.position,
                 )
-        new = {loop.index: place for place, loop in enumerate(order)}
-        for (place, outer), (_, inner_loop) in combinations(enumerate(self.nest), 2):
+        new = {loop.index: number for number, loop in enumerate(order)}
+        for (number, outer), (_, inner_loop) in combinations(enumerate(self.nest), 2):
             if new[inner_loop.index] < new[outer.index]:
                 self.check_swap(
-                    outer, inner_loop, [*self.nest[:place], *order[: new[inner_loop.index]]], action
+                    outer,
+                    inner_loop,
+                    [*self.nest[:number], *order[: new[inner_loop.index]]],
+                    action,
                 )
 
     def check_swap(self, outer: Loop, inner: Loop, equal: Sequence[Loop], action: str) -> None:
@@ -261,7 +264,7 @@ class Dependences:
 
     def _conflict(self, action: str, a: Effect, b: Effect, when: str) -> ScheduleError:
         a, b = (a, b) if a.writes else (b, a)
-        place = "one element" if isinstance(a.target, Access) else a.name
+        number = "one element" if isinstance(a.target, Access) else a.name
         if not self._is_dense(a.name):
             return ScheduleError(
                 f"cannot {action}: the format of {a.name} takes one update at a time",
@@ -270,7 +273,7 @@ class Dependences:
         what = f"the update of `{a.target}`"
         if a is not b:
             what += f" and the {'update' if b.writes else 'read'} of `{b.target}`"
-        message = f"cannot {action}: there is a dependence, as {what} may reach {place} in {when}"
+        message = f"cannot {action}: there is a dependence, as {what} may reach {number} in {when}"
         return ScheduleError(message, a.statement.position)
 
 

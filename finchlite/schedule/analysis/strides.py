@@ -14,7 +14,7 @@ from finchlite.symbolic.linear import affine_in, linearize
 from finchlite.symbolic.node import Node, find
 
 T = TypeVar("T")
-#: How much dearer a step along an axis is than one along the next axis inwards.
+#: The cost of a step along an axis, relative to one along the next axis inwards.
 STRIDE_COST = 16
 
 
@@ -45,7 +45,7 @@ def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) ->
 
 
 def by_strides(nest: Sequence[Loop], tree: Sequence[Node], typing: Typing) -> list[Loop]:
-    """The loops, with those whose steps are dearest in the tree outermost."""
+    """The loops, sorted so that those with the largest strides are outermost."""
     return sorted(nest, key=lambda loop: -stride_cost(loop.index, tree, typing))
 
 
@@ -75,7 +75,7 @@ def _why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
 
 
 def _block(access: Access, loop: Loop, typing: Typing) -> Hashable:
-    """What a dense read has in common with its neighbours in memory."""
+    """A key that is equal for dense reads of adjacent elements, or None."""
     ftype, indices = storage_of(access, typing), list(access.indices)
     if (
         ftype.unit_axis is None

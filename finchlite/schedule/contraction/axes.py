@@ -1,4 +1,4 @@
-"""The loops that the recipe is made of."""
+"""The block, panel and lane loops of a packed contraction."""
 
 from typing import Any
 
@@ -33,16 +33,16 @@ class Axis:
         made = [context.names.variable(f"{loop.index.name}_{hint}") for hint in hints]
         self.block, self.count, self.panels, self.panel, self.lane, self.group = made
         self.names = context.names
-        #: Where the present panel starts. `each_panel` gives it a real name.
+        #: Where the current panel starts. `each_panel` gives it a real name.
         self.corner = Variable(f"{loop.index.name}_corner'")
         context.typing.add_indices(*made, self.corner)
         self.at = self.corner + self.lane
         self.filled = call(ops.minimum, self.stop - self.corner, width)
-        #: The index of a lane, or the last one that there is.
+        #: A lane's index, clamped to the end of the axis.
         self.clamped = call(ops.minimum, self.at, self.stop - 1)
 
     def holds(self, lanes: int) -> Expression:
-        """Whether so many lanes of the present panel lie before the edge."""
+        """A test of whether the current panel has this many lanes before the edge."""
         return call(ops.less_equal, self.corner + lanes, self.stop)
 
     def each_block(self, *body: Statement, grain: Expression | None = None) -> Loop:
@@ -52,7 +52,7 @@ class Axis:
         return Loop(self.block, Range(self.start, self.stop, self.span), (*sizes, *body), grain)
 
     def each_panel(self, *body: Statement, among: Range | None = None) -> Loop:
-        # A scalar that is assigned in one place only is one that the prover can see through.
+        # A fresh name, since the prover only substitutes scalars that are assigned once.
         corner = self.names.variable(self.corner.name.rstrip("'"))
         body = (
             assign(corner, self.block + self.panel * self.width),

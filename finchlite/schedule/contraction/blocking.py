@@ -16,13 +16,13 @@ MAX_TILE_ROWS = 8
 #: The least rows of a task, and the bytes of right panels that are meant for L2 and for L3.
 #: The first two are doubled for an L2 of 2 MiB or more.
 TASK_ROWS, GROUP_BYTES, BLOCK_BYTES = 18, 192 * 1024, 4 * 1024 * 1024
-#: The bytes in a row of a block that has an epilogue, and of one that a task goes through alone.
+#: The bytes in a row of a block that has an epilogue, and of a column block that one thread owns.
 EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
 
 
 @dataclass(frozen=True)
 class Blocking:
-    """A tile of `rows` by `columns` fills the registers, of `lanes` each. The rest count panels."""
+    """The register tile is `rows` by `columns`. Tasks, groups and blocks are counted in panels."""
 
     rows: int
     columns: int
@@ -44,7 +44,7 @@ def blocking(
     fuses = is_product and update.op is ops.add and types[0].kind == "f"
     vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
     if (bound := size_class.columns) and types[0].kind != "c":
-        # A very narrow or very wide tile loads more for each multiplication, which limits it.
+        # A very narrow or very wide tile needs more loads per multiplication, so it costs more.
         widths = {vectors: 1, 3: 1, 2: 1, 1: 1.25} | ({5: 1.1} if fuses else {})
         vectors = min(widths, key=lambda n: (bound + -bound % (n * lanes)) * widths[n])
     # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.

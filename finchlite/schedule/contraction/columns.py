@@ -6,7 +6,7 @@ for i, k, j in fl.loops():            for j in range(n):
                                           for i, k in ...: C_column[i] += A[i, k] * B_column[k]
                                           for i in range(m): C[i, j] += C_column[i]
 
-What is left is a matrix times a contiguous vector, which is scheduled as a plain nest.
+What is left is a matrix times a contiguous vector, which is scheduled without packing.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.node import Node, find, rewrite
 
 #: The terms that are summed before they join the result. So much of a column stays in cache.
-LENGTH = 4096
+COLUMN_BLOCK = 4096
 
 
 def by_columns(
@@ -30,7 +30,7 @@ def by_columns(
 ) -> Body:
     typing, update, m = context.typing, contraction.update, contraction.m
     assert typing is not None and m.extent is not None
-    depth, position = Axis(contraction.k, LENGTH, 1, context), update.position
+    depth, position = Axis(contraction.k, COLUMN_BLOCK, 1, context), update.position
     k = contraction.k.replace(extent=Range(depth.block, depth.block + depth.count))
     body: list[Statement] = []
 

@@ -24,21 +24,21 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.node import find
 
-#: The most lanes that are copied at once if they lie apart. Each is a stream of its own.
-STREAMS = 8
+#: The most strided lanes that are copied at once. Each is a separate memory stream.
+MAX_STREAMS = 8
 
 
 class Packed(NamedTuple):
     #: The declaration of the panels, and the loop that fills them.
     code: Body
-    #: How a tile reads the part, in its present panel, lane and depth.
+    #: How a tile reads the part, in its current panel, lane and depth.
     read: Expression
 
 
 def left_panels(
     part: Expression, m: Axis, k: Axis, context: Context, is_thin: bool, by_rows: bool
 ) -> Packed:
-    """These keep the operand's own layout, unless a tile has to read them `by_rows`."""
+    """Pack the left operand in its own layout, or in row-major order if `by_rows` is set."""
     packer = _Packer(part, m, k, context)
     if (
         is_thin
@@ -58,7 +58,7 @@ def left_panels(
 def right_panels(
     part: Expression, n: Axis, k: Axis, tile_k: Axis, context: Context, is_shared: bool
 ) -> Packed:
-    """A tile reads these as vectors. They hold the whole depth if it has blocks of its own."""
+    """Pack the right operand for vector loads. Under an epilogue, panels hold the whole depth."""
     packer = _Packer(part, n, k, context)
     depth: Expression
     if k is tile_k:
@@ -85,7 +85,7 @@ class _Packer:
         self.panels = self.names.variable(f"{source}_panels")
         self.typing.add_tensor(self.panels, self.type, 3)
         across, along = (stride_cost(x.index, part, self.typing) for x in (axis, k))
-        #: Whether neighbours in memory are neighbours in depth.
+        #: Whether the operand's innermost axis in memory is the depth.
         self.runs_deep = not across or 0 < along < across
 
     def cell(self, *indices: Expression) -> Access:
@@ -100,11 +100,11 @@ class _Packer:
         return Packed((declare, loop), Cast(read, self.type) if self.type.weak else read)
 
     def along(self, cell: Access) -> Loop:
-        """A lane at a time if the panel runs the same way, and otherwise a few, transposed."""
+        """Copy along the depth: a lane at a time, or a few at once if that transposes them."""
         axis, k, copy = self.axis, self.k, assign(cell, self.value(self.axis.clamped))
         if (row := in_lanes(counting(k.lane, k.count, copy), self.typing)).vectorized:
             return axis.each_panel(counting(axis.lane, axis.width, row))
-        step = next(n for n in range(STREAMS, 0, -1) if axis.width % n == 0)
+        step = next(n for n in range(MAX_STREAMS, 0, -1) if axis.width % n == 0)
         some = self.names.variable(f"{axis.lane.name}s")
         self.typing.add_indices(some)
         depth, lanes = counting(k.lane, k.count), Loop(axis.lane, Range(some, some + step), (copy,))
@@ -115,7 +115,7 @@ class _Packer:
         return axis.each_panel(Loop(some, Range(ZERO, Literal(axis.width), step), body))
 
     def across(self, cell: Access, room: int) -> Loop:
-        """At each depth, the lanes of each panel. One has `room` for whole vectors."""
+        """Copy across the lanes, at each depth. A panel is padded to `room` lanes."""
         axis = self.axis
 
         def copies(count: Expression | int, at: Expression) -> Loop:
@@ -124,8 +124,8 @@ class _Packer:
         whole, ragged = copies(room, axis.at), [copies(axis.width, axis.clamped)]
         if not whole.vectorized:
             room = axis.width
-            whole = copies(room, axis.at).replace(unroll=min(room, STREAMS))
-        elif room > STREAMS:
+            whole = copies(room, axis.at).replace(unroll=min(room, MAX_STREAMS))
+        elif room > MAX_STREAMS:
             ragged = [copies(room, axis.stop - 1), copies(axis.filled, axis.at)]
         choice = If(axis.holds(room), (whole,), tuple(ragged))
         return counting(self.k.lane, self.k.count, axis.each_panel(choice))

@@ -33,7 +33,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.linear import tidy
 
 #: A bfloat16 from here up is a multiple of 2**-63, so no sum of products of two is subnormal.
-LEAST_SAFE = 2.0**-56
+MIN_SAFE_MAGNITUDE = 2.0**-56
 
 
 class Pairing(NamedTuple):
@@ -59,7 +59,7 @@ def in_pairs(contraction: Contraction, context: Context) -> Pairing | None:
             case Cast(value, ftype) if ftype == FLOAT32 and (
                 form := bfloat16_format(value.type.dtype)
             ):
-                unsafe += [part] * (form.value(1) < LEAST_SAFE)
+                unsafe += [part] * (form.value(1) < MIN_SAFE_MAGNITUDE)
             case _:
                 return None
 
@@ -72,7 +72,7 @@ def in_pairs(contraction: Contraction, context: Context) -> Pairing | None:
         return call(ops.pair, first, substitute(part, {k.index.name: k.index + half}))
 
     def searching(part: Expression) -> Body:
-        # An integer in the order of the magnitudes, but for zero, which wraps around to the top.
+        # An integer that sorts like the magnitude, except that zero wraps around to the top.
         rank = call(ops.pair, zero, part) * 2 - 1
         loops = (*contraction.outer, contraction.m, k, contraction.n)
         return nested(
@@ -94,6 +94,6 @@ def in_pairs(contraction: Contraction, context: Context) -> Pairing | None:
     search = [x for part in unsafe for x in searching(part)]
     first = assign(least, Literal(np.uint32(2**32 - 1)), position=update.position)
     is_safe = call(
-        ops.greater_equal, least, Literal(np.float32(LEAST_SAFE).view(np.uint32) * 2 - 1)
+        ops.greater_equal, least, Literal(np.float32(MIN_SAFE_MAGNITUDE).view(np.uint32) * 2 - 1)
     )
     return Pairing(pairs, (first, *search) if search else (), is_safe)

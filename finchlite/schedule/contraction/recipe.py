@@ -1,4 +1,4 @@
-"""The packed, register-tiled schedule for a contraction, written in plain notation.
+"""The packed, register-tiled schedule for a contraction, written in ordinary notation.
 
     for each block of columns, and each block of k:
         pack the right operands into panels of `columns` lanes       (threads share them; L3)
@@ -19,6 +19,7 @@ from finchlite.codegen.target import Target
 from finchlite.notation.nests import length_of, nested
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
 from finchlite.notation.queries import assigned_scalars
+from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import THREAD_WORK
 from finchlite.schedule.analysis.size_classes import DEPTH, DEPTH_CHUNK, MAX_TINY_TERMS, SizeClass
@@ -28,7 +29,7 @@ from finchlite.schedule.contraction.packing import left_panels, right_panels
 from finchlite.schedule.contraction.recognize import Contraction
 from finchlite.schedule.contraction.tile import Tile
 from finchlite.schedule.dense.chunks import in_chunks
-from finchlite.schedule.dense.initialization import Pending, covered_axis
+from finchlite.schedule.dense.initialization import Pending
 from finchlite.schedule.dense.reductions import identity
 from finchlite.symbolic.expressions import (
     Body,

@@ -27,7 +27,7 @@ class Contraction:
     #: The largest parts of the value that do not depend on `n`, and on `m`. Each gets a panel.
     left: tuple[Expression, ...]
     right: tuple[Expression, ...]
-    #: If the update is of a scalar: its first value, and the statements that use its last.
+    #: For a sum into a scalar: its initial value, and the statements that use the total.
     init: Expression | None = None
     epilogue: Body = ()
 
@@ -72,7 +72,7 @@ def _written_by(
     written = {x.base.name for x in targets}
     scalars = {x.variable.name for x in updates if isinstance(x.target, Variable)}
     indices = {loop.index for loop in nest[:-1]}
-    is_plain = (
+    only_stores = (
         len(updates) == len(epilogue)
         and len(written)
         == len(targets)
@@ -82,13 +82,13 @@ def _written_by(
         and context.mutable.isdisjoint(scalars)
         and not context.typing.types[total.name].weak
     )
-    return targets if is_plain else []
+    return targets if only_stores else []
 
 
 def _recognized(
     nest: Sequence[Loop], update: Update, target: Access, context: Context, is_swapped: bool
 ) -> Contraction | None:
-    if not _is_free(nest, update, context):
+    if not _can_reorder(nest, update, context):
         return None
     typing = context.typing
     assert typing is not None
@@ -109,7 +109,7 @@ def _recognized(
     return None
 
 
-def _is_free(nest: Sequence[Loop], update: Update, context: Context) -> bool:
+def _can_reorder(nest: Sequence[Loop], update: Update, context: Context) -> bool:
     """Whether the terms can be evaluated, and accumulated, in any order and more than once."""
     assert context.typing is not None
     indices = {loop.index.name for loop in nest}

@@ -16,11 +16,11 @@ from finchlite.symbolic.expressions import Body, Expression, Statement, Variable
 from finchlite.symbolic.node import walk
 
 #: A scalar whose value has more nodes keeps its name, since each use would copy them.
-LARGEST_VALUE = 64
+MAX_INLINED_NODES = 64
 
 
 def respelled(loop: Loop, context: Context) -> tuple[Loop | None, Loop]:
-    """A nest that sets first values, if there is one, and the nest that does the rest."""
+    """Split a nest into one that initializes the result, if any, and one that accumulates."""
     changed = written_tensors(loop.body) | assigned_scalars(loop.body).keys()
     nest = perfect_nest(loop.replace(body=_inlined(loop.body, changed, context)))
     match nest[-1].body:
@@ -42,7 +42,7 @@ def _only_updates(loop: Loop, cell: Access) -> bool:
 
 
 def _inlined(body: Body, changed: set[str], context: Context) -> Body:
-    """Without the scalars that only name a value."""
+    """The block, with each scalar that is assigned once replaced by its value."""
     assert context.typing is not None
     done: list[Statement] = []
     rest = list(body)
@@ -53,7 +53,7 @@ def _inlined(body: Body, changed: set[str], context: Context) -> Body:
                 and changed.isdisjoint(value.names)
                 and any(name in x.names for x in rest)
                 and context.typing.type_of(scalar) == context.typing.type_of(value)
-                and sum(1 for _ in walk(value)) <= LARGEST_VALUE
+                and sum(1 for _ in walk(value)) <= MAX_INLINED_NODES
             ):
                 rest = list(substitute(tuple(rest), {name: value}))
             case Loop():

@@ -27,7 +27,7 @@ from finchlite.symbolic.names import Namespace
 
 @dataclass(frozen=True)
 class Tile:
-    #: With a value that reads the panels.
+    #: The contraction's update, rewritten to read the panels.
     update: Update
     #: The result's first value, if the first block of the depth is to set it.
     init: Expression | None
@@ -39,7 +39,7 @@ class Tile:
     typing: Typing
 
     def into_sums(self, sums: Variable) -> Body:
-        """Into a workspace that has room for whole tiles."""
+        """Sum a tile, and merge it into a workspace that is padded to whole tiles."""
         target = Access(sums, tuple(x.panel * x.width + x.lane for x in (self.m, self.n)))
         declare, tile = self.workspace()
         return declare, *self.summing(tile), self.merging(target, tile, self.in_registers)
@@ -69,7 +69,7 @@ class Tile:
         return self.typing.type_of(self.update.target)
 
     def workspace(self) -> tuple[Declare, Access]:
-        """A tensor of the tile's shape, and its present element."""
+        """A tensor of the tile's shape, and its current element."""
         name = self.names.variable(f"{self.update.variable.name}_tile")
         self.typing.add_tensor(name, self.type, 2)
         shape = Literal(self.m.width), Literal(self.n.width)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from finchlite.algebra import ops
 from finchlite.notation.nests import loops_over, nest_of, perfect_nest
-from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update, assign
+from finchlite.notation.nodes import Access, Declare, Loop, Reset, Size, Update, assign
+from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
 from finchlite.symbolic.node import find
@@ -20,7 +21,7 @@ from finchlite.symbolic.node import find
 class Pending(NamedTuple):
     """A tensor that has just been declared or reset, and that nothing has touched since."""
 
-    #: Of the statement that does so, in its block.
+    #: The number of the initializing statement in its block.
     number: int
     tensor: Variable
     value: Expression
@@ -52,26 +53,6 @@ def uninitialized(statement: Statement, context: Context) -> Body:
     return ()
 
 
-def covered_axis(loop: Loop, accesses: Sequence[Access], context: Context) -> int | None:
-    """An axis that the loop runs over in full, and on which every access has its bare index."""
-    extent = loop.extent
-    if (
-        extent is None
-        or extent.start != ZERO
-        or extent.step != 1
-        or not context.is_stable(extent.stop)
-    ):
-        return None
-    for axis in range(len(accesses[0].indices)):
-        bare = all(
-            access.tensor is access.base and access.indices[axis] == loop.index
-            for access in accesses
-        )
-        if bare and context.facts.equal(extent.stop, Size(accesses[0].base, axis)):
-            return axis
-    return None
-
-
 def filling(
     tensor: Variable, value: Expression, fixed: dict[int, Expression], context: Context
 ) -> Body:
@@ -89,7 +70,7 @@ def filling(
 
 
 def sink_all(loop: Loop, waiting: list[Pending], context: Context) -> tuple[Loop, list[Pending]]:
-    """The nest with the initializations that it can take in, and which those are."""
+    """Move pending initializations into a nest. Gives the new nest, and those that moved."""
     typing, done = context.typing, []
     assert typing is not None
     dense = [first for first in waiting if typing.variable(first.tensor).type.format.is_dense]

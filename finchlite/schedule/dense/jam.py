@@ -19,7 +19,7 @@ MAX_NODES = 40
 
 
 def can_jam(outer: Loop, body: Body, context: Context) -> bool:
-    """Whether it is worth doing. The caller has to know that the two loops could swap."""
+    """Whether unroll-and-jam pays. The caller must know that the loops can be interchanged."""
     assert outer.extent is not None
     return (
         outer.extent.step == 1
@@ -31,7 +31,7 @@ def can_jam(outer: Loop, body: Body, context: Context) -> bool:
 
 
 def jammed(outer: Loop, inner: Loop) -> tuple[Loop, Loop]:
-    """The nest over whole blocks of rows, and that over the rest."""
+    """Unroll and jam: gives the nest over full blocks of rows, and the remainder nest."""
     extent, index = outer.extent, outer.index
     assert extent is not None
     rows = splice(

@@ -140,20 +140,20 @@ def _in_chunks(loop: Loop, partials: list[_Partial], context: Context) -> Body:
     count = tidy(high - low + (abs(span) - 1)) // abs(span)
     first = tidy(start + chunk * span)
     last = call(ops.minimum if step > 0 else ops.maximum, tidy(first + span), stop)
-    place: Expression = chunk
+    number: Expression = chunk
     chunks, room, group = Range(ZERO, count), count, None
     if not contains(count, Size) and not context.facts.ordered(count, Literal(MAX_CHUNKS)):
         group, room = (
             names.variable(f"{loop.index.name}_group"),
             call(ops.minimum, count, MAX_CHUNKS),
         )
-        chunks, place = Range(group, call(ops.minimum, group + MAX_CHUNKS, count)), chunk - group
+        chunks, number = Range(group, call(ops.minimum, group + MAX_CHUNKS, count)), chunk - group
     stores, after = [], []
     merges: list[Statement] = []
     for partial in partials:
         parts = names.variable(f"{partial.variable.name}s")
         before.append(Declare(parts, None, (room,), partial.type.strong, position=at))
-        stores.append(assign(cell := Access(parts, (place,)), partial.variable, position=at))
+        stores.append(assign(cell := Access(parts, (number,)), partial.variable, position=at))
         if partial.update.op.merge is ops.add and partial.type == FLOAT32:
             # In float32 the error would grow with the number of chunks.
             total = names.variable(f"{partial.update.variable.name}_total")

@@ -9,14 +9,14 @@ from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import grain, has_library_calls
 from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats, check_vectorizable
-from finchlite.schedule.sparse.fills import format_of, sparse_accesses
 from finchlite.symbolic.expressions import Body
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, find, fold
 
 #: Loops of at most this constant length are unrolled, from the inside out, up to so many copies.
-SHORT, MAX_COPIES = 16, 64
+MAX_UNROLLED_LENGTH, MAX_COPIES = 16, 64
 
 
 def tagged(loop: Loop, context: Context) -> Loop:
@@ -37,7 +37,7 @@ def tagged(loop: Loop, context: Context) -> Loop:
 
 
 def all_tagged(body: Body, context: Context) -> Body:
-    """For loops that hold nothing but loops and updates."""
+    """Tag every loop of a block that holds only loops and updates."""
 
     def each(loop: Loop) -> Loop:
         loop = tagged(loop, context)
@@ -50,7 +50,7 @@ def short_count(loop: Loop) -> int | None:
     """The number of iterations, if that is a small constant."""
     assert loop.extent is not None
     span = difference(loop.extent.stop, loop.extent.start)
-    if span is None or abs(span) > SHORT:
+    if span is None or abs(span) > MAX_UNROLLED_LENGTH:
         return None
     return max(len(range(0, span, loop.extent.step)), 1)
 
@@ -71,7 +71,7 @@ def is_independent(loop: Loop, context: Context) -> bool:
 
 
 def _reduces_entries(loop: Loop, context: Context) -> bool:
-    """Partial results go by ranges of the index, which may be far more than the entries."""
+    """Whether it reduces stored entries. Threads would split its range, which may be huge."""
     typing = context.typing
     assert typing is not None
     is_listed = any(strides.is_listed(loop, x, typing) for x in sparse_accesses(loop, typing))

@@ -25,7 +25,7 @@ from finchlite.symbolic.expressions import Body
 from finchlite.symbolic.node import contains, find
 
 #: The sides of a tile of a transposition, and the length of the strip of a row that a thread takes.
-TRANSPOSE_TILE, STRIP = (64, 128), 512
+TRANSPOSE_TILE, STRIP_LENGTH = (64, 128), 512
 
 
 def in_tiles(nest: list[Loop], context: Context) -> Body | None:
@@ -36,7 +36,7 @@ def in_tiles(nest: list[Loop], context: Context) -> Body | None:
         return None
     with suppress(ScheduleError):
         if across := strides.crossed(nest, typing):
-            # Along what it writes, so that what it reads can be taken in blocks.
+            # Writes are contiguous, so that reads can be transposed in registers.
             targets = [x.target for x in find(body, Update)]
             sides = strides.by_strides([across, nest[-1]], targets, typing)
             outer = [x for x in nest if x not in sides]
@@ -44,7 +44,7 @@ def in_tiles(nest: list[Loop], context: Context) -> Body | None:
             tiles = _tiled(nest_of(sides, body), TRANSPOSE_TILE, context.inside(*outer))
             return all_tagged(nested(outer, tiles), context)
         if not (context.is_threaded or short_count(nest[-1])) and _sums_rows(nest, context):
-            return all_tagged(_tiled(nest, [STRIP], context), context)
+            return all_tagged(_tiled(nest, [STRIP_LENGTH], context), context)
     return None
 
 
@@ -64,7 +64,7 @@ def shared_out(nest: list[Loop], context: Context, size_class: SizeClass) -> Bod
         return None
     columns = strides.by_strides(kept, [target], context.typing)[-1]
     if columns is nest[-1]:
-        return all_tagged(_tiled(nest, [STRIP], context), context)
+        return all_tagged(_tiled(nest, [STRIP_LENGTH], context), context)
     return all_tagged(nested([columns, *(x for x in nest if x is not columns)], (update,)), context)
 
 
@@ -73,14 +73,14 @@ def _partial_sums(kept: list[Loop]) -> Task:
         assert context.typing is not None
         first = identity(update.op, context.typing.type_of(update.target))
         start = nested(kept, (assign(update.target, first, position=update.position),))
-        sums = _tiled(nest_of([rows, *kept], (update,)), [STRIP], context)
+        sums = _tiled(nest_of([rows, *kept], (update,)), [STRIP_LENGTH], context)
         return all_tagged((*start, *sums), context)
 
     return task
 
 
 def _tiled(nest: list[Loop], sizes: Sequence[int], context: Context) -> Body:
-    """The sizes are those of the last loops."""
+    """Tile the innermost loops of a nest by these sizes, and jam its rows if that pays."""
     assert context.typing is not None
     by_name = {x.index.name: size for x, size in zip(nest[-len(sizes) :], sizes, strict=True)}
     tiles, (*outer, rows, row) = tiled(nest, by_name, context, "tile", exact=True)

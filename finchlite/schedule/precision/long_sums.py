@@ -19,12 +19,12 @@ from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Upd
 from finchlite.notation.queries import values_read
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
 from finchlite.schedule.analysis.intervals import Intervals, definitions_of, names_behind
 from finchlite.schedule.analysis.size_classes import DEPTH
 from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense.tags import is_independent, why_scalar
-from finchlite.schedule.sparse.fills import format_of, sparse_accesses, without_entries
 from finchlite.symbolic.expressions import Body, If, Variable
 from finchlite.symbolic.linear import linearize
 from finchlite.symbolic.node import contains
@@ -104,7 +104,7 @@ def _sums(body: Body, context: Context, around: Any, depths: dict[str, int]) -> 
 
 
 class Sums:
-    """Those of an elaborated function. `in_blocks` tells whether a nest may be summed in blocks."""
+    """The sums of an elaborated function. `in_blocks` says if a nest is summed in blocks."""
 
     def __init__(self, function: Function, typing: Typing) -> None:
         self._parameters = [p.name for p in function.parameters]

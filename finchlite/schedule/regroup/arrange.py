@@ -1,7 +1,7 @@
 """Decide, from the shapes and strides of one call, which indices each new loop runs through."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from finchlite.tensors.strides import may_overlap_itself, packed
 MIN_STEPS = 2**16
 #: An inner loop this short is compiled for its length, and unrolled.
 MAX_FIXED_LENGTH = 8
+#: Rows shorter than this leave vectors idle, unless their loop merges with the next.
+SHORT_ROW = 32
 #: Rows or columns with one stride for this long are packed directly, with loops around them,
 #: unless each element is used so often that packing it through a table costs next to nothing.
 LONG_RUN, MANY_USES = 96, 1024
@@ -144,7 +146,7 @@ class _Arranger:
             bands |= self.generic_product(found) or self.contraction(found)
         loops = [bands[x] if x in bands else self.ordinary(x) for x in self.nests.bands]
         groups = [group for own in loops for group in own]
-        _require(self.nests.is_planned or self.fixed or len(groups) < len(self.nests.ranges))
+        _require(self.nests.is_planned or self.is_worth_compiling(loops, bands))
         views: dict[tuple[str, int, tuple[mapped.Axis, ...]], int] = {}
         accesses = []
         for access, strides in self.strides.items():
@@ -168,6 +170,20 @@ class _Arranger:
             {group: self.size(group) for group in groups},
             [self.shapes[x.name] for x in self.nests.outputs],
             self.is_generic,
+        )
+
+    def is_worth_compiling(self, loops: list[list[Group]], contractions: Container[Band]) -> bool:
+        """Merging loops over long rows of the result changes neither speed nor values."""
+        results = [
+            x for access, x in self.strides.items() if access.base.name in self.nests.written
+        ]
+        return bool(self.fixed) or any(
+            band in contractions
+            or not all(group[0] in x for x in results or [{}])
+            or (group is own[-1] and self.sizes[group[-1]] < SHORT_ROW)
+            for band, own in zip(self.nests.bands, loops, strict=True)
+            for group in own
+            if len(group) > 1
         )
 
     def axis(self, group: Group, strides: Strides) -> mapped.Axis:

@@ -163,7 +163,7 @@ class Nests:
 
 
 def nests_of(function: Function, typing: Typing) -> Nests | None:
-    """Those of an elaborated kernel, if it is dense and affine."""
+    """The nests of an elaborated kernel, if it is dense and affine."""
     tensors = (typing.variable(Variable(name)).type for name in typing.ranks)
     if not contains(function, Loop) or not all(type(x) is BufferizedNDArrayFType for x in tensors):
         return None

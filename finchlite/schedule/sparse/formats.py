@@ -17,9 +17,9 @@ from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Size, Update, assign
 from finchlite.notation.queries import bound_names, mutable_scalars, written_tensors
 from finchlite.notation.writes import absorbing_inits, written_once
+from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.dense.initialization import covered_axis
-from finchlite.schedule.sparse.fills import for_most_data, format_of, without_entries
+from finchlite.schedule.analysis.fills import for_most_data, format_of, without_entries
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -37,7 +37,7 @@ from finchlite.symbolic.statements import own_parts, statements
 
 def infer_formats(function: Function, typed: Callable[[Function], Typing]) -> Function:
     # A tensor's sources come before it.
-    writes = {x.variable.name: place for place, x in enumerate(find(function, Update))}
+    writes = {x.variable.name: number for number, x in enumerate(find(function, Update))}
     for name in sorted(
         (x.tensor.name for x in find(function, Declare)), key=lambda name: writes.get(name, -1)
     ):
@@ -222,8 +222,8 @@ class _Result:
     ) -> Function | None:
         """The fill depends on scalars, so it is computed just before the nest."""
         body, names = self.function.body, Namespace(self.function.names)
-        place = body.index(nest[0])
-        before = [node for node in body[:place] if node is not self.declare]
+        number = body.index(nest[0])
+        before = [node for node in body[:number] if node is not self.declare]
         reads = dict.fromkeys([*find(fill, Access), *find(fill, Size)])
         if (
             any(getattr(x, "indices", ()) for x in reads)
@@ -235,7 +235,7 @@ class _Result:
         before += [assign(scalar, x, position=declare.position) for x, scalar in scalars.items()]
         before += _filled(declare, rewrite(fill, before=scalars.get), self.type, names)
         after = nested(nest, (rewrite(setting, before=scalars.get),))
-        return self.function.replace(body=(*before, *after, *body[place + 1 :]))
+        return self.function.replace(body=(*before, *after, *body[number + 1 :]))
 
     def is_first_use(self, loop: Loop) -> bool:
         """Whether nothing sees the first value of a tensor that is declared at the top."""

@@ -11,7 +11,7 @@ from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Function, Loop, Size, assign
 from finchlite.notation.queries import bound_names, written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
-from finchlite.schedule.sparse.fills import format_of, sparse_accesses
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.symbolic.expressions import Body, Expression, Variable
 from finchlite.symbolic.node import find, rewrite
 

@@ -21,14 +21,14 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
-from finchlite.schedule.sparse.fills import format_of, sparse_accesses, without_entries
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite
 
 #: The model's sizes: an axis, a sparse fiber, and the cost of sorting an entry into another order.
-AXIS, FIBER, SORT = 10_000, 10, 30
+AXIS_LENGTH, FIBER_LENGTH, SORT_COST = 10_000, 10, 30
 #: A nest with more loops than this keeps its order.
 MAX_PERMUTED = 6
 
@@ -59,7 +59,7 @@ class _Cost:
         self.inputs = [x for x in self.accesses if x.base.name not in self.written]
         targets = (x.target for x in find(body, Update) if isinstance(x.target, Access))
         self.targets = [x for x in targets if x not in self.accesses and x.indices]
-        #: The indices that choose elements even in a gap, which must then be gone through.
+        #: The indices whose loops must also visit the elements that are not stored.
         self.in_gaps = names_in(find(without_entries(body, self.inputs, typing), Access))
 
     def crosses(self, access: Access, loop: Loop) -> bool:
@@ -75,7 +75,7 @@ class _Cost:
             is_short = loop.index.name not in self.in_gaps and any(
                 loop.index.name in x.names and _depth(x, depths) == depth for x in self.inputs
             )
-            steps *= FIBER if is_short else AXIS
+            steps *= FIBER_LENGTH if is_short else AXIS_LENGTH
             total += steps
         # Along a long innermost loop, a dense result should not be written across its rows.
         total += steps * (not is_short and any(self.crosses(x, order[-1]) for x in self.targets))
@@ -83,14 +83,14 @@ class _Cost:
             format = format_of(access, self.typing)
             along = [_depth(access.indices[axis], depths) for axis in format.order]
             if access.base.name not in self.written:
-                total += SORT * AXIS * FIBER * (along != sorted(along))
+                total += SORT_COST * AXIS_LENGTH * FIBER_LENGTH * (along != sorted(along))
             else:
                 # The axes that are not written in order go through a workspace.
                 bound = [d for d in along if d >= 0]
                 scattered = len(bound) - next(
                     (n for n, d in enumerate(bound) if d != n), len(bound)
                 )
-                total += steps * (0, 1, SORT)[min(scattered, 2)]
+                total += steps * (0, 1, SORT_COST)[min(scattered, 2)]
         return math.floor(total), [
             stride_cost(loop.index, self.body, self.typing) for loop in order[::-1]
         ]

@@ -16,7 +16,7 @@ from finchlite.notation.nests import nested, perfect_nest
 from finchlite.notation.nodes import ZERO, Access, Declare, Function, Loop, Range, Size, assign
 from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
-from finchlite.schedule.sparse.fills import format_of, sparse_accesses, without_entries
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
 from finchlite.symbolic.expressions import Body, Literal
 from finchlite.symbolic.node import rewrite
 

@@ -5,7 +5,7 @@
             C[i, j] += A[i, k] * B[k, j]          for j in range(j_strip, j_strip + 32):
                                                       C[i, j] += A[i, k] * B[k, j]
 
-Narrower strips and a plain nest take what is left. Assembly's passes unroll a strip, and then find
+Narrower strips and a scalar loop take what is left. Assembly's passes unroll a strip, and then find
 that its elements stand still in the loop over `k`.
 """
 
@@ -15,8 +15,8 @@ from finchlite.errors import ScheduleError
 from finchlite.notation.nodes import Access, Loop, Range, Update
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.strides import is_listed
-from finchlite.schedule.sparse.fills import sparse_accesses
 from finchlite.symbolic.expressions import Body, If, call
 from finchlite.symbolic.linear import difference, tidy
 from finchlite.symbolic.node import find, walk

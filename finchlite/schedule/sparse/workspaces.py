@@ -39,8 +39,8 @@ def insert_workspaces(function: Function, typing: Typing) -> Function:
         body = tuple(map_blocks(node, block) for node in body)
         for node in body:
             if isinstance(node, Declare) and not typing.variable(node.tensor).type.is_random_write:
-                place = body.index(node) + 1
-                body = (*body[:place], *_Output(node, typing, names).ordered(body[place:], ()))
+                number = body.index(node) + 1
+                body = (*body[:number], *_Output(node, typing, names).ordered(body[number:], ()))
         return body
 
     return function.replace(body=block(function.body))
@@ -63,7 +63,7 @@ class _Output:
     def ordered(self, body: Body, bound: tuple[Variable, ...]) -> Body:
         """A block in which the tensor is appended to. `bound` has its leading indices."""
         writers = [
-            place for place, node in enumerate(body) if self.name in written_tensors((node,))
+            number for number, node in enumerate(body) if self.name in written_tensors((node,))
         ]
         if not writers:
             return body

@@ -17,13 +17,13 @@ from finchlite.notation.nodes import Access, Agree, Declare, Function, Loop, Res
 from finchlite.notation.queries import assigned_scalars, bound_names, values_read, written_tensors
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import reordered
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.analysis.strides import by_strides, crossed
 from finchlite.schedule.contraction.recognize import Contraction, find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense.tags import is_independent
-from finchlite.schedule.dense.temporaries import localized
-from finchlite.schedule.sparse.fills import sparse_accesses
+from finchlite.schedule.fusion.temporaries import localized
 from finchlite.symbolic.expressions import Body, Statement, substitute
 from finchlite.symbolic.node import contains, find, names_in
 

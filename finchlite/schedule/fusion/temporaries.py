@@ -11,8 +11,9 @@ One that shrinks to a single element becomes a scalar.
 from finchlite.algebra import ops
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Size, Update, assign
+from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.dense.initialization import covered_axis, overwrites
+from finchlite.schedule.dense.initialization import overwrites
 from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, Variable, cast
 from finchlite.symbolic.node import Node, find, rewrite
 

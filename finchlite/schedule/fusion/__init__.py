@@ -1,0 +1,1 @@
+"""Fuse adjacent dense loops, and shrink the temporaries between them."""
