@@ -1,10 +1,7 @@
-"""What a call costs, what compiling costs, and what the cache saves."""
+"""What a warm call costs, and what compiling costs once Numba is loaded."""
 
 import itertools
 import math
-import os
-import subprocess
-import sys
 
 import numba
 import numpy as np
@@ -35,12 +32,6 @@ PROGRAMS = {
         "            for j in range(B.shape[1]): y[i, j] += A[i, k] * B[k, j]",
     ),
 }
-FIRST_CALL = """
-import time, numpy as np, finchlite as fl
-start = time.perf_counter()
-fl.kernel({text!r})(np.ones((4, 4)), np.ones((4, 4)))
-print(time.perf_counter() - start)
-"""
 _numbers = itertools.count()
 
 
@@ -98,17 +89,3 @@ def test_compile_spmv(race):
 
     np.testing.assert_allclose(ours(), theirs())
     race("costs", "compile SpMV (target: 0.33)", ours, {"numba.njit": theirs})
-
-
-def test_second_process(benchmark, report, tmp_path):
-    script = FIRST_CALL.format(text=program(PROGRAMS["matmul recipe"][0]))
-
-    def first_call():
-        environment = os.environ | {"FINCHLITE_CACHE_DIR": str(tmp_path)}
-        return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
-
-    cold, warm = first_call(), []
-    benchmark.pedantic(lambda: warm.append(first_call()), rounds=3)
-    report(
-        "costs", "first matmul of a second process", {"finchlite": min(warm), "first process": cold}
-    )

@@ -10,6 +10,8 @@ import pytest
 import finchlite as fl
 from finchlite.capture.trace import Trace
 from finchlite.config import c_compiler
+from finchlite.driver import program
+from finchlite.execution import evaluate
 from tests.helpers import NATIVE
 
 # Each run compiles afresh, and leaves the user's cache alone. Threads are tested on any machine.
@@ -75,3 +77,12 @@ def traces(monkeypatch):
     made, record = [], Trace.record
     monkeypatch.setattr(Trace, "record", lambda *given: made.append(None) or record(*given))
     return made
+
+
+@pytest.fixture
+def uncached(monkeypatch):
+    """For a test that changes the compiler, so that it shares no plan or program with others."""
+    for module in (evaluate, program):
+        monkeypatch.setattr(module, "persistent", lambda key, backend, make: make())
+    for name in ("_plans", "_bound"):
+        monkeypatch.setattr(evaluate, name, {})

@@ -26,6 +26,9 @@ def small_thresholds(monkeypatch, request):
     lower_thresholds(monkeypatch, request.node.callspec.params["seed"])
 
 
+pytestmark = pytest.mark.usefixtures("uncached")
+
+
 def lower_thresholds(monkeypatch, seed):
     """Small arrays take the plans of large ones in two cases out of three."""
     if seed % 3:
@@ -246,22 +249,22 @@ def check_tree(seed, backend, longest):
         assert_agrees(result, tree.values[place])
 
 
-@pytest.mark.parametrize("seed", seeds(70))
+@pytest.mark.parametrize("seed", seeds(110))
 def test_einsums_on_the_interpreters(seed):
     check_einsum(seed, "assembly" if seed % 7 else "notation", longest=[14, 12, 7, 5, 4])
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_einsums_on_numba(seed):
     check_einsum(seed + 10_000, "numba", longest=[200, 50, 20, 11, 8])
 
 
-@pytest.mark.parametrize("seed", seeds(90))
+@pytest.mark.parametrize("seed", seeds(140))
 def test_trees_on_the_interpreters(seed):
     check_tree(seed, "assembly" if seed % 7 else "notation", longest=10)
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_trees_on_numba(seed):
     check_tree(seed + 10_000, "numba", longest=60)
 

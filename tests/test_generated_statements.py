@@ -181,12 +181,12 @@ def check(seed, backends):
             np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("seed", seeds(48))
+@pytest.mark.parametrize("seed", seeds(80))
 def test_interpreters(seed):
     check(seed, ["notation", "assembly"])
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_numba(seed):
     check(seed, ["numba"])
 

@@ -25,6 +25,19 @@ def test_examples_in_the_docs(page, tmp_path):
     run_python(f"import runpy; runpy.run_path({str(script)!r})")
 
 
+def test_the_architecture_shows_the_real_text_of_each_stage():
+    page = ROOT / "docs/architecture.md"
+    script = f"""{examples(page)[0]}
+from finchlite.driver.watch import watching
+with watching() as seen:
+    norms(np.ones((4, 5, 60)))
+bound, program = seen
+print(bound.plan.steps[0].dense[0], program.request.written, *report.stages.values(), sep="\\n")"""
+    output = run_python(script, NUMBA_CPU_NAME="generic")
+    texts = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)
+    assert len(texts) == 7 and [text for text in texts if text not in output] == []
+
+
 def test_the_reference_is_current():
     """Writing it fails if a public name has no docstring."""
     script = runpy.run_path(str(ROOT / "docs/reference.py"))

@@ -172,16 +172,13 @@ class _Body:
         if element not in self.values:
             is_row = isinstance(term, Map) and is_costly(term.detail) and not self.spells_out
             value = (is_row and self.kept_row(element)) or self.computed(term, indices)
-            if (
-                isinstance(value, Call | Cast)
-                and not self.spells_out
-                and (is_row or self.uses[element] > 1)
-            ):
-                name = writer.names.variable("t")
-                self.statements.append(assign(name, value))
+            is_new = isinstance(value, Call | Cast) and not isinstance(value, Unrounded)
+            row = is_row and is_new and self.row_to_keep(element)
+            if row or (is_new and not self.spells_out and self.uses[element] > 1):
+                self.statements.append(assign(name := writer.names.variable("t"), value))
                 value = name
-                if is_row:
-                    self.keep_row(element, name)
+                if row:
+                    self.keep_row(row, term, name)
             self.values[element] = value
         return self.values[element]
 
@@ -214,13 +211,15 @@ class _Body:
                 return _typed_as(element[0], Access(row, (writer.variables[own[0]],)))
         return None
 
-    def keep_row(self, element: Element, value: Variable) -> None:
-        writer, nest = self.writer, self.nest
-        if nest.parent and (key := writer.row(element, loops := writer.loops[nest], nest.outer)):
-            others = [x for x in (nest.parent, *nest.parent.inner) if x is not nest]
-            if any(term is element[0] for other in others for term, _ in other.elements):
-                writer.rows[nest.parent, key] = row = writer.names.variable(f"{value.name}_row")
-                self.before.append(
-                    Declare(row, None, (writer.extent(loops[0]),), stored_type(element[0]))
-                )
-                self.statements.append(assign(Access(row, (writer.variables[loops[0]],)), value))
+    def row_to_keep(self, element: Element) -> Hashable:
+        """The key of its row, if another pass over that row needs the same values."""
+        nest, parent = self.nest, self.nest.parent
+        others = [x for x in (parent, *parent.inner) if x is not nest] if parent else []
+        is_needed = any(term is element[0] for other in others for term, _ in other.elements)
+        return is_needed and self.writer.row(element, self.writer.loops[nest], nest.outer)
+
+    def keep_row(self, key: Hashable, term: Term, value: Variable) -> None:
+        writer, (index,) = self.writer, self.writer.loops[self.nest]
+        writer.rows[self.nest.parent, key] = row = writer.names.variable(f"{value.name}_row")
+        self.before.append(Declare(row, None, (writer.extent(index),), stored_type(term)))
+        self.statements.append(assign(Access(row, (writer.variables[index],)), value))

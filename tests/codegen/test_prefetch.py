@@ -25,7 +25,7 @@ def spmv(A, x):
 
 
 @pytest.fixture(autouse=True)
-def prefetching(monkeypatch):
+def prefetching(monkeypatch, uncached):
     monkeypatch.setattr(Target, "needs_prefetches", True)
 
 

@@ -184,7 +184,7 @@ def any_key(rng, shape):
     return tuple(key)
 
 
-@pytest.mark.parametrize("seed", seeds(18))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_generated_subscripts(seed):
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(rng.random() > 0.05, 5, rng.integers(1, 4)))

@@ -21,12 +21,10 @@ rng = np.random.default_rng(0)
 
 
 @pytest.fixture
-def plans(monkeypatch):
+def plans(monkeypatch, uncached):
     """Gets an item each time that a program is planned."""
     made, plan = [], planner.plan
     monkeypatch.setattr(planner, "plan", lambda *given: made.append(None) or plan(*given))
-    monkeypatch.setattr(evaluate, "_plans", {})
-    monkeypatch.setattr(evaluate, "_bound", {})
     with fl.options(backend="assembly"):
         yield made
 

@@ -92,7 +92,7 @@ def run(program, tensors):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def small_blocks(monkeypatch, uncached):
     """So that small operands have several of each, and ragged ones."""
     sizes = {
         "DEPTH": 4,

@@ -66,7 +66,7 @@ def test_each_gets_the_recipe_and_its_size_classes(name):
     deep = [fl.BufferizedNDArray.from_numpy(np.empty(s)) for s in ((8, 2**16), (2**16, 8))]
     variants = analyse(fl.notation.parse(text), [x.ftype for x in deep], None, False).variants
     ((_, size_class),) = variants.choose(deep, any_size=False)[0].size_classes
-    assert size_class == SizeClass("depth", 8)
+    assert size_class == SizeClass("depth", 8, is_deep=True)
 
 
 def test_sizes_that_do_not_fit_are_no_error_if_nothing_is_read():
