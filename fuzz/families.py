@@ -2,6 +2,7 @@
 
 import pytest
 
+from finchlite.schedule.regroup import arrange
 from fuzz.strays import check_strays
 from tests import test_generated_arrays as arrays
 from tests import test_generated_expressions as expressions
@@ -9,6 +10,8 @@ from tests import test_generated_shapes as shapes
 from tests import test_generated_sparse as sparse
 from tests import test_generated_statements as statements
 from tests import test_generated_values as values
+from tests.schedule import test_fusion as fusion
+from tests.schedule import test_regroup as regroup
 
 
 def _sizes(seed, backend, small, large):
@@ -25,6 +28,15 @@ def _planned(check, small, large):
     return family
 
 
+def _regrouped(check):
+    def family(seed, backend):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(arrange, "MIN_STEPS", 1)
+            check(seed, backend)
+
+    return family
+
+
 FAMILIES = {
     "expressions": lambda seed, backend: expressions.check(
         seed, [backend], _sizes(seed, backend, [80, 36, 11, 6], [50_000, 300, 60, 20])
@@ -35,6 +47,8 @@ FAMILIES = {
     "sparse": lambda seed, backend: sparse.check(
         seed, backend, _sizes(seed, backend, [40, 12, 7, 5], [300, 30, 9, 6])
     ),
+    "fusion": _regrouped(fusion.check_program),
+    "regrouping": _regrouped(regroup.check_kernel),
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),
     "trees": _planned(arrays.check_tree, 10, 60),

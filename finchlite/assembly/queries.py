@@ -3,16 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import (
-    Allocate,
-    Assign,
-    For,
-    Function,
-    Length,
-    Load,
-    Resize,
-    Store,
-)
+from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Load, Resize, Store
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, call
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, names_in

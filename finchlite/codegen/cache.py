@@ -143,8 +143,8 @@ def _replace(path: Path, data: bytes) -> None:
 def _compiler_identity() -> str:
     """What gives generated source its meaning: this package and the libraries that it uses."""
     versions = [sys.modules[name].__version__ for name in ("finchlite", "llvmlite", "numpy")]
-    # Numba's version comes from its metadata, since importing it is slow.
-    versions += [metadata.version("numba"), llvm_version_info]
+    # These versions come from metadata, since importing the packages is slow.
+    versions += [metadata.version("numba"), metadata.version("ml_dtypes"), llvm_version_info]
     digest = hashlib.sha256()
     for file in _code_files(resources.files("finchlite")):
         digest.update(file.read_bytes())

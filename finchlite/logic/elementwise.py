@@ -9,14 +9,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import (
-    BOOL,
-    NumberFType,
-    fits,
-    limits,
-    number,
-    scalar_ftype,
-)
+from finchlite.algebra.ftypes import BOOL, NumberFType, fits, limits, number, scalar_ftype
 from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError
 from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Shape, Term

@@ -7,13 +7,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT64, INT64
 from finchlite.notation.dtypes import specialize
-from finchlite.notation.nodes import (
-    Declare,
-    Loop,
-    Range,
-    Reset,
-    Update,
-)
+from finchlite.notation.nodes import Declare, Loop, Range, Reset, Update
 from finchlite.notation.repeated import repeated_product
 from finchlite.symbolic.expressions import (
     Body,

@@ -17,14 +17,8 @@ from finchlite.notation.nodes import (
     Stored,
     Update,
 )
-from finchlite.notation.queries import (
-    ranks,
-)
-from finchlite.symbolic.expressions import (
-    Body,
-    Statement,
-    Variable,
-)
+from finchlite.notation.queries import ranks
+from finchlite.symbolic.expressions import Body, Statement, Variable
 from finchlite.symbolic.node import Node, find, rewrite
 
 

@@ -52,11 +52,7 @@ from finchlite.notation.nodes import (
     assign,
 )
 from finchlite.notation.normalize import split_deep_expressions
-from finchlite.notation.promotion import (
-    Typed,
-    apply_builtin,
-    choice,
-)
+from finchlite.notation.promotion import Typed, apply_builtin, choice
 from finchlite.notation.user_operator import UserOperator
 from finchlite.notation.variables import split_variables
 from finchlite.symbolic.expressions import (

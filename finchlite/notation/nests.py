@@ -2,11 +2,7 @@
 
 from collections.abc import Iterable
 
-from finchlite.notation.nodes import (
-    ZERO,
-    Loop,
-    Range,
-)
+from finchlite.notation.nodes import ZERO, Loop, Range
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable
 from finchlite.symbolic.linear import tidy
 

@@ -3,21 +3,10 @@
 from typing import NamedTuple
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import (
-    BOOL,
-    WEAK_BOOL,
-    WEAK_INT,
-    NumberFType,
-    fits,
-    limits,
-    promote,
-)
+from finchlite.algebra.ftypes import BOOL, WEAK_BOOL, WEAK_INT, NumberFType, fits, limits, promote
 from finchlite.algebra.operator import Operator
 from finchlite.notation.neighbours import next_after
-from finchlite.notation.nodes import (
-    Conditional,
-    Narrow,
-)
+from finchlite.notation.nodes import Conditional, Narrow
 from finchlite.symbolic.expressions import (
     FALSE,
     TRUE,

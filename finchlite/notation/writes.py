@@ -1,15 +1,7 @@
 """How often each element of a tensor is updated, which decides whether an update can be dropped."""
 
 from finchlite.algebra import ops
-from finchlite.notation.nodes import (
-    Access,
-    Declare,
-    Function,
-    Loop,
-    Reset,
-    Size,
-    Update,
-)
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Size, Update
 from finchlite.notation.queries import bound_names, written_tensors
 from finchlite.symbolic.expressions import Body, Expression, If, Literal, Variable
 from finchlite.symbolic.linear import linearize

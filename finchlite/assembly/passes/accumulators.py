@@ -11,17 +11,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import (
-    Assign,
-    Break,
-    Check,
-    For,
-    Function,
-    Load,
-    Store,
-    While,
-    store,
-)
+from finchlite.assembly.nodes import Assign, Break, Check, For, Function, Load, Store, While, store
 from finchlite.assembly.queries import assigned, operands, reads_memory
 from finchlite.symbolic.expressions import (
     Body,

@@ -10,14 +10,7 @@ from functools import partial
 from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, For, Function, While
 from finchlite.assembly.queries import assigned, map_operands, reads_memory
-from finchlite.symbolic.expressions import (
-    Body,
-    Call,
-    Expression,
-    Literal,
-    Statement,
-    Variable,
-)
+from finchlite.symbolic.expressions import Body, Call, Expression, Literal, Statement, Variable
 from finchlite.symbolic.node import Node, rewrite
 from finchlite.symbolic.simplify import simplify
 from finchlite.symbolic.statements import map_blocks

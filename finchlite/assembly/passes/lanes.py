@@ -8,16 +8,7 @@ from collections.abc import Callable, Mapping
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BOOL, INT64
-from finchlite.assembly.nodes import (
-    Assign,
-    Broadcast,
-    Check,
-    For,
-    Lanes,
-    Load,
-    Ramp,
-    Store,
-)
+from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Lanes, Load, Ramp, Store
 from finchlite.assembly.queries import operands, reads_memory
 from finchlite.errors import ScheduleError
 from finchlite.symbolic.expressions import (

@@ -27,15 +27,7 @@ from finchlite.assembly.passes.lanes import Widener
 from finchlite.assembly.passes.tails import masked, suits_masks
 from finchlite.assembly.passes.unroll import split
 from finchlite.assembly.queries import iterations, rewrite_loops, trip_count
-from finchlite.symbolic.expressions import (
-    Body,
-    If,
-    Statement,
-    Variable,
-    call,
-    constant,
-    substitute,
-)
+from finchlite.symbolic.expressions import Body, If, Statement, Variable, call, constant, substitute
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find, splice
 

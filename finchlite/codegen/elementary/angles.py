@@ -5,15 +5,7 @@ from collections.abc import Sequence
 
 from finchlite.algebra import ops
 from finchlite.algebra.operator import Operator
-from finchlite.codegen.elementary.tools import (
-    PI,
-    clamped,
-    fma,
-    pick,
-    polynomial,
-    reduced,
-    rounder,
-)
+from finchlite.codegen.elementary.tools import PI, clamped, fma, pick, polynomial, reduced, rounder
 from finchlite.codegen.expansions import (
     bits_of,
     copysign,

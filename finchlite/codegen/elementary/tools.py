@@ -8,12 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.codegen.expansions import (
-    gt,
-    like,
-    lt,
-    where,
-)
+from finchlite.codegen.expansions import gt, like, lt, where
 from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Expression, call
 

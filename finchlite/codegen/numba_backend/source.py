@@ -8,14 +8,7 @@ import re
 from textwrap import fill
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import (
-    BOOL,
-    ELEMENT_NAMES,
-    FLOAT64,
-    INT64,
-    BufferFType,
-    NumberFType,
-)
+from finchlite.algebra.ftypes import BOOL, ELEMENT_NAMES, FLOAT64, INT64, BufferFType, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.assembly.nodes import (
     Allocate,

@@ -13,14 +13,7 @@ from finchlite.schedule.analysis.cost import THREAD_WORK
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
 from finchlite.schedule.contraction.axes import Axis, counting, in_lanes
 from finchlite.schedule.dense.jam import jammed
-from finchlite.symbolic.expressions import (
-    Body,
-    Cast,
-    Expression,
-    If,
-    Literal,
-    substitute,
-)
+from finchlite.symbolic.expressions import Body, Cast, Expression, If, Literal, substitute
 from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.node import find
 

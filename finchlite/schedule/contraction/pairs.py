@@ -21,15 +21,7 @@ from finchlite.notation.nests import nested
 from finchlite.notation.nodes import Range, Update, assign
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.contraction.recognize import Contraction
-from finchlite.symbolic.expressions import (
-    Body,
-    Call,
-    Cast,
-    Expression,
-    Literal,
-    call,
-    substitute,
-)
+from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, call, substitute
 from finchlite.symbolic.linear import tidy
 
 #: A bfloat16 from here up is a multiple of 2**-63, so no sum of products of two is subnormal.

@@ -20,16 +20,7 @@ from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.fills import for_most_data, format_of, without_entries
-from finchlite.symbolic.expressions import (
-    Body,
-    Call,
-    Cast,
-    Expression,
-    If,
-    Literal,
-    Variable,
-    cast,
-)
+from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Variable, cast
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, names_in, rewrite
 from finchlite.symbolic.statements import own_parts, statements

@@ -8,16 +8,7 @@ from finchlite.algebra.formats import Format
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import loops_over, nested, perfect_nest
-from finchlite.notation.nodes import (
-    Access,
-    Declare,
-    Function,
-    Loop,
-    Padded,
-    Size,
-    Update,
-    assign,
-)
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Size, Update, assign
 from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.dependence import Dependences

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from finchlite.algebra.ftypes import BOOL
 from finchlite.assembly.nodes import Allocate, Load
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import (
-    Child,
-    Leaf,
-)
+from finchlite.lowering.looplets import Child, Leaf
 from finchlite.symbolic.expressions import Expression
 from finchlite.tensors.workspaces.base import Workspace
 

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Allocate, Load
 from finchlite.lowering.builder import Builder
-from finchlite.lowering.looplets import (
-    Child,
-    Leaf,
-)
+from finchlite.lowering.looplets import Child, Leaf
 from finchlite.symbolic.expressions import Expression, call, constant
 from finchlite.tensors.levels.hash import hashed
 from finchlite.tensors.workspaces.base import Workspace
