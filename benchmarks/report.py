@@ -44,7 +44,7 @@ def table(suites):
     for suite, rows in suites.items():
         yield f"\n{suite}"
         yield from (f"  {row}" for row in rows)
-        if suite != "costs":
+        if suite not in ("costs", "waits"):
             ratios = [row.ratio for row in rows]
             aim = " (targets {} and {})".format(*TARGETS[suite]) if suite in TARGETS else ""
             yield f"  geometric mean {geometric_mean(ratios):.2f}, floor {min(ratios):.2f}{aim}"

@@ -80,6 +80,44 @@ def test_a_stored_value_is_still_rounded(backend):
     assert_same(kernel(x), (x + 1) - 1)
 
 
+PRODUCT = "T = fl.declare(0); for i, k, j in fl.loops(): T[i, j] += A[i, k] * A[k, j]"
+COPY = "for i, j in fl.loops(): T[i, j] = A[i, j]; for i, j in fl.loops(): A[i, j] = T[i, j] + 1"
+
+
+def kernel_of(text):
+    return fl.kernel("def f(A):\n " + text.replace("; ", "\n "))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{PRODUCT}; for i, j in fl.loops(): T[i, j] = T[i, j] > 0; return T, 0",
+        f"{PRODUCT}; for i, j in fl.loops(): T[i, j] = np.int8(T[i, j]); return T, T[0, 0] * 100",
+        f"{PRODUCT}; for i, j in fl.loops(): A[i, j] = T[i, j]; return A, T[1, 2]",
+        f"T = fl.declare(0); {COPY}; return T[0, 1], T.shape[1]",
+        "T = fl.declare(0, shape=(2, 4, 4)); "
+        "for i, k, j in fl.loops(): T[0, i, j] += A[i, k] * A[k, j]; "
+        "for b, i, j in fl.loops(): T[b, i, j] *= 2; return T, 0",
+    ],
+)
+def test_types_and_last_reads_survive(text):
+    kernel = kernel_of(text)
+    with fl.options(backend="assembly"):
+        found, expected = (k(np.ones((4, 4), "f4")) for k in (kernel, kernel.as_written()))
+    for a, b in zip(found, expected, strict=True):
+        assert_same(a, b)
+
+
+def test_the_errors_of_a_declaration_survive():
+    loop = "for i in range(len(A) - 9): "
+    short = f"T = fl.declare(0, shape=(len(A) - 9,)); {loop}T[i] = A[i, 0]; {loop}A[i, 0] = T[i]"
+    with fl.options(backend="assembly"):
+        with pytest.raises(OverflowError, match="300"):
+            kernel_of(f"T = fl.declare(300); {COPY}")(np.ones((2, 2), "i1"))
+        with pytest.raises(fl.ShapeError, match="-7"):
+            kernel_of(short)(np.ones((2, 2)))
+
+
 def any_program(rng):
     """Nests over square tensors, in which fusing is now right and now wrong."""
     matrices, vectors, scalars, lines = ["A", "B"], ["v"], [], []
@@ -93,9 +131,15 @@ def any_program(rng):
             return pick(rng, [*usual, *others, f"fl.padded({M}, 1)[{i}, {j} - 1]", i])
 
         value, name = f"{read()} {pick(rng, '+-')} {read()}", f"t{number}"
-        start = f"{name} = fl.declare({pick(rng, [0, 2])}, shape={{}}, dtype=np.float64)"
+        start = f"{name} = fl.declare({pick(rng, [0, 2])}, shape={{}})"
         head = f"for {i} in range(A.shape[0]):\n        for {j} in range(A.shape[0]):\n            "
-        match rng.integers(8):
+        value = pick(rng, [value] * 5 + [f"int({value} > 0)", f"np.float32({value})"])
+        match rng.integers(10):
+            case 8 | 9:
+                left, right = (pick(rng, matrices) for _ in "lr")
+                product = f"{name}[{i}, {j}] += {left}[{i}, c] * {right}[c, {j}]"
+                lines += [start.format("A.shape"), f"{head}for c in range(A.shape[0]): {product}"]
+                matrices.append(name)
             case 0 | 1 | 2:
                 lines += [
                     start.format("A.shape"),
@@ -121,6 +165,7 @@ def any_program(rng):
                 )
     made = [*matrices[2:], *vectors[1:], *scalars]
     results = [x for x in made[:-1] if rng.random() < 0.3] + made[-1:]
+    results += [f"{matrices[-1]}[0, 1]"] * (rng.random() < 0.2)
     sizes = "assert A.shape[0] == A.shape[1]", "assert A.shape[0] == v.shape[0]"
     sizes += "assert B.shape[0] == A.shape[0]", "assert B.shape[1] == A.shape[0]"
     return "\n    ".join(["def f(A, B, v):", *sizes, *lines, f"return v, {', '.join(results)}"])
@@ -136,7 +181,7 @@ def check_program(seed, backend):
     with fl.options(backend=backend):
         found = kernel(A, ours, v)
     for a, b in zip((*found, ours), (*expected, theirs), strict=True):
-        np.testing.assert_array_equal(a, b, text)
+        np.testing.assert_array_equal(a, b, text, strict=True)
 
 
 @pytest.mark.parametrize("seed", seeds(120))

@@ -34,6 +34,7 @@ Rule = Callable[[Loop, Loop, Context], Loop | None]
 def fuse_loops(function: Function, typing: Typing) -> Function:
     if sum(isinstance(x, Loop) for x in function.body) < 2 or sparse_accesses(function, typing):
         return function
+    typing.typed()  # type errors are reported in the program as it was written
     body = _fused(function.body, Context.of(function, typing), _nests)
     return function if body == function.body else localized(function.replace(body=body), typing)
 
@@ -58,6 +59,8 @@ def fuse_epilogues(
         read = next((x for x in find(second, Access) if x.base == target.base), None)
         own, new = {x.index: x for x in nest}, {x.index: x for x in others}
         if not read or set(read.indices) != set(new) or _summed(others, context) != {frozenset()}:
+            return None
+        if not own.keys() >= set(target.indices) or len(read.indices) != len(new):
             return None
         kept = [own[x] for x in target.indices]  # type: ignore[index]
         summed = nested([x for x in nest if x not in kept], (found.update,))

@@ -10,12 +10,32 @@ One that shrinks to a single element becomes a scalar.
 
 from finchlite.algebra import ops
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Access, Declare, Function, Loop, Size, Update, assign
+from finchlite.notation.nodes import (
+    ZERO,
+    Access,
+    Agree,
+    Declare,
+    Function,
+    Loop,
+    Size,
+    Update,
+    assign,
+)
 from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.dense.initialization import overwrites
-from finchlite.symbolic.expressions import Body, Call, Cast, Expression, Literal, Variable, cast
-from finchlite.symbolic.node import Node, find, rewrite
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Cast,
+    Expression,
+    Literal,
+    Variable,
+    call,
+    cast,
+)
+from finchlite.symbolic.facts import Facts
+from finchlite.symbolic.node import Node, find, rewrite, splice
 
 
 def localized(function: Function, typing: Typing, *, with_results: bool = False) -> Function:
@@ -49,7 +69,8 @@ def _localized(
             break
         path[axis], users = loop, [x for x in loop.body if tensor.name in x.names]
     uses = sum(x == tensor for x in find(body, Variable))
-    if not path or uses != len(accesses) + 1:
+    is_read_last = any(x.base == tensor for x in find(function.result or (), Access))
+    if not path or uses != len(accesses) + 1 or is_read_last:
         return None
     innermost, rest = [*path.values()][-1], [a for a in range(len(shape)) if a not in path]
     if rest and not is_result:
@@ -76,13 +97,15 @@ def _localized(
     if inside is None:
         return None
     body = rewrite(body, before=lambda x: x.replace(body=inside) if x is innermost else None)
-    kept = (x for x in body if is_result or x != declare)
-    return function.replace(
-        body=(
-            *kept,
-            *filter(None, [function.result and rewrite(function.result, before=sizes.get)]),
-        )
+    # A result keeps its type, whatever is stored now. A negative size stays an error.
+    checks = (
+        Agree(size, call(ops.maximum, size, 0), f"{axis} of {tensor}", position=declare.position)
+        for axis, size in enumerate(shape)
+        if not Facts().with_sizes(*find(size, Size)).ordered(ZERO, size)
     )
+    left = (declare.replace(dtype=ftype),) if is_result else tuple(checks)
+    end = rewrite((function.result,) if function.result else (), before=sizes.get)
+    return function.replace(body=(*splice(left if x == declare else x for x in body), *end))
 
 
 def _in_scalar(
