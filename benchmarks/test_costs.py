@@ -56,6 +56,7 @@ def test_warm_jit_call(race):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compile(race, name):
     notation, by_hand = PROGRAMS[name]
+    A = np.ones((32, 32))  # large enough for a product to be packed
 
     def ours():
         return fl.kernel(program(notation))(A, A)
