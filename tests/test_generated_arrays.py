@@ -249,7 +249,7 @@ def check_tree(seed, backend, longest):
         assert_agrees(result, tree.values[place])
 
 
-@pytest.mark.parametrize("seed", seeds(110))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_einsums_on_the_interpreters(seed):
     check_einsum(seed, "assembly" if seed % 7 else "notation", longest=[14, 12, 7, 5, 4])
 
@@ -259,7 +259,7 @@ def test_einsums_on_numba(seed):
     check_einsum(seed + 10_000, "numba", longest=[200, 50, 20, 11, 8])
 
 
-@pytest.mark.parametrize("seed", seeds(140))
+@pytest.mark.parametrize("seed", seeds(200))
 def test_trees_on_the_interpreters(seed):
     check_tree(seed, "assembly" if seed % 7 else "notation", longest=10)
 

@@ -183,12 +183,12 @@ def check(seed, backends, longest):
         assert_round_trips(scheduled.compile(**case.arguments))
 
 
-@pytest.mark.parametrize("seed", seeds(180))
+@pytest.mark.parametrize("seed", seeds(250))
 def test_interpreters(seed):
     check(seed, ["notation", "assembly"], longest=[80, 36, 11, 6])
 
 
-@pytest.mark.parametrize("seed", seeds(28))
+@pytest.mark.parametrize("seed", seeds(50))
 def test_numba(seed):
     check(seed, ["numba"], longest=[50_000, 300, 60, 20])
 

@@ -71,12 +71,12 @@ def check(seed, backend, longest):
     assert_round_trips(compiled)
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_assembly_interpreter(seed):
     check(seed, "assembly", longest=[40, 12, 7, 5])
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_numba(seed):
     check(seed + 10_000, "numba", longest=[300, 30, 9, 6])
 
@@ -105,6 +105,6 @@ def check_conversion(seed, backend):
             )
 
 
-@pytest.mark.parametrize("seed", seeds(70))
+@pytest.mark.parametrize("seed", seeds(100))
 def test_any_format_converts_to_any_other(seed):
     check_conversion(seed, "numba" if seed % 10 == 0 else "assembly")

@@ -181,12 +181,12 @@ def check(seed, backends):
             np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("seed", seeds(80))
+@pytest.mark.parametrize("seed", seeds(120))
 def test_interpreters(seed):
     check(seed, ["notation", "assembly"])
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_numba(seed):
     check(seed, ["numba"])
 

@@ -209,7 +209,7 @@ def test_one_operation_is_as_in_numpy(seed):
     assert_round_trips(compiled)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_sparse_values(seed):
     rng = np.random.default_rng(seed)
     dtype = np.dtype(pick(rng, [BF16, F16, E4M3, ml_dtypes.float4_e2m1fn, ml_dtypes.int4]))

@@ -59,7 +59,7 @@ def test_sums_that_may_wrap_prove_nothing():
     assert not Facts().ordered(a, a + 1)
 
 
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_with_the_prover_turned_off(seed, monkeypatch):
     monkeypatch.setattr(Facts, "nonnegative", lambda self, form: False)
     test_generated_statements.check(seed, ["assembly"])
