@@ -33,7 +33,7 @@ def require_device(device: Any) -> None:
 
 class Exchange:
     __slots__ = ()
-    #: What answers subscripts and NumPy's dispatch: `subscripts`, `updates` and `dispatch` fill it.
+    #: Functions of the modules above this one: `operations`, `subscripts`, `updates`, `dispatch`.
     _protocols: ClassVar[dict[str, Callable[..., Any]]] = {}
     __array_priority__ = 100  # SciPy's operators give way to a higher one
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
-from finchlite.arrays.array import Array, as_array, evaluated, holding, operand_term, unwrapped
+from finchlite.arrays.array import Array, as_array, evaluated, holding, unwrapped
 from finchlite.arrays.methods import is_operand
+from finchlite.arrays.operations import operand_term
 from finchlite.arrays.tracer import tracer
 
 

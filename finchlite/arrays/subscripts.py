@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from finchlite.arrays.array import Array, apply, as_array, computed, link
+from finchlite.arrays.array import Array, as_array, computed, link
 from finchlite.arrays.methods import is_operand
+from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import StandIn, tracer
 from finchlite.logic.shapes import is_slicing
 from finchlite.logic.terms import Term

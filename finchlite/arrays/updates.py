@@ -11,7 +11,6 @@ from finchlite.algebra.ftypes import is_scalar
 from finchlite.arrays import links
 from finchlite.arrays.array import (
     Array,
-    apply,
     as_array,
     computed,
     evaluated,
@@ -20,6 +19,7 @@ from finchlite.arrays.array import (
     term_of,
 )
 from finchlite.arrays.methods import is_operand
+from finchlite.arrays.operations import apply
 from finchlite.arrays.subscripts import Key, check_traced_indices, with_slots
 from finchlite.arrays.tracer import tracer
 from finchlite.driver.conversion import as_storage, converted

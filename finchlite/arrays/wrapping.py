@@ -8,8 +8,9 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, element_type, is_scalar, kind_of, same_value
-from finchlite.arrays.array import Array, apply, format_of, holding
+from finchlite.arrays.array import Array, format_of, holding
 from finchlite.arrays.exchange import require_device
+from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import StandIn, tracer
 from finchlite.driver.conversion import as_storage, converted
 from finchlite.errors import DTypeError, FormatError, RangeError, ShapeError, UnsupportedError

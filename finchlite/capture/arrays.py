@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.arrays.array import Array, apply
+from finchlite.arrays.array import Array
 from finchlite.arrays.methods import is_operand
+from finchlite.arrays.operations import apply
 from finchlite.capture.numbers import Number
 from finchlite.capture.origins import NUMERIC, package_of
 from finchlite.capture.proxy import Proxy, is_internal_caller, kind_of

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.arrays.array import Array, apply, as_array
+from finchlite.arrays.array import Array, as_array
+from finchlite.arrays.operations import apply
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
 from finchlite.capture.numbers import Number, computed, is_integer

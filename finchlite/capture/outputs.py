@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from finchlite.arrays import links
-from finchlite.arrays.array import Array, as_array, finished, holding, link
+from finchlite.arrays.array import Array, as_array, holding, link
+from finchlite.arrays.operations import finished
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.escapes import Escaped, escape

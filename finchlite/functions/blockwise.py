@@ -17,7 +17,8 @@ from finchlite import config
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import NumberFType, element_type, is_narrow_float, number
 from finchlite.algebra.operator import Operator
-from finchlite.arrays.array import Array, apply, held, holding, unwrapped
+from finchlite.arrays.array import Array, held, holding, unwrapped
+from finchlite.arrays.operations import apply
 from finchlite.driver.values import is_dask
 from finchlite.errors import ShapeError, UnsupportedError
 from finchlite.logic import einsum as logic

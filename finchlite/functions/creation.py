@@ -8,8 +8,9 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, convert, element_type, is_scalar, number
-from finchlite.arrays.array import Array, apply, as_array, holding
+from finchlite.arrays.array import Array, as_array, holding
 from finchlite.arrays.exchange import require_device
+from finchlite.arrays.operations import apply
 from finchlite.errors import DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import stored

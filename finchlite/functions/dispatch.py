@@ -12,7 +12,8 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.spellings import find_operator
-from finchlite.arrays.array import Array, apply
+from finchlite.arrays.array import Array
+from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import StandIn, tracer
 from finchlite.functions.numpy_functions import FUNCTIONS
 from finchlite.logic import products, reductions

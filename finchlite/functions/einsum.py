@@ -11,7 +11,8 @@ from finchlite.algebra.formats import Format
 from finchlite.algebra.operator import Operator
 from finchlite.algebra.spellings import find_operator
 from finchlite.arrays import links
-from finchlite.arrays.array import Array, apply
+from finchlite.arrays.array import Array
+from finchlite.arrays.operations import apply
 from finchlite.driver.values import is_dask
 from finchlite.errors import ArgumentError, DomainError, ShapeError, UnsupportedError
 from finchlite.functions import blockwise

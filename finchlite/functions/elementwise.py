@@ -8,7 +8,8 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import is_scalar, same_value
 from finchlite.algebra.operator import Operator
-from finchlite.arrays.array import Array, apply
+from finchlite.arrays.array import Array
+from finchlite.arrays.operations import apply
 from finchlite.logic.elementwise import constant, mapped
 from finchlite.logic.terms import Term
 from finchlite.symbolic.expressions import Literal

@@ -9,7 +9,8 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert, promote
-from finchlite.arrays.array import Array, apply, as_array, computed
+from finchlite.arrays.array import Array, as_array, computed
+from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import tracer
 from finchlite.driver.values import input_term
 from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError

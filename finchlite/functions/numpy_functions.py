@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, kind_of, limits, same_value
-from finchlite.arrays.array import Array, apply, as_array
+from finchlite.arrays.array import Array, as_array
+from finchlite.arrays.operations import apply
 from finchlite.errors import DomainError, ShapeError
 from finchlite.functions import creation, dtypes, elementwise, manipulation, ordering
 from finchlite.functions import standard as functions

@@ -7,7 +7,8 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, convert, element_type, number
-from finchlite.arrays.array import apply, computed, finished, unwrapped
+from finchlite.arrays.array import computed, unwrapped
+from finchlite.arrays.operations import apply, finished
 from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
 from finchlite.logic import reductions, shapes
 from finchlite.logic.terms import Term

@@ -9,8 +9,9 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import element_type
-from finchlite.arrays.array import Array, apply, holding, unwrapped
+from finchlite.arrays.array import Array, holding, unwrapped
 from finchlite.arrays.exchange import require_device
+from finchlite.arrays.operations import apply
 from finchlite.errors import FormatError
 from finchlite.logic import casts, elementwise, products, reductions, shapes
 from finchlite.logic.terms import Term

@@ -3,7 +3,8 @@
 import numpy as np
 
 from finchlite.algebra.formats import Format
-from finchlite.arrays.array import Array, apply
+from finchlite.arrays.array import Array
+from finchlite.arrays.operations import apply
 from finchlite.driver.conversion import converted, entries
 from finchlite.io.values import is_complex, native
 from finchlite.logic.casts import astype

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.arrays.array import finished, holding, unwrapped
+from finchlite.arrays.array import holding, unwrapped
+from finchlite.arrays.operations import finished
 from finchlite.arrays.tracer import tracer
 from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from finchlite.io.values import native
