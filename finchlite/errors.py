@@ -77,6 +77,22 @@ class SubscriptError(ShapeError):
     """The labels of an einsum are malformed, or do not fit its operands."""
 
 
+class SizeError(ShapeError, AssertionError):
+    """Two sizes that a kernel requires to be equal are not."""
+
+
+class AssertError(FinchError, AssertionError):
+    """An `assert` of a kernel fails."""
+
+
+class DivisionError(FinchError, ZeroDivisionError):
+    """A Python number is divided by zero."""
+
+
+class UnboundError(FinchError, UnboundLocalError):
+    """A variable is read before it has a value."""
+
+
 class ParameterError(ShapeError, KeyError):
     """A layer lacks one of its parameters."""
 
@@ -132,6 +148,11 @@ RUNTIME_ERRORS: dict[str, type[FinchError]] = {
         RangeError,
         AllocationError,
         IndexOverflowError,
+        SizeError,
+        AssertError,
+        DivisionError,
+        UnboundError,
+        DTypeError,
     )
 }
 

@@ -9,7 +9,9 @@ from finchlite.assembly.nodes import (
     Assign,
     Break,
     Broadcast,
+    Callback,
     Check,
+    Exchange,
     For,
     Function,
     Join,
@@ -38,7 +40,7 @@ from finchlite.symbolic.expressions import (
     integer_value,
 )
 from finchlite.symbolic.names import is_identifier
-from finchlite.symbolic.node import Node, fold, names_in
+from finchlite.symbolic.node import Node, contains, fold, names_in
 from finchlite.symbolic.statements import blocks
 
 RESERVED = ("inf", "nan")
@@ -108,6 +110,20 @@ class _Checker:
                 self.require(buffer.name not in self.parameters, "a parameter has a fixed length")
                 for size in node.children[1:]:
                     self.expect(size, INT64, "a size")
+            case Exchange(first, second):
+                self.require(isinstance(first.type, BufferFType), f"{first.name} is not a buffer")
+                self.expect(second, first.type, second.name)
+                self.require(
+                    (first.name in self.parameters) == (second.name in self.parameters),
+                    "a parameter can only be exchanged with a parameter",
+                )
+            case Callback(_, ranks, fields):
+                kinds = [
+                    x for n in ranks for x in ([True] if n < 0 else [False, *[True] * (2 * n + 1)])
+                ]
+                self.require(
+                    kinds == list(map(_is_scalar, fields)), "the fields do not fit the ranks"
+                )
             case For(index, start, stop, body, step, grain) if type(node) is For:
                 for part in (index, start, stop, grain):
                     self.expect(part, INT64, "a loop's index, bound or grain")
@@ -117,6 +133,9 @@ class _Checker:
                 self.require(index.name not in defined, f"{index.name} already has a value")
                 for name in sorted(assigned(body) & defined) if grain is not None else ():
                     self.require(False, f"the threads of this loop would all assign {name}")
+                self.require(
+                    grain is None or not contains(body, Callback), "threads cannot call Python"
+                )
             case If(condition) | While(condition):
                 self.expect(condition, BOOL, "a condition")
             case Break():

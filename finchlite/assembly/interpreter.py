@@ -14,7 +14,9 @@ from finchlite.assembly.nodes import (
     Assign,
     Break,
     Broadcast,
+    Callback,
     Check,
+    Exchange,
     For,
     Function,
     Join,
@@ -37,6 +39,7 @@ from finchlite.errors import (
     filled,
     too_large,
 )
+from finchlite.symbolic.callbacks import call_back, operands_of
 from finchlite.symbolic.evaluate import RESULT, Closure, Environment, Evaluator
 from finchlite.symbolic.expressions import Call, Expression, Statement, Variable
 from finchlite.symbolic.node import Node
@@ -169,6 +172,11 @@ class _Interpreter(Evaluator):
                     environment[buffer.name] = fresh
 
                 return allocate
+            case Exchange(Variable(a), Variable(b)):
+                return lambda values: values.update({a: values[b], b: values[a]})
+            case Callback(number, ranks, fields):
+                given = self.several(fields)
+                return lambda values: call_back(number, operands_of(ranks, given(values)))
             case For() | While():
                 return self.loop(node)
             case Break():

@@ -138,6 +138,22 @@ class Resize(Statement):
     length: Expression
 
 
+class Exchange(Statement):
+    """`exchange(first, second)`: two buffers of the function's own, or two parameters."""
+
+    first: Variable
+    second: Variable
+
+
+class Callback(Statement):
+    """`callback(number, ranks, *fields)`: call Python, which may read and write these buffers."""
+
+    number: int
+    #: For each operand, as `operands_of` takes them.
+    ranks: tuple[int, ...]
+    fields: tuple[Expression, ...]
+
+
 class For(Statement):
     """`for index in range(start, stop, step)`
 

@@ -21,7 +21,9 @@ from finchlite.assembly.nodes import (
     Assign,
     Break,
     Broadcast,
+    Callback,
     Check,
+    Exchange,
     For,
     Function,
     Join,
@@ -132,6 +134,11 @@ class _Parser:
                 return self.assignment(target, Call(BY_SYNTAX[type(op)].op, operands))
             case ast.Expr(ast.Call(ast.Name("resize"), [buffer, length], [])):
                 return Resize(self.buffer(buffer), self.number(length))
+            case ast.Expr(ast.Call(ast.Name("exchange"), [first, second], [])):
+                return Exchange(self.buffer(first), self.buffer(second))
+            case ast.Expr(ast.Call(ast.Name("callback"), [number, ast.List(ranks), *fields], [])):
+                own = tuple(map(self.expression, fields))
+                return Callback(self.count(number), tuple(map(self.count, ranks)), own)
             case ast.For(ast.Name(name), iterator, body, []):
                 return self.loop(name, iterator, body)
             case ast.While(test, body, []):

@@ -8,7 +8,9 @@ from finchlite.assembly.nodes import (
     Assign,
     Break,
     Broadcast,
+    Callback,
     Check,
+    Exchange,
     For,
     Function,
     Join,
@@ -72,6 +74,10 @@ class AssemblyPrinter(Printer):
                 return [f"{buffer.name} = {call}"]
             case Resize(buffer, length):
                 return [f"resize({buffer.name}, {self.text(length)})"]
+            case Exchange(first, second):
+                return [f"exchange({first.name}, {second.name})"]
+            case Callback(number, ranks, fields):
+                return [applied("callback", number, list(ranks), *map(self.text, fields)).text]
             case For(index, _, _, body):
                 return [f"for {index.name} in {self.iterator(node)}:", *self.block(body)]
             case While(condition, body):

@@ -3,7 +3,19 @@
 from collections.abc import Callable, Iterable
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Load, Resize, Store
+from finchlite.algebra.ftypes import BufferFType
+from finchlite.assembly.nodes import (
+    Allocate,
+    Assign,
+    Callback,
+    Exchange,
+    For,
+    Function,
+    Length,
+    Load,
+    Resize,
+    Store,
+)
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, call
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, names_in
@@ -50,13 +62,22 @@ def _assigned(node: Statement) -> frozenset[str]:
     own = (
         node.children[0].names
         if isinstance(node, Assign | Allocate | Resize | For)
+        else node.names
+        if isinstance(node, Exchange)
         else frozenset()
     )
     return own.union(*map(assigned, blocks(node)))
 
 
 def stored(body: Iterable[Statement]) -> set[str]:
-    return {s.buffer.name for s in statements(body) if isinstance(s, Store | Allocate | Resize)}
+    """The buffers whose elements may change."""
+    names: set[str] = set()
+    for node in statements(body):
+        if isinstance(node, Store | Allocate | Resize):
+            names.add(node.buffer.name)
+        elif isinstance(node, Exchange | Callback):
+            names |= {str(x) for x in node.children if isinstance(x.type, BufferFType)}
+    return names
 
 
 def reads_memory(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 
-from finchlite.assembly.nodes import Allocate, Function, Resize
+from finchlite.assembly.nodes import Allocate, Exchange, Function, Resize
 from finchlite.symbolic.expressions import Variable, integer_value
 from finchlite.symbolic.statements import statements
 
@@ -20,6 +20,8 @@ def stack_buffers(function: Function) -> dict[Variable, int]:
                 sizes = [integer_value(size) for size in node.sizes]
                 length = math.prod(math.inf if n is None or n < 1 else n for n in sizes)
             lengths[node.buffer] = max(lengths.get(node.buffer, 1), length)
+        elif isinstance(node, Exchange):
+            lengths |= dict.fromkeys(node.children, math.inf)
     chosen, room = {}, float(STACK_BYTES)
     for buffer, length in lengths.items():
         if (size := length * buffer.type.element_type.itemsize) <= room:

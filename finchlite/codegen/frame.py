@@ -1,14 +1,16 @@
 """How native kernels are called. A kernel takes one pointer, to a frame of 8-byte slots:
 
-    status, threads, a signal's exception, values for an error's message, the arguments, the results
+    status, threads, Python's exception, values for a message, the callback, arguments, results
 
 A complex128 takes two slots. The status is 0, the number of the statement that failed, or -1 if a
-signal handler raised.
+signal handler raised. A callback sets the status to its number, and puts its fields in the slots
+of the results. Python clears the status once it has done the work.
 """
 
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -16,17 +18,31 @@ import numpy as np
 
 from finchlite import config
 from finchlite.algebra.ftypes import INT64, BufferFType, FType, NumberFType, convert
-from finchlite.assembly.nodes import MAX_DETAILS, Allocate, Check, Resize, Return
+from finchlite.assembly.nodes import (
+    MAX_DETAILS,
+    Allocate,
+    Callback,
+    Check,
+    Function,
+    Resize,
+    Return,
+)
 from finchlite.codegen.outline import Outlined
 from finchlite.codegen.support import adopt, support
 from finchlite.errors import RUNTIME_ERRORS, AllocationError, filled, too_large
+from finchlite.symbolic.callbacks import call_back, operands_of
+from finchlite.symbolic.expressions import Expression
 
 ENTRY = "finchlite_entry"
 STATUS, THREADS, RAISED, DETAILS = 0, 1, 2, 3
-ARGUMENTS = DETAILS + MAX_DETAILS
+CALLBACK = DETAILS + MAX_DETAILS
+ARGUMENTS = CALLBACK + 1
 
 Frame = Any  # a ctypes array of int64
-Failure = Check | Allocate | Resize
+Failure = Check | Allocate | Resize | Callback
+_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+#: A callback sees a buffer as the start of an array of this type.
+_UNBOUNDED = ctypes.c_char * 2**46
 
 # NumPy's C interface fixes an array's data pointer just after the object's header. Reading it there
 # is several times faster than `array.ctypes.data`.
@@ -41,6 +57,11 @@ def slots(ftypes: Sequence[FType], first: int) -> list[int]:
     """The slot of each value, and then the next free one."""
     sizes = (2 if isinstance(t, NumberFType) and t.dtype.itemsize > 8 else 1 for t in ftypes)
     return list(accumulate(sizes, initial=first))
+
+
+def result_slots(function: Function, values: Sequence[Expression]) -> list[int]:
+    first = slots([p.type for p in function.parameters], ARGUMENTS)[-1]
+    return slots([value.type for value in values], first)
 
 
 def details(failure: Failure) -> tuple[Any, ...]:
@@ -88,14 +109,21 @@ class NativeExecutable:
         self.source, self._failures, self._load = source, failures, load
         self._library = load(source)
         self.address = self._library.address(ENTRY)
-        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
-        *self.slots, end = slots([p.type for p in outlined.entry.parameters], ARGUMENTS)
-        *firsts, end = slots([value.type for value in outlined.entry.results], end)
+        self._entry = _FUNCTION(self.address)
+        *self.slots, _ = slots([p.type for p in header.parameters], ARGUMENTS)
+        *firsts, end = result_slots(header, header.results)
+        layouts = {
+            status: (x, result_slots(header, x.fields))
+            for status, x in enumerate(failures, 1)
+            if isinstance(x, Callback)
+        }
+        end = max([end, *(own[-1] for _, own in layouts.values())])
         self._results = [
             (value.type, 8 * slot)
             for value, slot in zip(outlined.entry.results, firsts, strict=True)
         ]
         self.frame_type = ctypes.c_int64 * end
+        self._callback = _FUNCTION(partial(_call_back, self.frame_type, layouts)) if layouts else 0
 
     def __reduce__(self) -> Any:
         return NativeExecutable, (self._outlined, self._failures, self.source, self._load)
@@ -118,6 +146,7 @@ class NativeExecutable:
     def frame(self, arguments: Sequence[Any]) -> Frame:
         """A frame with the arguments in it. The caller keeps their arrays alive."""
         frame = self.frame_type()
+        frame[CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         values: list[Any] = [
             *arguments,
             *(len(arguments[number]) for number in self._outlined.measured),
@@ -158,13 +187,34 @@ class NativeExecutable:
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(raised))  # the frame's own reference
             return raised
         failure = self._failures[frame[STATUS] - 1]
-        reported = zip(details(failure), frame[DETAILS:ARGUMENTS], strict=False)
+        if isinstance(failure, Callback):  # it was interrupted before it could handle anything
+            return KeyboardInterrupt()
+        reported = zip(details(failure), frame[DETAILS:CALLBACK], strict=False)
         values = [convert(np.int64(value), detail.type.dtype) for detail, value in reported]
         if isinstance(failure, Check):
             return RUNTIME_ERRORS[failure.error](filled(failure.message, values), failure.position)
         return AllocationError(
             filled(too_large(failure.buffer.name, len(values)), values), failure.position
         )
+
+
+def _call_back(frame_type: Any, layouts: dict[int, tuple[Callback, list[int]]], at: int) -> None:
+    frame = frame_type.from_address(at)
+    try:
+        node, own = layouts[frame[STATUS]]
+        fields = [
+            np.frombuffer(_UNBOUNDED.from_address(frame[slot]), x.type.element_type)
+            if isinstance(x.type, BufferFType)
+            else frame[slot]
+            if x.type is INT64
+            else np.frombuffer(frame, x.type.dtype, 1, 8 * slot)[0]
+            for x, slot in zip(node.fields, own, strict=False)
+        ]
+        call_back(node.number, operands_of(node.ranks, fields))
+        frame[STATUS] = 0
+    except BaseException as error:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
+        frame[RAISED] = id(error)
 
 
 class Chain:

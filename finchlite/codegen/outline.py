@@ -9,7 +9,16 @@ from dataclasses import dataclass
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, BufferFType
-from finchlite.assembly.nodes import Allocate, Assign, For, Function, Length, Resize, Return
+from finchlite.assembly.nodes import (
+    Allocate,
+    Assign,
+    Exchange,
+    For,
+    Function,
+    Length,
+    Resize,
+    Return,
+)
 from finchlite.assembly.queries import exposed, iterations, rewrite_loops
 from finchlite.codegen.blocks import with_block_products
 from finchlite.codegen.polls import BatchedFor, with_polls
@@ -79,6 +88,8 @@ def outline(function: Function, names: Namespace) -> Outlined:
 def _explicit_lengths(function: Function, names: Namespace) -> tuple[Function, tuple[int, ...]]:
     returned = [value for value in function.results if isinstance(value.type, BufferFType)]
     buffers = dict.fromkeys([*(length.buffer for length in find(function, Length)), *returned])
+    for _ in (exchanges := find(function, Exchange)):  # a length follows its memory
+        buffers |= {x: None for y in exchanges if buffers.keys() & y.children for x in y.children}
     lengths = {buffer: names.variable(f"{buffer}_length", INT64) for buffer in buffers}
 
     def rule(node: Node) -> Node | Body | None:
@@ -100,6 +111,9 @@ def _explicit_lengths(function: Function, names: Namespace) -> tuple[Function, t
                 if buffer in lengths:
                     body += (Assign(lengths[buffer], chain(ops.multiply, sizes or [constant(1)])),)
                 return body
+            case Exchange(first, second) if first in lengths:
+                a, b, held = lengths[first], lengths[second], names.variable("length", INT64)
+                return node, Assign(held, a), Assign(a, b), Assign(b, held)
             case Return(values):
                 return node.replace(
                     values=splice((v, lengths[v]) if v in lengths else v for v in values)

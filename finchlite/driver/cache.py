@@ -18,6 +18,8 @@ from finchlite.pickling import digest
 from finchlite.symbolic.node import Node, fold
 
 T = TypeVar("T")
+#: The fields of nodes that equality ignores, but that compiled code depends on.
+_UNCOMPARED = "position", "keyword_only", "doc", "is_in_range"
 
 
 def persistent(key: Any, backend: Any, make: Callable[[], T]) -> T:
@@ -45,7 +47,7 @@ def _text(value: Any, operators: list[Operator]) -> str:
         return f"({','.join(_text(item, operators) for item in items)})"
 
     def combine(node: Node, children: list[str]) -> str:
-        own = (getattr(node, x) for x in ("position", "keyword_only", "doc") if hasattr(node, x))
+        own = (getattr(node, x) for x in _UNCOMPARED if hasattr(node, x))
         return digest(f"{several(*node._label, *own)}{children}".encode())
 
     match value:

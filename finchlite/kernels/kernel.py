@@ -17,6 +17,7 @@ from finchlite.kernels.running import first_call, written_parameters
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
+from finchlite.notation.jumps import without_jumps
 from finchlite.notation.nodes import Function, Loop
 from finchlite.notation.parser import parse, parse_kernel, parse_operator
 from finchlite.notation.queries import assigned_scalars
@@ -138,7 +139,8 @@ class Kernel:
 
     @refusing_deep_programs()
     def _then(self, step: transforms.Transform) -> "Kernel":
-        return Kernel(self._written, (*(self._steps or ()), step), step(self._notation, None))
+        scheduled = step(without_jumps(self._notation), None)
+        return Kernel(self._written, (*(self._steps or ()), step), scheduled)
 
     def as_written(self) -> "Kernel":
         """Run the loops as they stand, with no automatic schedule."""

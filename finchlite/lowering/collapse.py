@@ -7,7 +7,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT64, INT64
 from finchlite.notation.dtypes import specialize
-from finchlite.notation.nodes import Declare, Loop, Range, Reset, Update
+from finchlite.notation.nodes import Declare, Invoke, Loop, Range, Reset, Swap, Update
 from finchlite.notation.repeated import repeated_product
 from finchlite.symbolic.expressions import (
     Body,
@@ -55,7 +55,7 @@ def collapsed(
     if (
         index.name in names_in(body)
         or len(set(written)) < len(written)
-        or contains(body, Declare, Reset)
+        or contains(body, Declare, Reset, Swap, Invoke)
     ):
         return None
     for node in statements(body):

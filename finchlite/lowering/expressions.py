@@ -15,7 +15,7 @@ from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Fiber, Leaf, Probe, Run, Switch, Thunk
 from finchlite.lowering.places import OUTSIDE, Place, Unstored
 from finchlite.notation import messages
-from finchlite.notation.nodes import Conditional, Function, Narrow
+from finchlite.notation.nodes import Conditional, Function, Narrow, Wrapped
 from finchlite.notation.queries import assigned_scalars, mutable_scalars
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
@@ -47,6 +47,10 @@ class ExpressionLowering(ABC):
                 return Literal(value)
             case Conditional():
                 return self.conditional(node)
+            case Wrapped():
+                return self.wrapped(
+                    *(self.steady("index", self.expression(x)) for x in node.children)
+                )
             case Narrow(Call(op, operands) as value, ftype) if value.type == ftype:
                 return self.exact(
                     op, [self.steady("integer", self.expression(x)) for x in operands]
@@ -66,6 +70,13 @@ class ExpressionLowering(ABC):
                 )
                 return Call(ops.pow, (base, exponent))
         return node.with_children([self.expression(child) for child in node.children])
+
+    def wrapped(self, index: Expression, size: Expression) -> Expression:
+        code = self.code
+        from_start = call(ops.where, call(ops.less, index, 0), index + size, index)
+        result = code.bind("index", code.simplify(from_start))
+        code.check(call(ops.within, result, size), BoundsError, messages.OUTSIDE, index, size)
+        return result
 
     def steady(self, hint: str, value: Expression) -> Expression:
         """A value that is cheap to repeat in a check."""
@@ -108,7 +119,10 @@ class ExpressionLowering(ABC):
         index = self.steady(f"{name}_index", self.expression(place.indices[0]))
         if place.padding is None:
             message = messages.out_of_range(name, place.axis)
-            code.check(call(ops.within, index, place.size), BoundsError, message, index, place.size)
+            if not place.is_in_range:
+                code.check(
+                    call(ops.within, index, place.size), BoundsError, message, index, place.size
+                )
             looplet = affine.unfurled(code, place.part, 0, index)
         else:
             looplet = affine.bounded(code, place.part, place.size, 0, index, OUTSIDE)
@@ -137,7 +151,7 @@ class ExpressionLowering(ABC):
                 return not isinstance(op, UserOperator) and not (
                     op is ops.pow and node.operands[1].type.kind == "i"
                 )
-        return not isinstance(node, Narrow)
+        return not isinstance(node, Narrow | Wrapped)
 
     def choose(
         self, hint: str, ftype: NumberFType, condition: Expression, *sides: Callable[[], Expression]
@@ -199,4 +213,5 @@ class ExpressionLowering(ABC):
         *body, result = substitute(definition.body, values)
         with code.scope():
             self.block(tuple(body))
-        return result.children[0]
+            value = self.expression(result.children[0])
+        return value if isinstance(value, Variable) else code.bind("result", value)

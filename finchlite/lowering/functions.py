@@ -70,6 +70,8 @@ def lower(function: Function) -> Lowered:
         view = variable.type.parameter(code, variable.name, variable.name in written)
         lowering.views[variable.name] = view
         parameters.extend(view.fields)  # type: ignore[arg-type]
+        if variable.name in code.mutable:  # it is swapped
+            code.mutable |= names_in(view.fields)
         code.facts = code.facts.with_sizes(*(size for size in view.shape if size.names))
 
     for parameter in function.parameters:
@@ -79,10 +81,15 @@ def lower(function: Function) -> Lowered:
     for name in lowering.views:
         body = lowering.opened(body, name)
     results = function.result.values if function.result else ()
-    known = {p.name for p in parameters} - assigned_scalars(function.body).keys()
+    known = {p.name for p in parameters} - assigned_scalars(function.body).keys() - code.mutable
     outputs = []
     for declare in body:
-        if isinstance(declare, Declare) and declare.tensor in results and _is_known(declare, known):
+        if (
+            isinstance(declare, Declare)
+            and declare.tensor in results
+            and _is_known(declare, known)
+            and declare.tensor.name not in code.mutable
+        ):
             tensor = declare.tensor
             outputs.append(Output(tensor.name, tensor.type, declare.shape, declare.position))  # type: ignore[arg-type]
             lowering.provided.add(tensor.name)

@@ -34,7 +34,7 @@ from finchlite.lowering.places import Place, Unstored, advance, looplets_in
 from finchlite.lowering.range_checks import hoist_checks
 from finchlite.lowering.simplify import is_steady, simplify_body
 from finchlite.lowering.unfurl import Unfurler
-from finchlite.notation.nodes import Loop, Update
+from finchlite.notation.nodes import Access, Loop, Update
 from finchlite.notation.queries import bound_names, written_tensors
 from finchlite.symbolic.expressions import (
     Body,
@@ -266,6 +266,14 @@ class LoopLowering:
         """Leave a loop once its only accumulator has reached its annihilator."""
         if self.statements.in_lanes:
             return ()
+        guard = self.loop.guard
+        if guard and not contains(guard.condition, Access) and guard.condition.names & self.inner:
+            tests: list[Expression] = []
+            before = self.code.block(
+                lambda: tests.append(self.statements.expression(guard.condition))
+            )
+            ended = If(call(ops.logical_not, tests[0]), (Break(),), position=self.code.position)
+            return () if before else (ended,)
         effects = [
             s
             for s in all_statements(body)

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import TensorFType
+from finchlite.algebra.ftypes import BufferFType, TensorFType
+from finchlite.assembly.nodes import Assign, Exchange
 from finchlite.errors import UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.looplets import Child
@@ -48,6 +49,19 @@ class View(ABC):
         Every run but the last only looks. `once` says that no element is updated twice.
         """
         yield
+
+    def swap(self, code: Builder, other: "View") -> None:
+        """Exchange all fields with those of a view of the same FType."""
+        for a, b in zip(self.fields, other.fields, strict=True):
+            assert isinstance(a, Variable) and isinstance(b, Variable)
+            if isinstance(a.type, BufferFType):
+                code.emit(Exchange(a, b))
+            else:
+                code.emit(Assign(held := code.scalar("held"), a), Assign(a, b), Assign(b, held))
+
+    def strided(self) -> list[Expression]:
+        """A buffer, an offset, sizes and strides, of which NumPy can make an array."""
+        raise UnsupportedError("a routine cannot take a tensor of this format")
 
     def declare(self, code: Builder, init: Expression) -> None:
         """Give every element the value `init`. Updates follow."""

@@ -1,11 +1,18 @@
 """Lower statements, by calling the format protocol on each tensor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Reduction
-from finchlite.errors import InternalError, ShapeError, UnsupportedError, located
+from finchlite.assembly.nodes import Break, Callback, Reduction, While
+from finchlite.errors import (
+    RUNTIME_ERRORS,
+    InternalError,
+    ShapeError,
+    SizeError,
+    UnsupportedError,
+    located,
+)
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.expressions import ExpressionLowering
 from finchlite.lowering.looplets import Leaf
@@ -19,20 +26,24 @@ from finchlite.notation.dtypes import merge_operator
 from finchlite.notation.nodes import (
     Access,
     Agree,
+    Assert,
     Conditional,
     Declare,
     Freeze,
     Function,
+    Invoke,
     Loop,
     Range,
     Reset,
     Size,
     Stored,
+    Swap,
     Thaw,
     Update,
 )
 from finchlite.notation.queries import bound_names, defined_after
 from finchlite.notation.writes import absorbing_inits, written_once
+from finchlite.symbolic.callbacks import SCALAR
 from finchlite.symbolic.expressions import (
     TRUE,
     Body,
@@ -93,7 +104,8 @@ class StatementLowering(ExpressionLowering):
                 case Stored(tensor) if tensor.name == name:
                     return view.stored()
                 case Access(tensor, indices, gallop) if node.base.name == name:
-                    return Place(tensor, tuple(indices[a] for a in view.order), gallop, root, view)
+                    ordered = tuple(indices[a] for a in view.order)
+                    return Place(tensor, ordered, gallop, root, view, is_in_range=node.is_in_range)
                 case Update(Place() as target) if target.base.name == name:
                     return node.replace(
                         target=target.replace(part=root if view.is_dense else output, init=init)
@@ -159,6 +171,8 @@ class StatementLowering(ExpressionLowering):
         match node:
             case Update():
                 self.update(node)
+            case Loop() if node.is_while:
+                self.while_loop(node)
             case Loop():
                 outer, self.in_lanes = self.in_lanes, self.in_lanes or node.vectorized
                 for run in self.runs(node):
@@ -189,15 +203,46 @@ class StatementLowering(ExpressionLowering):
                 facts = code.facts
                 code.check(
                     call(ops.equal, left, right),
-                    ShapeError,
+                    SizeError,
                     messages.disagreement(node),
                     left,
                     right,
                 )
                 if code.is_stable(left) and code.is_stable(right):
                     code.facts = facts.with_equal(right, left)
+            case Assert(condition, error, message, values):
+                test, details = self.expression(condition), map(self.expression, values)
+                code.check(test, RUNTIME_ERRORS[error], message or "an assertion fails", *details)
+            case Swap(first, second):
+                self.views[first.name].swap(code, self.views[second.name])
+            case Invoke(_, number):
+                self.invoke(number, node.children)
             case _:
                 raise InternalError(f"cannot lower `{node}`")
+
+    def while_loop(self, loop: Loop) -> None:
+        code, guard = self.code, loop.guard or If(TRUE, loop.body)
+        tests: list[Expression] = []
+
+        def step() -> None:
+            tests.append(test := code.simplify(self.expression(guard.condition)))
+            if code.body:  # the test takes statements
+                code.emit(If(call(ops.logical_not, test), (Break(),)))
+                tests.append(TRUE)
+            self.block(guard.then)
+
+        self.depth += 1
+        body = code.block(step)
+        self.depth -= 1
+        code.emit(While(tests[-1], body))
+
+    def invoke(self, number: int, operands: Sequence[Expression]) -> None:
+        ranks, fields = [], []
+        for operand in operands:
+            view = self.views.get(operand.name) if isinstance(operand, Variable) else None
+            ranks.append(len(view.shape) if view else SCALAR)
+            fields += view.strided() if view else [self.expression(operand)]
+        self.code.emit(Callback(number, tuple(ranks), tuple(fields)))
 
     def runs(self, loop: Loop) -> Iterator[Loop]:
         """A loop, and before it the copy that counts, if it writes sparse rows out of order."""
@@ -247,7 +292,8 @@ class StatementLowering(ExpressionLowering):
                 code.facts = code.facts.with_equal(size, value)
         else:
             for axis, size in enumerate(shape):
-                shape[axis] = size = code.bind(f"{name}_size{axis}", size)
+                hold = code.variable if name in code.mutable else code.bind
+                shape[axis] = size = hold(f"{name}_size{axis}", size)
                 code.check(
                     call(ops.greater_equal, size, 0),
                     ShapeError,

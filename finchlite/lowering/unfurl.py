@@ -60,7 +60,8 @@ class Unfurler:
         return rewrite(body, rule)
 
     def _access(self, place: Place, inside: Facts) -> Looplet | None:
-        if (found := self.affine(place.indices[0])) is None:
+        # An index that the program has checked may be in range only where it is used.
+        if place.is_in_range or (found := self.affine(place.indices[0])) is None:
             return None
         scale, offset = found
         code, index, is_dense = self.code, place.indices[0], place.view.is_dense

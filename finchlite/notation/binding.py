@@ -9,16 +9,20 @@ from finchlite.notation.nodes import (
     Access,
     CastLike,
     Declare,
+    Elements,
     Function,
+    Invoke,
     Padded,
+    Rank,
     Reset,
     Return,
     Size,
     Stored,
+    Swap,
     Update,
 )
 from finchlite.notation.queries import ranks
-from finchlite.symbolic.expressions import Body, Statement, Variable
+from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, Variable, chain
 from finchlite.symbolic.node import Node, find, rewrite
 
 
@@ -40,6 +44,11 @@ def resolve_shapes(function: Function, given: Mapping[str, int]) -> Function:
                 return node.replace(shape=tuple(Size(like, a) for a in range(known[name])))
             case Size(Variable(name), axis) if -known.get(name, 0) <= axis < 0:
                 return node.replace(axis=axis + known[name])
+            case Rank(Variable(name)) if name in known:
+                return Literal(known[name])
+            case Elements(Variable(name) as tensor) if name in known:
+                sizes: list[Expression] = [Size(tensor, axis) for axis in range(known[name])]
+                return chain(ops.multiply, sizes or [Literal(1)])
         return None
 
     return rewrite(function, rule)
@@ -84,6 +93,8 @@ class _Binder:
         whole: list[object] = []
         if isinstance(node, Declare | Reset):
             whole = [node.tensor, getattr(node, "dtype", None)]
+        elif isinstance(node, Swap | Invoke):
+            whole = [value for value in node.children if isinstance(value, Variable)]
         elif isinstance(node, Return):
             whole = [value for value in node.values if isinstance(value, Variable)]
 
@@ -107,6 +118,9 @@ class _Binder:
                         message = f"{name} has rank {rank}, so it has no axis {axis}"
                         raise ShapeError(message, statement.position)
                     return node
+                case Rank(Variable(name)) | Elements(Variable(name)):
+                    message = f"{name} has no known shape here; declare it with shape="
+                    raise ShapeError(message, statement.position)
                 case Stored(Variable(name)):
                     if name not in self.ranks:
                         raise DTypeError(

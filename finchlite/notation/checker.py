@@ -1,24 +1,33 @@
 """The rules of scope and use that a program must keep, whatever its types."""
 
 from finchlite.algebra import ops
-from finchlite.errors import NotationError
+from finchlite.errors import RUNTIME_ERRORS, NotationError
+from finchlite.notation.jumps import always_jumps, is_endless, without_jumps
 from finchlite.notation.nodes import (
     Access,
     Agree,
+    Assert,
+    Break,
     CastLike,
     Conditional,
+    Continue,
     Declare,
+    Elements,
     Freeze,
     Function,
+    Invoke,
     Loop,
     Padded,
     Range,
+    Rank,
     Reset,
     Return,
     Size,
     Stored,
+    Swap,
     Thaw,
     Update,
+    Wrapped,
 )
 from finchlite.notation.queries import assigned_scalars, defined_after, ranks
 from finchlite.notation.user_operator import UserOperator, inlined_size
@@ -27,7 +36,7 @@ from finchlite.symbolic.expressions import Body, Call, Cast, If, Literal, Statem
 from finchlite.symbolic.linear import MAX_COEFFICIENT
 from finchlite.symbolic.names import is_identifier
 from finchlite.symbolic.node import Node, contains, find, fold, names_in, walk
-from finchlite.symbolic.statements import own_parts, statements
+from finchlite.symbolic.statements import blocks, own_parts, statements
 
 MAX_UNROLL = 256
 _EXPRESSIONS = (
@@ -42,8 +51,14 @@ _EXPRESSIONS = (
     Size,
     Stored,
     Range,
+    Rank,
+    Elements,
+    Wrapped,
 )
-_STATEMENTS = (Declare, Update, Reset, Loop, If, Agree, Freeze, Thaw, Return)
+_STATEMENTS = (
+    *(Declare, Update, Reset, Loop, If, Agree, Assert, Freeze, Thaw, Swap, Invoke),
+    *(Break, Continue, Return),
+)
 
 
 def check(function: Function) -> None:
@@ -54,26 +69,23 @@ def check(function: Function) -> None:
         )
     require_within_limits(function)
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
-    for statement in statements(function.body):
-        if isinstance(statement, Return) and statement is not function.body[-1]:
-            raise NotationError(
-                "`return` can only be a kernel's last statement", statement.position
-            )
+    last = without_jumps(function)
+    declared = {x.tensor.name for x in find(last, Declare)}
+    for name in sorted(names_in(last.body[-1:] * bool(last.result)) & declared):
+        if not any(isinstance(x, Declare) and x.tensor.name == name for x in last.body):
+            message = f"{name} is returned, so declare it before any loop, branch or early `return`"
+            raise NotationError(message, last.body[-1].position)
 
 
 def check_operator(function: Function) -> None:
     """Raise a `NotationError` unless the function gives a scalar, from scalars, on every path."""
     require_within_limits(function)
     _Checker(function).block(function.body, frozenset(p.name for p in function.parameters))
-    last = list(_last_statements(function.body))
     for statement in statements(function.body):
-        if any(
-            isinstance(node, Access | Size | Declare | Reset | Agree) for node in walk(statement)
-        ):
+        if contains(own_parts(statement), Access, Size) or isinstance(statement, Declare | Reset):
             raise NotationError("an operator works on scalars, not tensors", statement.position)
-        if isinstance(statement, Return) and not any(statement is s for s in last):
-            raise NotationError("an operator cannot return from inside a loop", statement.position)
-    if not all(isinstance(s, Return) and not isinstance(s.value, tuple) for s in last):
+    is_scalar = not any(isinstance(x.value, tuple) for x in find(function, Return))
+    if not (is_scalar and always_jumps(function.body)):
         raise NotationError("an operator must return one scalar on every path", function.position)
 
 
@@ -86,12 +98,6 @@ def require_within_limits(function: Function) -> None:
     limits.LOOP_DEPTH.require(depth, at)
 
 
-def _last_statements(body: Body) -> list[Statement | None]:
-    if body and isinstance(last := body[-1], If):
-        return _last_statements(last.then) + _last_statements(last.otherwise)
-    return [body[-1] if body else None]
-
-
 class _Checker:
     def __init__(self, function: Function) -> None:
         self.position = function.position
@@ -100,6 +106,8 @@ class _Checker:
         self.scalars = set(assigned_scalars(function.body))
         self.declared: set[str] = set()
         self.indices: list[str] = []
+        #: For each loop around the statement, the names that have a value at each of its breaks.
+        self.breaks: list[list[frozenset[str]]] = []
         for name in (function.name, *function.names):
             self.require(is_identifier(name), f"{name!r} is not a valid name")
         self.require(len(set(self.parameters)) == len(self.parameters), "parameters share a name")
@@ -108,7 +116,8 @@ class _Checker:
         if not holds:
             raise NotationError(message, self.position)
 
-    def block(self, body: Body, defined: frozenset[str]) -> None:
+    def block(self, body: Body, defined: frozenset[str]) -> frozenset[str] | None:
+        """The names that surely have a value at its end, or None if that is never reached."""
         for statement in body:
             self.require(
                 isinstance(statement, _STATEMENTS),
@@ -116,7 +125,30 @@ class _Checker:
             )
             self.position = statement.position or self.position
             self.statement(statement, defined)
-            defined = defined_after(statement, defined)
+            if (after := self.flow(statement, defined)) is None:
+                return None
+            defined = after
+        return defined
+
+    def flow(self, node: Statement, defined: frozenset[str]) -> frozenset[str] | None:
+        ends: list[frozenset[str] | None] = [defined]
+        if isinstance(node, Break | Continue):
+            self.require(self.indices, f"`{node}` is outside a loop")
+            self.breaks[-1] += [defined] * isinstance(node, Break)
+        if isinstance(node, Break | Continue | Return):
+            return None
+        if isinstance(node, If):
+            ends = [self.block(side, defined) for side in blocks(node)]
+        elif isinstance(node, Loop):
+            self.indices.append(node.index.name)
+            self.breaks.append([])
+            self.block(node.body, defined | node.index.names)
+            self.indices.pop()
+            ends = [*self.breaks.pop(), *[defined] * (not is_endless(node))]
+        else:
+            return defined_after(node, defined)
+        reached = [x for x in ends if x is not None]
+        return defined | (frozenset.intersection(*reached) & self.scalars) if reached else None
 
     def statement(self, node: Statement, defined: frozenset[str]) -> None:
         parts = own_parts(node)
@@ -134,9 +166,18 @@ class _Checker:
                 self.require(name not in self.indices, f"cannot assign to the loop index {name}")
             case Reset(tensor):
                 self.tensor(tensor)
+            case Swap(first, second):
+                self.tensor(first)
+                self.tensor(second)
+            case Assert(_, error, _, values):
+                self.require(error in RUNTIME_ERRORS, f"an assertion cannot raise {error}")
+                self.require(len(values) <= 8, "an assertion's message has at most 8 values")
             case Loop(Variable(name), extent):
                 parts = parts[1:]
-                self.require(name not in defined, f"the loop index {name} already has a meaning")
+                self.require(
+                    node.is_while or name not in defined,
+                    f"the loop index {name} already has a meaning",
+                )
                 self.require(
                     name not in self.scalars, f"{name} is both a loop index and assigned to"
                 )
@@ -161,13 +202,6 @@ class _Checker:
         self.expressions(parts)
         others = [part for part in parts if part is not getattr(node, "grain", None)]
         self.require(not contains(others, Stored), "only a loop's grain can depend on .nnz")
-        if isinstance(node, If):
-            self.block(node.then, defined)
-            self.block(node.otherwise, defined)
-        elif isinstance(node, Loop):
-            self.indices.append(node.index.name)
-            self.block(node.body, defined | node.index.names)
-            self.indices.pop()
 
     def expressions(self, parts: list[Node]) -> None:
         indexed = [access.tensor for access in find(parts, Access)]
@@ -184,7 +218,7 @@ class _Checker:
                         len(indices) == rank,
                         f"{node.base.name} has {len(indices)} indices here, but {rank} elsewhere",
                     )
-                case Size(tensor) | Stored(tensor):
+                case Size(tensor) | Stored(tensor) | Rank(tensor) | Elements(tensor):
                     self.tensor(tensor)
                 case Padded():
                     self.require(

@@ -9,7 +9,7 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import ELEMENT_NAMES, element_type
-from finchlite.errors import NotationError
+from finchlite.errors import RUNTIME_ERRORS, NotationError
 
 
 def _outside(name: str) -> NotationError:
@@ -46,10 +46,9 @@ def astype(value: Any, dtype: Any) -> Any:
 
 
 #: Words of scheduled notation. They are read after `fl.`, but are no attributes of the package.
-SCHEDULE_WORDS = {
-    name: SimpleNamespace(word=name)
-    for name in ("parallel", "vectorized", "unrolled", "freeze", "thaw")
-}
+_WORDS = "parallel vectorized unrolled freeze thaw swap routine wrapped"
+SCHEDULE_WORDS = {name: SimpleNamespace(word=name) for name in (*_WORDS.split(), *RUNTIME_ERRORS)}
+_NEW_ARRAYS = "zeros", "ones", "empty", "full"
 DECORATORS = {name: SimpleNamespace(word=name) for name in ("kernel", "operator")}
 
 
@@ -68,6 +67,7 @@ FL = _Package(
         for construct in (declare, loops, padded, gallop, astype, Format)
     },
     **{name: getattr(math, name) for name in ("e", "inf", "nan", "pi")},
+    **{x: getattr(np, x) for kind in _NEW_ARRAYS for x in (kind, f"{kind}_like")},
     **ops.TABLE,
     **SCHEDULE_WORDS,
     **DECORATORS,

@@ -18,6 +18,7 @@ from finchlite.algebra.ftypes import (
     BOOL,
     INT64,
     UINT64,
+    WEAK_BOOL,
     WEAK_FLOAT,
     WEAK_INT,
     FType,
@@ -32,6 +33,7 @@ from finchlite.errors import DTypeError, located
 from finchlite.notation.nodes import (
     Access,
     Agree,
+    Assert,
     CastLike,
     Conditional,
     Declare,
@@ -43,12 +45,14 @@ from finchlite.notation.nodes import (
     Padded,
     Range,
     Reset,
-    Return,
     Size,
     Stored,
+    Swap,
     Thaw,
     Ufunc,
+    Unset,
     Update,
+    Wrapped,
     assign,
 )
 from finchlite.notation.normalize import split_deep_expressions
@@ -65,9 +69,10 @@ from finchlite.symbolic.expressions import (
     Statement,
     Variable,
     cast,
+    constant,
 )
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.node import names_in
 from finchlite.symbolic.statements import statements
 
 #: Chooses the storage of a declared tensor from its element type, its rank, its declaration, and
@@ -108,6 +113,8 @@ class Typing:
             elif isinstance(ftype, NumberFType):
                 self.types[name] = ftype
         everything = list(statements(function.body))
+        for statement in filter(_is_unset, everything):  # the weakest type, until it has another
+            self.types.setdefault(statement.children[0].name, WEAK_BOOL)
         self._settle(everything)
         self._tighten(everything)
         self._settle(everything)
@@ -129,12 +136,15 @@ class Typing:
         """
         sources: dict[str, list[Statement]] = {}
         for statement in everything:
-            if isinstance(statement, Declare | Reset | Update):
+            if isinstance(statement, Declare | Reset | Update) and not _is_unset(statement):
                 variable = statement.variable if isinstance(statement, Update) else statement.tensor
                 sources.setdefault(variable.name, []).append(statement)
+        unset = names_in(filter(_is_unset, everything))
         for name in [*sources, *sources]:
             if name in self.given and name not in self.fixed:
                 self.types[name] = self.given[name]  # type: ignore[assignment]
+            elif name in unset:
+                self.types[name] = WEAK_BOOL
             elif name not in self.fixed:
                 del self.types[name]
             self._settle(sources[name])
@@ -160,6 +170,8 @@ class Typing:
                     self._widen(name, init)
             case Reset(Variable(name), value):
                 self._widen(name, value)
+            case Update(_, _, Unset()):
+                pass
             case Update(target, op, value):
                 self._widen(
                     statement.variable.name,
@@ -219,11 +231,14 @@ class Typing:
                 indices = tuple(self.integer(index, "an index") for index in node.from_start())
                 ftype, base = self.types[node.base.name], self.variable(node.base)
                 if not isinstance(tensor, Padded):
-                    return Typed(Access(base, indices, node.gallop), ftype)
+                    return Typed(node.replace(tensor=base, indices=indices), ftype)
                 padding = self.expression(tensor.value)
                 if not (ftype == BOOL and _is_zero_or_one(padding.node)):
                     ftype = promote(ftype, padding.type)
                 return Typed(Access(Padded(base, padding.to(ftype)), indices, node.gallop), ftype)
+            case Wrapped(index, size):
+                parts = self.integer(index, "an index"), self.integer(size, "a size")
+                return Typed(Wrapped(*parts), WEAK_INT)
             case Cast(value, ftype):
                 typed = self.expression(value)
                 if ftype == WEAK_INT and _may_overflow(typed):
@@ -297,8 +312,22 @@ class Typing:
                         shape=tuple(self.integer(size, "a size") for size in shape),
                         dtype=self.types[tensor.name],
                     )
+                case Update(Variable() as scalar, _, Unset()):
+                    zero = constant(0, self.types[scalar.name].strong)
+                    return node.replace(target=self.variable(scalar), value=zero)
                 case Update():
                     return self._update(node)
+                case Assert(condition, _, _, values):
+                    details = tuple(self.integer(x, "a value in a message") for x in values)
+                    test = self.expression(condition).to(BOOL)
+                    return node.replace(condition=test, values=details)
+                case Swap():
+                    first, second = map(self.variable, node.children)
+                    is_alike = first.type == second.type and first.name in self.ranks
+                    if not is_alike or (first.name in self.given) != (second.name in self.given):
+                        raise DTypeError(
+                            f"{first} and {second} are not alike, so cannot be swapped"
+                        )
                 case Reset(tensor, value):
                     return node.replace(
                         tensor=self.variable(tensor),
@@ -370,16 +399,6 @@ def applied(op: Operator, operands: list[Typed]) -> Typed:
 def specialize(op: UserOperator, types: Types) -> tuple[UserOperator, NumberFType]:
     """A user's operator with a typed definition, and its result type."""
     definition = split_deep_expressions(op.definition)
-    result = Namespace(definition.names).variable("result")
-
-    def assigned(node: Node) -> Node | None:
-        return (
-            assign(result, node.values[0], position=node.position)
-            if isinstance(node, Return)
-            else None
-        )
-
-    definition = definition.replace(body=(*rewrite(definition.body, assigned), Return(result)))
     definition = split_variables(definition, lambda x: Typing(x, types).types)
     typing = Typing(definition, types)
     ftype = typing.type_of(definition.body[-1].children[0])
@@ -407,3 +426,7 @@ def _may_overflow(value: Typed) -> bool:
 def _is_zero_or_one(value: Expression) -> bool:
     """Every element type holds these two Python constants exactly."""
     return isinstance(value, Literal) and value.type.weak and value.value in (0, 1)
+
+
+def _is_unset(node: Statement) -> bool:
+    return isinstance(node, Update) and isinstance(node.value, Unset)

@@ -16,6 +16,7 @@ from finchlite.algebra.ftypes import (
     scalar_ftype,
 )
 from finchlite.errors import (
+    RUNTIME_ERRORS,
     ArgumentError,
     BoundsError,
     DomainError,
@@ -23,7 +24,7 @@ from finchlite.errors import (
     InternalError,
     NotationError,
     RangeError,
-    ShapeError,
+    SizeError,
     UnsupportedError,
     filled,
 )
@@ -35,10 +36,12 @@ from finchlite.notation.lifecycle import infer_lifecycle
 from finchlite.notation.nodes import (
     Access,
     Agree,
+    Assert,
     Conditional,
     Declare,
     Freeze,
     Function,
+    Invoke,
     Loop,
     Narrow,
     Padded,
@@ -47,14 +50,17 @@ from finchlite.notation.nodes import (
     Return,
     Size,
     Stored,
+    Swap,
     Thaw,
     Update,
+    Wrapped,
 )
 from finchlite.notation.queries import written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.notation.widening import widen
+from finchlite.symbolic.callbacks import call_back
 from finchlite.symbolic.evaluate import RESULT, Closure, Environment, Evaluator
-from finchlite.symbolic.expressions import Call, Statement, Variable
+from finchlite.symbolic.expressions import TRUE, Call, Statement, Variable
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.node import Node
 from finchlite.symbolic.syntax import BY_OPERATOR
@@ -151,8 +157,20 @@ class _Interpreter(Evaluator):
                 return lambda environment: np.int64(environment[name].array.shape[axis])
             case Stored(Variable(name)):
                 return lambda environment: np.int64(environment[name].array.size)
+            case Wrapped():
+                parts = self.several(node.children)
+
+                def wrapped(environment: Environment) -> Any:
+                    index, size = parts(environment)
+                    if not -size <= index < size:
+                        raise BoundsError(filled(messages.OUTSIDE, (index, size)))
+                    return index % size
+
+                return wrapped
             case Access(Variable(name), indices):
                 where = self.several(indices)
+                if node.is_in_range:  # as in NumPy, a jit function may read what it has not set
+                    return lambda x: x[name].array[x[name].checked(where(x), name)]
                 return lambda environment: environment[name].read(where(environment), name)
             case Access(Padded(Variable(name), value), indices):
                 where, padding = self.several(indices), self.closure(value)
@@ -227,10 +245,14 @@ class _Interpreter(Evaluator):
 
                 return update
             case Loop(Variable(name), Range(start, stop, step), statements):
-                bounds, body = self.several((start, stop)), self.block(statements)
+                bounds, guard = self.several((start, stop)), node.guard
+                test = self.closure(guard.condition if guard else TRUE)
+                body = self.block(guard.then if guard else statements)
 
                 def loop(environment: Environment) -> None:
                     for index in range(*bounds(environment), step):  # type: ignore[call-overload]
+                        if not test(environment):
+                            break
                         environment[name] = np.int64(index)
                         body(environment)
 
@@ -254,9 +276,22 @@ class _Interpreter(Evaluator):
 
                 def agree(environment: Environment) -> None:
                     if len(set(found := sizes(environment))) > 1:
-                        raise ShapeError(filled(messages.disagreement(node), found))
+                        raise SizeError(filled(messages.disagreement(node), found))
 
                 return agree
+            case Assert(condition, error, message, values):
+                holds, details = self.closure(condition), self.several(values)
+
+                def verify(environment: Environment) -> None:
+                    if not holds(environment):
+                        raise RUNTIME_ERRORS[error](filled(message, details(environment)))
+
+                return verify
+            case Swap(Variable(a), Variable(b)):
+                return lambda values: values.update({a: values[b], b: values[a]})
+            case Invoke(_, number):
+                given = self.several(node.children)
+                return lambda x: call_back(number, [getattr(y, "array", y) for y in given(x)])
             case Return():
                 results = self.several(node.values)
                 return lambda environment: environment.__setitem__(RESULT, results(environment))

@@ -12,7 +12,7 @@ updates it sees it thawed.
 """
 
 from finchlite.notation.nodes import Access, Declare, Freeze, Function, Loop, Reset, Return, Thaw
-from finchlite.notation.queries import written_tensors
+from finchlite.notation.queries import used_whole, written_tensors
 from finchlite.symbolic.expressions import Body, If, Statement, Variable
 from finchlite.symbolic.node import find
 
@@ -35,6 +35,7 @@ def _block(body: Body, parameters: list[str]) -> Body:
     for statement in body:
         written = written_tensors((statement,))
         read = {access.base.name for access in find(statement, Access)} - written
+        read |= used_whole((statement,)) - written
         if isinstance(statement, Return):
             read |= {*parameters, *statement.names}
         change(read, False, statement)

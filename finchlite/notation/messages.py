@@ -11,6 +11,7 @@ from finchlite.errors import AllocationError, FinchError, ShapeError, filled, to
 from finchlite.notation.nodes import Agree, Size
 
 NEGATIVE_POWER = "an integer cannot be raised to the negative power {}"
+OUTSIDE = "index {} is out of bounds for an axis of size {}"
 TOO_LARGE = "a Python integer in a kernel must be finite and fit in 64 bits; use floats"
 
 

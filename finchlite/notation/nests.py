@@ -11,6 +11,8 @@ def perfect_nest(loop: Loop) -> list[Loop]:
     """The loop and those inside it, as long as each is the only statement of the last."""
     nest = [loop]
     while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], Loop):
+        if inner.is_while:
+            break
         nest.append(inner)
     return nest
 

@@ -12,6 +12,7 @@ from finchlite.symbolic.expressions import (
     Call,
     Cast,
     Expression,
+    If,
     Literal,
     Statement,
     Variable,
@@ -39,6 +40,8 @@ class Access(Expression):
     tensor: Variable | Padded
     indices: tuple[Expression, ...]
     gallop: frozenset[int] = frozenset()
+    #: Whether the program has made sure that the indices are in range, so that they need no check.
+    is_in_range: bool = field(default=False, kw_only=True, compare=False)
 
     @property
     def base(self) -> Variable:
@@ -69,6 +72,37 @@ class Size(Expression):
     @property
     def type(self) -> Any:
         return self.tensor.type and INT64
+
+
+class Rank(Expression):
+    """`tensor.ndim`. Like `Elements`, it is spelled out once the rank is known."""
+
+    tensor: Variable
+    type = None
+
+
+class Elements(Expression):
+    """`tensor.size`"""
+
+    tensor: Variable
+    type = None
+
+
+class Wrapped(Expression):
+    """`fl.wrapped(index, size)`: an index as NumPy takes it, counted from the end if negative."""
+
+    index: Expression
+    size: Expression
+
+    @property
+    def type(self) -> Any:
+        return self.index.type and self.size.type and INT64
+
+
+class Unset(Literal):
+    """`x = None`: it gives a scalar a value that is never read, and has no say in its type."""
+
+    value: Any = 0
 
 
 class Stored(Expression):
@@ -183,6 +217,12 @@ class Range(Node):
         super().__post_init__()
 
 
+#: The extent of a `while` loop. Its body is one `If`, and the loop ends when that fails.
+FOREVER = Range(Literal(0), Literal(2**60))
+#: Nothing reads the index of such a loop, so they all have the same.
+WHILE_INDEX = Variable("_while")
+
+
 class Loop(Statement):
     """`for index in extent`. Without an extent, the accesses in the body supply one.
 
@@ -200,6 +240,54 @@ class Loop(Statement):
     @property
     def is_tagged(self) -> bool:
         return self.grain is not None or self.vectorized or self.unroll > 1
+
+    @property
+    def is_while(self) -> bool:
+        return self.extent == FOREVER
+
+    @property
+    def guard(self) -> If | None:
+        """An `if` around the whole body. Once it has failed, nothing can make it hold again."""
+        match self.body:
+            case (If(condition, _, ()) as guard,) if self.index.name not in condition.names:
+                return guard
+        return None
+
+
+class Break(Statement):
+    """`break`. Like the other jumps, it is replaced by branches when a program is elaborated."""
+
+
+class Continue(Statement):
+    """`continue`"""
+
+
+class Assert(Statement):
+    """`assert condition, Error(message, *values)`. The values fill each `{}` of the message."""
+
+    condition: Expression
+    error: str = "AssertError"
+    message: str = ""
+    values: tuple[Expression, ...] = ()
+
+
+class Swap(Statement):
+    """`fl.swap(first, second)`: two dense tensors of one FType exchange their memory and shapes."""
+
+    first: Variable
+    second: Variable
+
+
+class Invoke(Statement):
+    """`fl.routine(name, number, (*reads,), (*writes,))`: call a Python function of `fl.jit`.
+
+    It takes the scalars and whole tensors in `reads`, and then the tensors in `writes`.
+    """
+
+    name: str
+    number: int
+    reads: tuple[Expression, ...]
+    writes: tuple[Variable, ...]
 
 
 class Agree(Statement):
@@ -275,3 +363,7 @@ ZERO = Literal(0)
 
 def assign(target: Access | Variable, value: Expression, **where: Any) -> Update:
     return Update(target, ops.overwrite, value, **where)
+
+
+def while_loop(condition: Expression, body: Body, **where: Any) -> Loop:
+    return Loop(WHILE_INDEX, FOREVER, (If(condition, body, **where),), **where)

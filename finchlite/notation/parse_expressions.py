@@ -19,22 +19,35 @@ from finchlite.algebra.ftypes import (
     number,
 )
 from finchlite.algebra.spellings import find_operator
-from finchlite.errors import FinchError, UnsupportedError
+from finchlite.errors import FinchError, UnsupportedError, located
 from finchlite.notation import constructs
+from finchlite.notation.calls import inlined
 from finchlite.notation.constants import applied, by_numpy, converted
 from finchlite.notation.nodes import (
     Access,
     CastLike,
     Conditional,
+    Elements,
+    Function,
     MathCall,
     Padded,
+    Rank,
     Size,
     Stored,
     Ufunc,
+    Wrapped,
 )
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.notation.user_operator import UserOperator
-from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable, chain
+from finchlite.symbolic.expressions import (
+    Call,
+    Cast,
+    Expression,
+    Literal,
+    Statement,
+    Variable,
+    chain,
+)
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import contains, walk
 from finchlite.symbolic.syntax import BY_SYNTAX, Infix
@@ -49,7 +62,10 @@ class ExpressionParser:
         self.fail = scope.source.fail
         self.names = names
         #: What a local name now stands for, where that is not the variable of that name.
-        self.aliases: dict[str, Variable | Padded] = {}
+        self.aliases: dict[str, Expression] = {}
+        #: The statements of the kernels that the present statement calls. None where it cannot.
+        self.before: list[Statement] | None = None
+        self.callees: list[Function] = []
         #: The arrays and numbers of the enclosing scope that become parameters, by name.
         self.captured: dict[str, Any] = {}
         #: The expression that gives each of those, and all their uses.
@@ -121,7 +137,8 @@ class ExpressionParser:
             case ast.UnaryOp(op, operand):
                 return applied(self.infix(op, node), self.expression(operand))
             case ast.BoolOp(op, values):
-                return chain(self.infix(op, node).op, [self.expression(x) for x in values])
+                operands = [self.expression(values[0]), *map(self.lazy, values[1:])]
+                return chain(self.infix(op, node).op, operands)
             case ast.Compare(left, tests, rights):
                 sides = [self.expression(side) for side in (left, *rights)]
                 if not all(isinstance(side, Literal) for side in sides):
@@ -132,9 +149,12 @@ class ExpressionParser:
                     ops.lazy_and, [applied(self.infix(t, node), a, b) for t, a, b in pairs]
                 )
             case ast.IfExp(test, body, orelse):
-                return Conditional(*map(self.operand, (test, body, orelse)))
+                sides = (self.number(x, self.lazy(x)) for x in (body, orelse))
+                return Conditional(self.operand(test), *sides)
             case ast.Subscript(ast.Attribute(owner, "shape"), axis):
-                return Size(self.tensor(owner), self.integer(axis, "an axis"))
+                return self.size(owner, self.integer(axis, "an axis"))
+            case ast.Attribute(owner, "ndim" | "size" as name):
+                return (Rank if name == "ndim" else Elements)(self.tensor(owner))
             case ast.Subscript(owner, subscript):
                 return self._access(owner, subscript)
             case ast.Attribute(owner, "nnz"):
@@ -144,6 +164,45 @@ class ExpressionParser:
             case ast.Call():
                 return self._call(node)
         raise self.fail(f"a kernel cannot hold the expression {_quote(node)}", node)
+
+    def lazy(self, node: ast.expr) -> Expression:
+        """An operand that may not be evaluated."""
+        before, self.before = self.before, None
+        result = self.expression(node)
+        self.before = before
+        return result
+
+    def size(self, node: ast.expr, axis: int) -> Size:
+        """Of a tensor, or of a row of one."""
+        if isinstance(row := self.expression(node), Access) and row.tensor is row.base:
+            return Size(row.base, axis + len(row.indices) * (axis >= 0))
+        return Size(self.tensor(node), axis)
+
+    def kernel_call(self, node: ast.Call, callee: Function) -> Any:
+        """What a kernel gives. Its statements go before the present one."""
+        if self.before is None:
+            raise self.fail("a kernel cannot be called here; assign its result in an `if`", node)
+        names = [p.name for p in callee.parameters]
+        given = dict(zip(names, node.args, strict=False)) | {x.arg: x.value for x in node.keywords}
+        if len(given) != len(node.args) + len(node.keywords) or not (
+            {*names} >= given.keys() >= {*names} - callee.defaults.keys()
+        ):
+            raise self.fail(f"{_quote(node.func)} takes ({', '.join(names)})", node)
+
+        def default(name: str) -> Expression:
+            if name not in getattr(callee.closure, "names", ()) and is_scalar(
+                callee.defaults[name]
+            ):
+                return Literal(callee.defaults[name])
+            source = f"{ast.unparse(node.func)}.notation.defaults[{name!r}]"
+            return self._capture(callee.defaults[name], ast.parse(source, mode="eval").body)
+
+        arguments = [self.operand(given[x]) if x in given else default(x) for x in names]
+        with located(self.scope.source.position(node)):
+            body, result = inlined(callee, arguments, self.names)
+        self.before += body
+        self.callees.append(callee)
+        return result
 
     def _repeated(self, operand: Expression, node: ast.expr) -> Expression:
         """An operand that is used twice. Nested, such uses double the program at each level."""
@@ -224,6 +283,12 @@ class ExpressionParser:
 
     def _call(self, node: ast.Call) -> Expression:
         callee = self.scope.value(node.func, called=True)
+        if kernel := notation_of(callee):
+            if not isinstance(result := self.kernel_call(node, kernel), Expression):
+                raise self.fail(f"{_quote(node.func)} does not return one value", node)
+            return result
+        if callee is constructs.SCHEDULE_WORDS["wrapped"]:
+            return Wrapped(*map(self.expression, self.arguments(node, "index size").values()))
         if callee is constructs.padded:
             given = self.arguments(node, "tensor value")
             return Padded(self.tensor(given["tensor"]), self.expression(given["value"]))
@@ -234,7 +299,7 @@ class ExpressionParser:
                 CastLike(value, dtype) if isinstance(dtype, Variable) else converted(value, dtype)
             )
         if callee is len:
-            return Size(self.tensor(self.arguments(node, "tensor")["tensor"]), 0)
+            return self.size(self.arguments(node, "tensor")["tensor"], 0)
         if isinstance(callee, type) and (callee in _PYTHON_CASTS or issubclass(callee, np.generic)):
             value = self.expression(self.arguments(node, "value")["value"])
             return converted(value, _PYTHON_CASTS.get(callee) or number(element_type(callee)))
@@ -242,7 +307,7 @@ class ExpressionParser:
         if op is None and callee is not complex and callee is not math.pow:
             raise self.fail(
                 f"a kernel cannot call {_quote(node.func)} here; "
-                "mark a scalar function of your own with @fl.operator",
+                "mark a function of your own with @fl.kernel or @fl.operator",
                 node,
             )
         if op is ops.clip:
@@ -288,6 +353,12 @@ class ExpressionParser:
         if "min" not in parts:
             return Call(ops.minimum, (parts["x"], parts["max"]))
         return Call(ops.clip, (parts["x"], parts["min"], parts["max"]))
+
+
+def notation_of(callee: Any) -> Function | None:
+    """The program of a kernel."""
+    found = callee.notation if hasattr(type(callee), "notation") else callee
+    return found if isinstance(found, Function) else None
 
 
 def is_ellipsis(node: ast.expr) -> bool:

@@ -14,8 +14,9 @@ from finchlite.notation import constructs
 from finchlite.notation.checker import check, check_operator
 from finchlite.notation.closure import Closure
 from finchlite.notation.constants import LARGEST_LITERAL_BITS
+from finchlite.notation.jumps import without_jumps
 from finchlite.notation.nodes import Function, Return
-from finchlite.notation.parse_statements import StatementParser, returns_last
+from finchlite.notation.parse_statements import StatementParser
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.notation.user_operator import UserOperator, define_operator
 from finchlite.symbolic.expressions import Literal, Variable
@@ -36,7 +37,7 @@ _MODULES = {
 def parse(text: str) -> Function:
     """Parse a kernel from text, in which `fl`, `np` and `math` are bound.
 
-    Constants and `@fl.operator` definitions may come before the kernel. The text is never run.
+    Constants, operators and other kernels may come before it. The text is never run.
     """
     source = Source(text, "<kernel>", NotationError)
     outer = dict(constructs.TEXT_SCOPE)
@@ -51,6 +52,11 @@ def parse(text: str) -> Function:
                 outer.update({m.asname or m.name: _MODULES[m.name] for m in modules})
             case ast.Assign([ast.Name(name)], value):
                 outer[name] = _constant(scope, value)
+            case ast.FunctionDef(name, decorator_list=[decorator]) if (
+                scope.value(decorator) is constructs.DECORATORS["kernel"]
+            ):
+                parser = _parser(source, statement, outer)
+                outer[name] = _kernel(_function(parser, statement, _defaults(scope, statement)))
             case ast.FunctionDef(name, decorator_list=[decorator]):
                 definition = _function(
                     _parser(source, statement, outer), statement, _defaults(scope, statement)
@@ -58,7 +64,7 @@ def parse(text: str) -> Function:
                 outer[name] = _operator(definition, _algebra(scope, decorator), None)
             case _:
                 raise source.fail(
-                    "only constants and operators can come before a kernel", statement
+                    "only constants, operators and kernels can come before a kernel", statement
                 )
     last = statements[-1]
     for decorator in last.decorator_list:
@@ -87,8 +93,8 @@ def _kernel(function: Function) -> Function:
 
 
 def _operator(definition: Function, algebra: dict[str, Any], function: Any) -> UserOperator:
-    definition = definition.replace(body=returns_last(definition.body))
     check_operator(definition)
+    definition = without_jumps(definition)
     return define_operator(definition, algebra, function)
 
 
@@ -128,6 +134,7 @@ def _read(function: Any, finish: Callable[[Function], T], *, captures: bool) -> 
         used = (getattr(x, "op", None) for x in walk(result))
         operators = {x for x in used if isinstance(x, UserOperator)}
         inner = [x.definition.closure for x in operators if x.definition.closure]
+        inner += [x.closure for x in parser.callees if x.closure]
         if constants or parser.sources:
             closure = Closure(function, parser.sources, constants, inner, parsed, varying)
             result = result.replace(closure=closure)
@@ -194,5 +201,7 @@ def _defaults(scope: Scope, node: ast.FunctionDef) -> dict[str, Any]:
 def _algebra(scope: Scope, decorator: ast.expr) -> dict[str, Any]:
     call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
     if scope.value(call.func) is not constructs.DECORATORS["operator"] or call.args:
-        raise scope.source.fail("a function before the kernel must be an @fl.operator", decorator)
+        raise scope.source.fail(
+            "a function before the kernel must be an @fl.operator or an @fl.kernel", decorator
+        )
     return {keyword.arg or "**": _constant(scope, keyword.value) for keyword in call.keywords}

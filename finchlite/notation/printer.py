@@ -8,26 +8,35 @@ from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import (
     Access,
     Agree,
+    Assert,
+    Break,
     CastLike,
     Conditional,
+    Continue,
     Declare,
+    Elements,
     Freeze,
     Function,
+    Invoke,
     Loop,
     MathCall,
     Narrow,
     Padded,
+    Rank,
     Reset,
     Return,
     Size,
     Stored,
+    Swap,
     Thaw,
     Ufunc,
+    Unset,
     Update,
+    Wrapped,
 )
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic import syntax
-from finchlite.symbolic.expressions import Call, Literal, Variable
+from finchlite.symbolic.expressions import Call, If, Literal, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import PRINTERS, Node, walk
 from finchlite.symbolic.printer import Printer, Text, applied, range_text
@@ -81,6 +90,12 @@ class NotationPrinter(Printer):
                 return applied("fl.padded", *parts)
             case Size(_, axis):
                 return Text(f"{parts[0]}.shape[{axis}]")
+            case Unset():
+                return Text("None")
+            case Rank() | Elements():
+                return Text(f"{parts[0]}.{'ndim' if isinstance(node, Rank) else 'size'}")
+            case Wrapped():
+                return applied("fl.wrapped", *parts)
             case Stored():
                 return Text(f"{parts[0]}.nnz")
             case Conditional():
@@ -107,8 +122,22 @@ class NotationPrinter(Printer):
                     lines += ["@" + applied("fl.operator", *stated).text]
                     lines += [*self._function(op.definition, name), "", ""]
                 return lines + self._function(node, node.name)
+            case Loop(guard=If(condition, then)) if node.is_while:
+                return [f"while {self.text(condition)}:", *self.block(then)]
             case Loop():
                 return self._loop(node)
+            case Break() | Continue():
+                return [type(node).__name__.lower()]
+            case Assert(condition, "AssertError", message, ()):
+                return [f"assert {self.text(condition)}" + (f", {message!r}" if message else "")]
+            case Assert(condition, error, message, values):
+                report = applied(f"fl.{error}", repr(message), *map(self.text, values))
+                return [f"assert {self.text(condition)}, {report}"]
+            case Swap(first, second):
+                return [f"fl.swap({first.name}, {second.name})"]
+            case Invoke(name, number, reads, writes):
+                lists = self.tuple_text(reads), self.tuple_text(writes)
+                return [applied("fl.routine", repr(name), number, *lists).text]
             case Declare():
                 return [self._declaration(node)]
             case Update(target, ops.overwrite, value):

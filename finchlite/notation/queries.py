@@ -9,9 +9,11 @@ from finchlite.notation.nodes import (
     Agree,
     Declare,
     Function,
+    Invoke,
     Loop,
     Reset,
     Size,
+    Swap,
     Update,
 )
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
@@ -21,12 +23,20 @@ from finchlite.symbolic.statements import own_parts, statements
 
 
 def written_tensors(body: Body) -> set[str]:
-    return {
-        s.tensor.name if isinstance(s, Reset | Declare) else s.variable.name
-        for s in statements(body)
-        if isinstance(s, Reset | Declare)
-        or (isinstance(s, Update) and isinstance(s.target, Access))
-    }
+    names: set[str] = set()
+    for node in statements(body):
+        if isinstance(node, Reset | Declare):
+            names.add(node.tensor.name)
+        elif isinstance(node, Update) and isinstance(node.target, Access):
+            names.add(node.variable.name)
+        elif isinstance(node, Swap | Invoke):
+            names |= names_in(node.writes) if isinstance(node, Invoke) else node.names
+    return names
+
+
+def used_whole(body: Body) -> frozenset[str]:
+    """Among other names, the tensors that are swapped or given to routines, with no `Access`."""
+    return names_in(x for x in statements(body) if isinstance(x, Swap | Invoke))
 
 
 def assigned_scalars(body: Body) -> Counter[str]:
@@ -44,9 +54,10 @@ def bound_names(body: Body) -> set[str]:
 
 
 def mutable_scalars(function: Function) -> set[str]:
-    """The scalars that get a value in more than one place."""
+    """The scalars that get a value in more than one place, and the tensors whose shapes do."""
     counts = assigned_scalars(function.body) + Counter(p.name for p in function.parameters)
-    return {name for name, count in counts.items() if count > 1}
+    swapped = names_in(x for x in statements(function.body) if isinstance(x, Swap))
+    return {name for name, count in counts.items() if count > 1} | swapped
 
 
 def values_read(body: Body) -> set[str]:

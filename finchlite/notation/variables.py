@@ -12,10 +12,11 @@ from collections.abc import Callable, Collection
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType, promote
-from finchlite.notation.nodes import Function, Loop, Update, assign
+from finchlite.notation.nodes import Function, Loop, Unset, Update, assign
 from finchlite.notation.queries import assigned_scalars, defined_after, mutable_scalars, values_read
 from finchlite.symbolic.expressions import Body, Call, If, Statement, Variable, substitute
 from finchlite.symbolic.names import Namespace
+from finchlite.symbolic.node import find, names_in
 
 #: For each scalar, the variable that has its present value.
 Versions = dict[str, Variable]
@@ -25,7 +26,11 @@ def split_variables(
     function: Function, types_in: Callable[[Function], dict[str, NumberFType]]
 ) -> Function:
     """The function is elaborated. Scalars whose type never changes are left as they are."""
-    if not (scalars := mutable_scalars(function)):
+    # Branches that stand for jumps cannot be followed, so what is first unset stays one variable.
+    unset = names_in(x for x in find(function, Update) if isinstance(x.value, Unset))
+    if not (
+        scalars := (mutable_scalars(function) - unset) & assigned_scalars(function.body).keys()
+    ):
         return function
     trial = _Splitter(function, scalars)
     types = types_in(trial.function)

@@ -22,16 +22,20 @@ from finchlite.notation.nodes import (
     Conditional,
     Declare,
     Function,
+    Invoke,
     Padded,
     Range,
     Reset,
     Return,
     Size,
     Stored,
+    Swap,
     Unrounded,
+    Unset,
     Update,
     assign,
 )
+from finchlite.notation.queries import used_whole
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -65,7 +69,8 @@ def _accumulates(name: str, function: Function, typing: Typing) -> bool:
     updates = (x for x in statements(function.body) if isinstance(x, Update))
     ftype, used = typing.types[name], {x.op for x in updates if x.variable.name == name}
     is_exact = ftype.kind == "f" or used <= _RING
-    return ftype.is_narrow and is_exact and not used <= {ops.overwrite}
+    is_summed = ftype.is_narrow and is_exact and not used <= {ops.overwrite}
+    return is_summed and name not in used_whole(function.body)
 
 
 class _Widening:
@@ -78,6 +83,8 @@ class _Widening:
     def statement(self, node: Statement) -> Statement:
         types = self.typing.types
         match node:
+            case Update(_, _, Unset()) | Swap():
+                return node
             case Declare(tensor, init):
                 init = init and self.beside(init, types[tensor.name])
                 return node.replace(init=init, dtype=types[tensor.name].strong)
@@ -101,8 +108,8 @@ class _Widening:
                 return node.replace(target=target, value=value)
             case Reset(tensor, value):
                 return node.replace(value=self.stored(value, tensor))
-            case Return():
-                return node.with_children([self.result(value) for value in node.values])
+            case Return() | Invoke():
+                return node.with_children([self.result(value) for value in node.children])
         index = getattr(node, "index", None)
         return node.with_children(
             [x if isinstance(x, Statement) or x is index else self.value(x) for x in node.children]

@@ -1,9 +1,11 @@
 """Program text: reading it with Python's parser, and pointing at its lines. It is never run."""
 
 import ast
+import copy
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from finchlite.errors import FinchError, Position, UnsupportedError
 from finchlite.symbolic.limits import NOTATION_TEXT, Limit
@@ -48,3 +50,23 @@ class Source:
 
     def fail(self, message: str, node: ast.AST) -> FinchError:
         return self.error(message, self.position(node))
+
+
+def without_else(loop: ast.For | ast.While, flag: str) -> list[ast.stmt]:
+    """A loop and its `else`, as statements that use a flag."""
+
+    def setting(value: bool) -> ast.stmt:
+        return ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(value))
+
+    class Breaks(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            if isinstance(node, ast.For | ast.While):  # only its `else` breaks the outer loop
+                node.orelse = self.visit(ast.Module(node.orelse, [])).body
+                return node
+            return [setting(False), node] if isinstance(node, ast.Break) else super().visit(node)
+
+    loop = copy.deepcopy(loop)
+    last = ast.If(ast.Name(flag, ast.Load()), loop.orelse, [])
+    loop.body, loop.orelse = Breaks().visit(ast.Module(loop.body, [])).body, []
+    parts = (ast.copy_location(x, loop) for x in (setting(True), loop, last))
+    return list(map(ast.fix_missing_locations, parts))

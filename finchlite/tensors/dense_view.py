@@ -36,6 +36,9 @@ class DenseView(View):
         """From the start of an axis to an index."""
         return index * self.strides[axis]
 
+    def strided(self) -> list[Expression]:
+        return [self.buffer, self.offset, *self.shape, *self.strides]
+
     def declare(self, code: Builder, init: Expression) -> None:
         axes = [(self.shape[axis], axis) for axis in self.memory_order]
         if self.contiguous and axes:

@@ -11,7 +11,9 @@ from finchlite.assembly.nodes import (
     Allocate,
     Assign,
     Break,
+    Callback,
     Check,
+    Exchange,
     For,
     Function,
     Load,
@@ -61,7 +63,8 @@ def generate(function: Function) -> tuple[str, Outlined, list[frame.Failure]]:
     # An error names a buffer as the user did.
     original = dict(zip(find(renamed, Variable), find(function, Variable), strict=True))
     failures = [
-        x if isinstance(x, Check) else x.replace(buffer=original[x.buffer]) for x in module.failures
+        x if isinstance(x, Check | Callback) else x.replace(buffer=original[x.buffer])
+        for x in module.failures
     ]
     return "\n\n".join([title, *module.unit.preamble(code), code]) + "\n", outlined, failures
 
@@ -98,7 +101,9 @@ class _Module:
         unread = [p.name for p in used if p.name not in read]
         unread += ["frame"] * ("frame" not in words("\n".join(body)))
         # The runtime sees to it that no buffer that is written overlaps another.
-        parameters = ["int64 *frame", *(self.declaration(p, "restrict ") for p in used)]
+        exchanged = names_in(find(function, Exchange))
+        parameters = ["int64 *frame"]
+        parameters += [self.declaration(p, "restrict " * (p.name not in exchanged)) for p in used]
         header = f"static void {function.name}({listed(parameters)})"
         self.written.append(braced(header, [*(f"(void){name};" for name in unread), *body]))
         return used
@@ -256,10 +261,20 @@ class _Writer:
                 ]
             case Poll():
                 return [f"if (finchlite_poll(frame)) {self.leave}"]
+            case Exchange(first, second):
+                held = self.module.names.fresh("held")
+                swap = [f"void *{held} = {first};", f"{first} = {second};", f"{second} = {held};"]
+                return ["{", *(f"    {line}" for line in swap), "}"]
+            case Callback(_, _, fields):
+                self.module.failures.append(node)
+                return [
+                    *self.results(fields),
+                    f"frame[{frame.STATUS}] = {len(self.module.failures)};",
+                    f"((void (*)(int64 *))frame[{frame.CALLBACK}])(frame);",
+                    f"if (finchlite_failed(frame)) {self.leave}",
+                ]
             case Return(values):
-                first = frame.slots([p.type for p in self.function.parameters], frame.ARGUMENTS)[-1]
-                slots = frame.slots([value.type for value in values], first)
-                return [self.result(x, slot) for x, slot in zip(values, slots, strict=False)]
+                return self.results(values)
         raise InternalError(f"cannot write a {type(node).__name__} in C", node.position)
 
     def loop(self, node: For) -> str:
@@ -283,6 +298,9 @@ class _Writer:
         values = f"(int64[]){{{listed(details)}}}" if details else "0"
         report = f"finchlite_fail(frame, {len(self.module.failures)}, {len(details)}, {values});"
         return braced(f"if ({test})", [*remark, report, self.leave])
+
+    def results(self, values: Sequence[Expression]) -> list[str]:
+        return list(map(self.result, values, frame.result_slots(self.function, values)))
 
     def result(self, value: Expression, slot: int) -> str:
         code = self.code(value)

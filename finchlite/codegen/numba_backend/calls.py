@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from finchlite.codegen.frame import DETAILS, STATUS
+from finchlite.codegen.frame import CALLBACK, DETAILS, STATUS
 from finchlite.codegen.numba_backend.contexts import Intrinsic
 from finchlite.codegen.numba_backend.emit import I64, Value, call_function
 from finchlite.codegen.numba_backend.memory import BYTES
@@ -72,6 +72,17 @@ def poll(frame: Any) -> Any:
         return builder.icmp_signed("!=", status, I64(0))
 
     return types.boolean(frame), emit
+
+
+@Intrinsic
+def callback(frame: Any, status: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Value]) -> None:
+        builder.store(values[1], builder.gep(values[0], [I64(STATUS)]))
+        address = builder.load(builder.gep(values[0], [I64(CALLBACK)]))
+        kind = ir.FunctionType(ir.VoidType(), [values[0].type])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), values[:1])
+
+    return types.none(frame, types.int64), emit
 
 
 @Intrinsic

@@ -17,7 +17,16 @@ from finchlite.codegen.numba_backend.arithmetic import (
     ramp,
     shuffle,
 )
-from finchlite.codegen.numba_backend.calls import Frame, fail, failed, invoke, parallel, poll, put
+from finchlite.codegen.numba_backend.calls import (
+    Frame,
+    callback,
+    fail,
+    failed,
+    invoke,
+    parallel,
+    poll,
+    put,
+)
 from finchlite.codegen.numba_backend.memory import (
     allocate,
     block_product,
@@ -38,7 +47,7 @@ __all__ = [
     "Frame", "allocate", "astype", "block_product", "broadcast", "fail", "failed", "inf", "is_null",
     "join", "lanes_of", "load", "nan", "njit_entry", "njit_task", "null", "parallel", "pointer",
     "poll", "prefetch", "put", "ramp", "release", "resize", "shuffle", "stack", "store", "vector",
-    "invoke", "njit_shared",
+    "callback", "invoke", "njit_shared",
 ]  # fmt: skip
 
 

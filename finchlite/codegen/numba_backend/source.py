@@ -13,7 +13,9 @@ from finchlite.algebra.operator import Operator
 from finchlite.assembly.nodes import (
     Allocate,
     Broadcast,
+    Callback,
     Check,
+    Exchange,
     Function,
     Join,
     Lanes,
@@ -57,7 +59,7 @@ _PRELUDE = {
     *("Frame", "pointer", "vector", "njit_entry", "njit_task", "inf", "nan", "astype"),
     *("load", "store", "broadcast", "ramp", "lanes_of", "parallel", "fail", "failed", "put"),
     *("join", "shuffle", "null", "is_null", "stack", "allocate", "resize", "release", "prefetch"),
-    *("block_product", "poll", "njit_shared", "invoke"),
+    *("block_product", "poll", "njit_shared", "invoke", "callback"),
 }
 _RESERVED = {*_PRELUDE, "range", "complex", "frame"}
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.negative, *ops.COMPARISONS)
@@ -221,14 +223,19 @@ class _Printer(AssemblyPrinter):
                 return [applied("invoke", "frame", microkernel, self.tuple_text(arguments)).text]
             case Poll():
                 return ["if poll(frame):", *indented([*self.releases(), "return"])]
+            case Exchange(first, second):
+                return [f"{first}, {second} = {second}, {first}"]
+            case Callback(_, _, fields):
+                self.failures.append(node)
+                lines = [*self.results(fields), f"callback(frame, {len(self.failures)})"]
+                return [*lines, "if failed(frame):", *indented([*self.releases(), "return"])]
             case Return(values):
-                first = frame.slots([p.type for p in self.current.parameters], frame.ARGUMENTS)[-1]
-                slots = frame.slots([value.type for value in values], first)
-                return [
-                    f"put(frame, {slot}, {self.text(value)})"
-                    for slot, value in zip(slots, values, strict=False)
-                ]
+                return self.results(values)
         return super().statement(node)
+
+    def results(self, values: tuple[Expression, ...]) -> list[str]:
+        pairs = zip(frame.result_slots(self.current, values), values, strict=False)
+        return [f"put(frame, {slot}, {self.text(value)})" for slot, value in pairs]
 
     def failing(self, test: str, failure: frame.Failure) -> list[str]:
         self.failures.append(failure)

@@ -25,10 +25,12 @@ def in_bounds(nest: Loop, context: Context) -> tuple[list[Expression], Context]:
     if contains(nest, Conditional):  # a subscript may be out of range on a branch that is not taken
         return [], context
     for loop in find(nest, Loop):
-        if loop.extent is None or not _is_fixed(stop := loop.extent.stop, context):
+        if loop.extent is None or loop.is_while or not _is_fixed(stop := loop.extent.stop, context):
             continue
         for access in find(loop.body, Access):
-            for axis, index in enumerate(access.indices if access.tensor is access.base else ()):
+            for axis, index in enumerate(
+                access.indices if access.tensor is access.base and not access.is_in_range else ()
+            ):
                 offset, size = difference(index, loop.index), Size(access.base, axis)
                 if offset is None or not _is_fixed(size, context):
                     continue

@@ -111,6 +111,8 @@ def _length(loop: Loop, context: Context, ends: dict[str, Expression]) -> Linear
     assert loop.extent is not None
     low, high = loop.extent.children[:: 1 if loop.extent.step > 0 else -1]
     assert isinstance(low, Expression) and isinstance(high, Expression)
+    if loop.is_while:
+        return Linear({}, UNKNOWN_LENGTH)
     if context.typing and (entries := _entries(loop, context.typing)):
         return entries
     if any(x.op is ops.remainder for x in find(low, Call)):

@@ -14,7 +14,7 @@ from finchlite.algebra.operator import Operator, no_element
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import merge_operator
 from finchlite.notation.nests import nest_of
-from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Reset, Size, Update
+from finchlite.notation.nodes import ZERO, Access, Declare, Invoke, Loop, Reset, Size, Swap, Update
 from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
 from finchlite.schedule.analysis.context import Context, with_loop
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable, substitute
@@ -75,6 +75,11 @@ class Dependences:
                 parts = [*target.children[1:], node.value]
                 if name in self.shared:
                     yield Effect(name, target, node, True, loops)
+            if isinstance(node, Swap | Invoke):
+                for name in sorted(node.names & self.shared):
+                    yield Effect(name, Variable(name), node, True, loops)
+            if isinstance(node, Invoke):  # calls of Python keep their order
+                yield Effect("routines", Variable("routines"), node, True, loops)
             for part in walk(parts):
                 if isinstance(part, Access) and part.base.name in self.shared:
                     yield Effect(part.base.name, part, node, False, loops)
@@ -129,6 +134,8 @@ class Dependences:
         The nest is one loop. Anything else that links its iterations is a `ScheduleError`.
         """
         (loop,) = self.nest
+        if loop.is_while:
+            raise ScheduleError(f"cannot {action}: it is a `while` loop", loop.position)
         found: dict[int, Update] = {}
         for a, b in self._pairs():
             if (self._is_dense(a.name) or self._owns_rows(a)) and self._apart(

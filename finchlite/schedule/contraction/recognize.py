@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from finchlite.algebra import ops
-from finchlite.notation.nodes import Access, Conditional, Loop, Narrow, Size, Update
+from finchlite.notation.nodes import Access, Conditional, Loop, Narrow, Size, Update, Wrapped
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
@@ -123,13 +123,16 @@ def _can_reorder(nest: Sequence[Loop], update: Update, context: Context) -> bool
     facts = context.inside(*nest).facts
     typed = list(walk(context.typing.expression(update.value).node))
     may_fail = any(
-        isinstance(x, Narrow) or (isinstance(x, Call) and x.op is ops.pow and x.type.kind == "i")
+        isinstance(x, Narrow | Wrapped)
+        or (isinstance(x, Call) and x.op is ops.pow and x.type.kind == "i")
         for x in typed
     )
     for access in find(update, Access):
         for axis, index in enumerate(access.from_start()):
             if contains(index, Access) and access is not update.target:
                 may_fail = True
+            elif access.is_in_range:
+                continue
             elif access.tensor is access.base and not facts.within(index, Size(access.base, axis)):
                 return False
     return not (may_fail and any(isinstance(x, Conditional) for x in typed))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from finchlite.algebra import ops
 from finchlite.notation.nests import loops_over, nest_of, perfect_nest
 from finchlite.notation.nodes import Access, Declare, Loop, Reset, Size, Update, assign
+from finchlite.notation.queries import used_whole
 from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable
@@ -34,6 +35,7 @@ class Pending(NamedTuple):
 def pending(before: Sequence[Statement], loop: Loop, context: Context) -> list[Pending]:
     """The tensors whose initialization, among the statements before a loop, could wait for it."""
     found, touched = [], {reset.tensor.name for reset in find(loop, Reset)}
+    touched |= used_whole((loop,))
     for number, statement in reversed(list(enumerate(before))):
         match statement:
             case Declare(tensor, Expression() as value) | Reset(tensor, value):
@@ -41,7 +43,9 @@ def pending(before: Sequence[Statement], loop: Loop, context: Context) -> list[P
                     found.append(Pending(number, tensor, value))
                 touched.add(tensor.name)
         touched |= {access.base.name for access in find(statement, Access)}
-        touched |= {reset.tensor.name for reset in find(statement, Reset)}
+        touched |= {reset.tensor.name for reset in find(statement, Reset)} | used_whole(
+            (statement,)
+        )
     return found
 
 

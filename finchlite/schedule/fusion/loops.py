@@ -13,7 +13,18 @@ from collections.abc import Callable, Sequence
 from finchlite.algebra import ops
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import nested, perfect_nest
-from finchlite.notation.nodes import Access, Agree, Declare, Function, Loop, Reset, Update
+from finchlite.notation.nodes import (
+    Access,
+    Agree,
+    Assert,
+    Declare,
+    Function,
+    Invoke,
+    Loop,
+    Reset,
+    Swap,
+    Update,
+)
 from finchlite.notation.queries import assigned_scalars, bound_names, values_read, written_tensors
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import reordered
@@ -87,7 +98,12 @@ def _fused(body: Body, context: Context, rule: Rule) -> Body:
         if last is not None and _can_precede(node, done[last]):
             done.insert(last, node)
             last += 1
-        elif not isinstance(node, Loop) or sparse_accesses(node, here.typing):  # type: ignore[arg-type]
+        elif (
+            not isinstance(node, Loop)
+            or node.is_while
+            or contains(node, Swap, Invoke, Assert)
+            or sparse_accesses(node, here.typing)
+        ):  # type: ignore[arg-type]
             done.append(node)
             last = None
         elif last is not None and (both := rule(done[last], node, here)):  # type: ignore[arg-type]

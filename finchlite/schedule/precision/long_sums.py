@@ -16,7 +16,7 @@ from finchlite.notation.accumulators import DOUBLE
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset, Update
-from finchlite.notation.queries import values_read
+from finchlite.notation.queries import used_whole, values_read
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
@@ -111,7 +111,13 @@ class Sums:
         self._definitions = definitions_of(function)
         self._sums: list[_Sum] = []
         if any(x.dtype in DOUBLE for x in typing.types.values()):
-            self._sums += _sums(function.body, Context.of(function, typing), (), {})
+            sums, whole = (
+                _sums(function.body, Context.of(function, typing), (), {}),
+                used_whole(function.body),
+            )
+            self._sums += (
+                x for x in sums if x.update.variable.name not in whole & typing.ranks.keys()
+            )
 
     def long(self, arguments: Sequence[Any], in_blocks: Callable[[Loop], bool]) -> tuple[str, ...]:
         """The accumulators to widen."""

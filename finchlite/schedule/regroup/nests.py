@@ -14,12 +14,15 @@ from finchlite.notation.nodes import (
     ZERO,
     Access,
     Agree,
+    Assert,
     Declare,
     Function,
+    Invoke,
     Loop,
     Reset,
     Size,
     Stored,
+    Swap,
     Update,
 )
 from finchlite.notation.queries import size_facts, written_tensors
@@ -120,7 +123,8 @@ class Nests:
             and all(self.ranges[name].start == ZERO for name in self.pinned)
             and None not in self.lengths.values()
             and accessed >= self.written.intersection(self.names)
-            and not contains(self.function, Stored)
+            and not contains(self.function, Stored, Swap, Invoke, Assert)
+            and not any(x.guard for x in find(self.function, Loop))
             and not any(contains(x.offset, Access) for own in self.accesses.values() for x in own)
         )
 
