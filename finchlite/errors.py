@@ -78,7 +78,7 @@ class SubscriptError(ShapeError):
 
 
 class SizeError(ShapeError, AssertionError):
-    """Two sizes that a kernel requires to be equal are not."""
+    """An `assert` of a kernel finds two values unequal."""
 
 
 class AssertError(FinchError, AssertionError):
@@ -103,6 +103,10 @@ class DisagreementError(FinchError, ValueError):
 
 class TraceError(UnsupportedError, TypeError):
     """Python asked for the value of an array that is being traced."""
+
+
+class TraceAttributeError(TraceError, AttributeError):
+    """A value in a traced function has no such attribute."""
 
 
 class DeviceError(UnsupportedError, ValueError):

@@ -366,6 +366,12 @@ def unwrapped(x: Any) -> tuple[Any, bool]:
         return x._held, True
     if isinstance(x, StandIn):
         return x._as_operand(), False
+    if (
+        type(x) in (list, tuple)
+        and (trace := tracer.get())
+        and (made := trace.from_items(x)) is not None
+    ):
+        return made._held, False
     if is_dask(x):
         return unwrapped(x.compute())
     return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)

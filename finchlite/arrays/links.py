@@ -6,6 +6,7 @@ of the view is turned into an update of the base:
     row = a[1]; row *= 2                  a = assigned(a, 2 * a[1], key=[1])
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,11 @@ import numpy as np
 from finchlite.driver.values import input_term
 from finchlite.errors import FormatError, UnsupportedError
 from finchlite.logic import shapes
+from finchlite.logic.instances import typical
+from finchlite.logic.sizes import Span, Symbolic, estimate, is_late, with_sizes
 from finchlite.logic.terms import Align, Convert, Input, Reshape, Routine, Slice, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.routines import indexing
-from finchlite.routines.views import view_of
 from finchlite.tensors.strides import packed
 
 #: One operation that makes a view, such as a subscript or a transpose.
@@ -54,7 +56,7 @@ def unmerged(base: Term) -> Term:
 
 def memory_order(term: Term) -> tuple[int, ...]:
     """The axes of a computed array, outermost first, as NumPy would lay it out."""
-    moving = iter(Estimates().order(term))
+    moving = iter(Estimates().order(term := typical(term)))
     return tuple(axis if size == 1 else next(moving) for axis, size in enumerate(term.shape))
 
 
@@ -63,47 +65,73 @@ def layout(base: Term, steps: Sequence[Step]) -> np.ndarray | None:
 
     It has no memory behind it, so its elements must not be read.
     """
-    if base.size >= 2**59:
+    shape, width = with_sizes(base.shape, _typical), base.type.dtype.itemsize
+    if math.prod(shape) >= 2**59:
         return None
-    strides = getattr(base, "strides", None) or tuple(
-        step * base.type.dtype.itemsize
-        for step in packed(base.shape, range(base.ndim) if base.has_sparse else memory_order(base))
-    )
-    array: Any = np.lib.stride_tricks.as_strided(
-        np.empty(1, f"V{base.type.dtype.itemsize}"), base.shape, strides
+    strides: Any = getattr(base, "strides", None) or tuple(
+        step * width
+        for step in packed(shape, range(base.ndim) if base.has_sparse else memory_order(base))
     )
     term, chain = derived(Input(None, None, base.shape, base.type), steps), []
     while term.operands:
         chain.append(term)
         term = term.operands[0]
+    array = _without_memory(width, shape, strides)
     for term in reversed(chain):
-        if isinstance(term, Routine):  # a subscript by computed integers
-            array = array[tuple(map(slice, term.shape))]
-        elif isinstance(term, VIEWS):
-            if (view := view_of(term, array)) is None:
+        shape, strides = with_sizes(term.shape, _typical), array.strides
+        if isinstance(term, Slice):
+            strides = [s * estimate(x) for s, (_, x) in zip(strides, term.detail, strict=True)]
+        elif isinstance(term, Align):
+            pairs = list(zip(strides, term.detail, strict=True))
+            strides = [sum(s for s, a in pairs if a == axis) for axis in range(term.ndim)]
+        elif isinstance(term, Reshape) and array.flags.c_contiguous:
+            strides = [step * width for step in packed(shape, range(term.ndim))]
+        elif isinstance(term, Reshape):
+            try:
+                strides = array.reshape(shape, copy=False).strides
+            except ValueError:
                 return None
-            array = view(array)
+            if term.ndim < array.ndim and not is_late(*base.shape):
+                shapes.integers(base.shape, "a shape")  # at other sizes it could be a copy
+        array = _without_memory(width, shape, strides)
     return array
+
+
+def _typical(size: Symbolic) -> int:
+    return max(estimate(size), 2)
+
+
+def _without_memory(width: int, shape: Any, strides: Any) -> np.ndarray:
+    repeats = any(not step and size > 1 for size, step in zip(shape, strides, strict=True))
+    return np.lib.stride_tricks.as_strided(
+        np.empty(1, f"V{width}"), shape, strides, writeable=not repeats
+    )
 
 
 def written_back(view: Term, value: Term) -> Term:
     """The operand of a view, after `value` is assigned to the view."""
     source, *indices = view.operands
+    named = [a for a in view.detail if a is not None] if isinstance(view, Align) else []
+    is_whole = all(a in named or size == 1 for a, size in enumerate(view.shape))
     match view:
         case Reshape():
             return shapes.reshape(value, source.shape)
         case Slice():
-            return indexing.assigned(source, value, key=list(map(shapes.as_slice, view.ranges)))
+            return indexing.assigned(
+                source,
+                value,
+                key=[Span(*pair, n) for pair, n in zip(view.detail, view.shape, strict=True)],
+            )
         case Routine(_, procedure):
             key = [slice(None)] * dict(procedure.options)["first"] + [indexing.Slot()] * len(
                 indices
             )
             return indexing.assigned(source, value, *indices, key=key)
-        case Align(_, axes) if view.size == source.size:
+        case Align(_, axes) if is_whole and len(named) == len({*named}):
             back = (axes.index(a) if a in axes else None for a in range(view.ndim))
             return shapes.align(value, back, source.shape)
-        case Align(_, axes) if all(a in axes or n == 1 for a, n in enumerate(view.shape)):
-            grid = np.indices(view.shape, sparse=True)  # a diagonal
+        case Align(_, axes) if is_whole:
+            grid = np.indices(shapes.integers(view.shape, "a shape"), sparse=True)  # a diagonal
             rows = (input_term(np.zeros((), int) if a is None else grid[a]) for a in axes)
             return indexing.assigned(source, value, *rows, key=[indexing.Slot()] * source.ndim)
         case Align():

@@ -7,6 +7,7 @@ from finchlite.arrays.methods import is_operand
 from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import StandIn, tracer
 from finchlite.logic.shapes import is_slicing
+from finchlite.logic.sizes import Span, Symbolic
 from finchlite.logic.terms import Term
 from finchlite.routines import indexing
 
@@ -38,7 +39,11 @@ def with_slots(key: Key) -> tuple[list[Any], list[Any]]:
     indices: list[Any] = []
     for item in key:
         item = item._as_index() if isinstance(item, StandIn) else item
-        if type(item) is int or is_slicing(item) or not (is_operand(item) or type(item) is range):
+        if (
+            type(item) in (int, Span, Symbolic)
+            or is_slicing(item)
+            or not (is_operand(item) or type(item) is range)
+        ):
             items.append(item)
         elif (array := as_array(item)).dtype == bool:
             mask = computed(array)

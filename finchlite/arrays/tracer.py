@@ -38,6 +38,9 @@ class Tracer(Protocol):
     def routine(self, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         """Call a function that finchlite cannot compile, on real arrays, at each call."""
 
+    def from_items(self, items: Any) -> Any:
+        """The array of a list that holds stand-ins, or else None."""
+
     def check_index(self, index: Any, axis: int, size: int) -> None:
         """Check an array of indices now, in order with the function's effects and handlers."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.arrays.tracer import StandIn
-from finchlite.capture.numbers import Number
+from finchlite.capture.numbers import Number, variable
 from finchlite.capture.proxy import ClassProxy, Proxy
 from finchlite.capture.tape import MISS, Tape
 from finchlite.tensors.buffer import as_numpy
@@ -70,12 +70,16 @@ class Dict(Proxy, MutableMapping[Any, Any]):
         raise KeyError(key)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        if (key := pinned(key)) not in self:
-            return default
-        if key not in self._overlay and key not in self._items:
+        if (key := pinned(key)) in self._overlay or key in self._deleted:
+            return self._overlay.get(key, default)
+        return self._outside(key, default)
+
+    def _outside(self, key: Any, default: Any) -> Any:
+        """The item of the real dict, whatever the function has set."""
+        if key not in self._items and self._tape.test(f"{self._key(key)} in {self._source}"):
             name = self._tape.read(f"{self._source}[{self._key(key)}]")
             self._items[key] = self._tape.stand_in(name, self._is_argument)
-        return self._overlay[key] if key in self._overlay else self._items[key]
+        return self._items.get(key, default)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         if key not in self:
@@ -102,7 +106,7 @@ class Dict(Proxy, MutableMapping[Any, Any]):
     def __len__(self) -> int:
         if self._overlay or self._deleted:
             return len([*self.__iter__()])
-        return Number(self._tape, self._tape.read(f"len({self._source})"))._pinned()
+        return variable(self._tape, self._tape.read(f"len({self._source})"))._pinned()
 
     def __reversed__(self) -> Iterator[Any]:
         return reversed([*self])
@@ -167,6 +171,8 @@ class List(Proxy, StandIn, MutableSequence[Any]):
         self._loaded: list[Any] | None = None
         #: The items that the real list is known to have: the appended ones, or all if it is loaded.
         self._stored: list[Any] = []
+        #: What it held when all items were loaded.
+        self._unchanged: list[Any] = []
         tape.mutables.append(self)
 
     def _item(self, index: int) -> Any:
@@ -174,17 +180,22 @@ class List(Proxy, StandIn, MutableSequence[Any]):
             self._read[name] = self._tape.stand_in(name, self._is_argument)
         return self._read[name]
 
+    def _changed(self) -> list[Any]:
+        """The list that its changes go to."""
+        return self._appended if self._loaded is None else self._loaded
+
     def _all(self) -> list[Any]:
         if self._loaded is None:
             count = len(self) - len(self._appended)
             items = constant_items(self._tape, self._source) or list(map(self._item, range(count)))
             self._loaded, self._stored = items + self._appended, items + self._stored
+            self._unchanged = self._loaded.copy()
         return self._loaded
 
     def __len__(self) -> int:
         if self._loaded is not None:
             return len(self._loaded)
-        length = Number(self._tape, self._tape.read(f"len({self._source})"))
+        length = variable(self._tape, self._tape.read(f"len({self._source})"))
         return length._pinned() + len(self._appended)
 
     def __bool__(self) -> bool:
@@ -210,7 +221,7 @@ class List(Proxy, StandIn, MutableSequence[Any]):
         self._all().insert(index, value)
 
     def append(self, value: Any) -> None:
-        (self._appended if self._loaded is None else self._loaded).append(value)
+        self._changed().append(value)
 
     def sort(self, **options: Any) -> None:
         self._all().sort(**options)
@@ -264,7 +275,7 @@ class List(Proxy, StandIn, MutableSequence[Any]):
         return np.array(pinned(self), dtype)
 
     def _stores(self, real: Callable[[Any], str]) -> Iterator[str]:
-        items, old = self._appended if self._loaded is None else self._loaded, self._stored
+        items, old = self._changed(), self._stored
         self._stored = items.copy()
         if len(items) < len(old) or not all(map(operator.is_, items, old)):
             yield f"{self._source}[:] = [{', '.join(map(real, items))}]"

@@ -5,34 +5,49 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.capture.arrays import Traced
-from finchlite.capture.containers import leaves, mapped
+from finchlite.capture.containers import leaves
 from finchlite.capture.numbers import is_integer
 from finchlite.capture.proxy import kind_of
-from finchlite.capture.tape import Tape
+from finchlite.logic.sizes import as_size, estimate, settled
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def drawn(
-    tape: Tape, method: Any, twin: Any, arguments: Any, options: dict[str, Any], generator: Any
+    tape: Any, method: Any, twin: Any, arguments: Any, options: dict[str, Any], generator: Any
 ) -> Any:
     """`twin` is the method of a copy of the generator. It shows the type and shape of a draw."""
-    out = options.get("out")
-    targets = arguments[:1] if twin.__name__ == "shuffle" else [] if out is None else [out]
-    if not all(isinstance(x, Traced) for x in targets):
+    out, name = options.get("out"), twin.__name__
+    targets = arguments[:1] if name == "shuffle" else [] if out is None else [out]
+    if not all(kind_of(x) is not list and hasattr(x, "_held") for x in targets):
         raise tape.refuse(
-            "fl.jit can draw in place only into an array that it traces; use the result of "
-            "permutation, or leave out `out`"
+            "fl.jit can draw in place only into an array; use the result of permutation, or "
+            "leave out `out`"
         )
-    if twin.__name__ == "choice" and isinstance(twin.__self__, random.Random) and arguments:
+    if name == "choice" and isinstance(twin.__self__, random.Random) and arguments:
         kinds = set(map(kind_of, leaves(arguments[0])))
         if len(kinds) > 1 or not kinds <= {int, float, range}:
             raise tape.refuse("fl.jit can only follow random.choice among numbers of one type")
-    # An integer may be a size.
-    arguments, options = mapped(
-        lambda x: x._as_index() if is_integer(x) else x, (arguments, options)
+    example = tape.example_result(twin, arguments, options, name, targets)
+    result = tape.effect(method, (generator, *arguments), options, writes=targets, retains=False)
+    return (
+        tape.late(result, example, _shape(name, arguments, options, example))
+        if out is None
+        else out
     )
-    example = twin(*tape.example(arguments), **tape.example(options))
-    name = tape.effect(method, (generator, *arguments), options, writes=targets)
-    return tape.late(name, example) if out is None else out
+
+
+def _shape(name: str, arguments: Any, options: dict[str, Any], example: Any) -> Any:
+    """The size that was asked for, if that is the whole shape."""
+    if not isinstance(example, np.ndarray) or (
+        any(hasattr(x, "_held") for x in arguments) and "size" not in options
+    ):
+        return None
+    size = options.get(
+        "size", arguments if name in ("rand", "randn") else arguments[-1] if arguments else None
+    )
+    sizes = size if isinstance(size, tuple | list) else [size]
+    if not all(type(x) is int or is_integer(x) for x in sizes):
+        return None
+    shape = tuple(settled(as_size(x)) for x in sizes)
+    return shape if tuple(map(estimate, shape)) == example.shape else None

@@ -17,6 +17,7 @@ from finchlite.capture.library import LibraryFunction
 from finchlite.capture.objects import Class, Instance, Super, real_class
 from finchlite.capture.origins import is_library
 from finchlite.capture.proxy import Proxy, kind_of
+from finchlite.capture.syntax import FLOW, rewritten
 from finchlite.capture.tape import MISS, Tape
 
 
@@ -26,13 +27,15 @@ def stand_in_function(tape: Tape, name: str) -> FunctionType:
     if name.startswith("v"):
         tape.guard(f"{name}.__globals__ is {tape.constant(real.__globals__)}")
     scope = real.__globals__ if is_library(real) else _globals(tape, real.__globals__)._overlay
-    names = [tape.read(f"{name}.__closure__[{n}]") for n in range(len(real.__closure__ or ()))]
+    code = real.__code__ if is_library(real) else rewritten(real)
+    numbers = map(real.__code__.co_freevars.index, code.co_freevars)
+    names = [tape.read(f"{name}.__closure__[{n}]") for n in numbers]
     cells = [tape.known(x) for x in names]
-    new = [(x, _Cell(tape, x)) for x, cell in zip(names, cells, strict=True) if cell is MISS]
+    new = [(x, OutsideCell(tape, x)) for x, cell in zip(names, cells, strict=True) if cell is MISS]
     for x, cell in new:
         tape.remember(x, cell, distinct_as=CellType)
     closure = tuple(tape.known(x).cell for x in names)
-    function = tape.remember(name, FunctionType(real.__code__, scope, real.__name__, None, closure))
+    function = tape.remember(name, FunctionType(code, scope, real.__name__, None, closure))
     function.__qualname__ = real.__qualname__
     for _, cell in new:  # only now, since a cell may hold the function itself
         cell.load()
@@ -47,10 +50,14 @@ def stand_in_function(tape: Tape, name: str) -> FunctionType:
     return function
 
 
-class _Cell:
+class OutsideCell:
     def __init__(self, tape: Tape, name: str) -> None:
         self.tape, self.name, self.cell, self.stored = tape, name, CellType(), MISS
         tape.mutables.append(self)
+
+    @property
+    def is_bound(self) -> bool:
+        return self.stored is not MISS
 
     def load(self) -> None:
         with suppress(ValueError):  # not assigned yet
@@ -82,6 +89,7 @@ class _Builtins(dict[str, Any]):
     def __init__(self, tape: Tape, scope: Dict) -> None:
         self.tape, self.scope = tape, scope
         self["__import__"] = self.imported  # Python does not ask `__missing__` for this one
+        self[FLOW] = tape.flow
 
     def __missing__(self, name: str) -> Any:
         if (value := self.scope.get(name, MISS)) is not MISS:

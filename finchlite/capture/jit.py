@@ -18,7 +18,7 @@ import numpy as np
 from finchlite import config, pickling
 from finchlite.arrays.tracer import tracer
 from finchlite.capture.origins import is_library
-from finchlite.capture.tape import MISS, Replay
+from finchlite.capture.tape import MISS, Hints, Replay, Restart
 from finchlite.capture.trace import Trace
 from finchlite.errors import ArgumentError, TraceError
 
@@ -121,10 +121,10 @@ class Jitted:
         return self._first_call(arguments, keywords, options)
 
     def _first_call(self, arguments: Any, keywords: Any, options: config.Options) -> Any:
+        hints = Hints()
         for _ in range(MAX_ATTEMPTS):
-            trace = Trace()
+            trace, replay = self._traced(hints, arguments, keywords)
             try:
-                replay = trace.record(self._function, arguments, keywords)
                 if self._shared and trace.has_changed_state():
                     self._unshare()
                     continue
@@ -138,6 +138,26 @@ class Jitted:
             if (result := replay(arguments, keywords, options)) is not MISS:
                 return result
         raise TraceError(f"{self!r} depends on a value that changes each time it is read")
+
+    def _traced(self, hints: Hints, arguments: Any, keywords: Any) -> tuple[Trace, Replay]:
+        """A loop or a branch that cannot be compiled is tried again, unrolled or with a guard."""
+        first = None
+        while True:
+            trace = Trace(hints)
+            try:
+                return trace, trace.record(self._function, arguments, keywords)
+            except Restart:
+                trace.release()
+            except BaseException as error:
+                suspects = trace.flow.suspects or [x.site.key for x in trace.flow.open[::-1]]
+                suspects = [x for x in suspects if x not in hints.static]
+                trace.release()
+                if not isinstance(error, TraceError):
+                    raise
+                if not suspects:
+                    raise first or error from (first or error).__cause__
+                first = first or error
+                hints.static.add(suspects[0])
 
     def _keep(self, first: _Cached) -> None:
         others = [x for x in self._traces if x is not first]

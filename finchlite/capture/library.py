@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra.ftypes import ELEMENT_NAMES
 from finchlite.arrays.array import Array, as_array
 from finchlite.arrays.operations import apply
-from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.arrays import Matrix, SciPyArray, Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
-from finchlite.capture.numbers import Number, computed, is_integer
+from finchlite.capture.numbers import Number, computed, is_integer, is_number
 from finchlite.capture.objects import Instance, real_class
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import (
@@ -34,6 +35,7 @@ from finchlite.capture.origins import (
 from finchlite.capture.proxy import Proxy, kind_of
 from finchlite.capture.tape import Tape
 from finchlite.logic.elementwise import stored
+from finchlite.tensors.interchange import is_scipy_class
 
 #: Functions that are called for their effect, and give nothing that matters.
 _EFFECTS = print, warnings.warn, time.sleep, random.seed, np.random.seed
@@ -42,6 +44,24 @@ _EFFECT_NAMES = {*LOGGING, "save", "savez", "savez_compressed", "savetxt", "set_
 _CLOCKS = time.time, time.perf_counter, time.monotonic, time.process_time
 #: NumPy's functions that update their first argument.
 UPDATING = np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal
+#: NumPy's functions that are cheap on numbers, and those whose first argument may be a list of them.
+_OF_NUMBERS = "where", "clip", "round", "around", "real", "imag"
+_OF_ONE_ARRAY = (
+    "sum",
+    "prod",
+    "min",
+    "max",
+    "amin",
+    "amax",
+    "mean",
+    "argmin",
+    "argmax",
+    "norm",
+    "any",
+    "all",
+)
+#: finchlite's functions that take a shape.
+_OF_SHAPES = "zeros", "ones", "empty", "full"
 #: Pure modules whose functions need real numbers, lists and dicts.
 _BY_VALUE = {"math", "cmath", "json", "statistics", "struct", "heapq", "bisect"}
 
@@ -71,24 +91,24 @@ class LibraryFunction(Proxy):
         return MethodType(self, instance) if is_bound else self
 
     def __getitem__(self, key: Any) -> Any:  # as in np.r_[a, b]
-        return _numeric(self._tape, self._real.__getitem__, (key,), {})
+        return numeric(self._tape, self._real.__getitem__, (key,), {})
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         tape, real = self._tape, self._real
         package, name = package_of(real), getattr(real, "__name__", type(real).__name__)
         is_logged = package in ("logging", "numpy", "finchlite") and name in _EFFECT_NAMES
         if is_logged or any(real is x for x in _EFFECTS):
-            tape.effect(real, arguments, options)
+            tape.effect(real, arguments, options, retains=False)
             return None
         if any(real is x for x in _CLOCKS):
             return tape.late(tape.effect(real, arguments, options), real())
         if "random" in module_of(real) and (isinstance(real, type) or name == "default_rng"):
-            seeds = leaves((arguments, options))
-            if seeds and not any(x is None or isinstance(x, Proxy) for x in seeds):
-                return real(*arguments, **options)  # it gives the same numbers at each call
             example = real(*tape.example(arguments), **tape.example(options))
             return tape.late(tape.effect(real, arguments, options), example)
         if package in ("math", "cmath"):
+            arguments = tuple(
+                tape.scalar(x) if isinstance(x, Traced) and not x.ndim else x for x in arguments
+            )
             if any(isinstance(x, Number | Traced) for x in leaves(arguments)):
                 return computed(tape, real, *arguments, **options)
             return real(*arguments, **options)
@@ -108,7 +128,7 @@ class LibraryFunction(Proxy):
         if hasattr(real, "cache_info") or package == "numba":
             return tape.routine(real, arguments, options)
         if package in NUMERIC and name not in IMPURE and not _is_random(real):
-            return _numeric(tape, real, arguments, options)
+            return numeric(tape, real, arguments, options)
         raise tape.refuse_effect(name)
 
 
@@ -138,41 +158,89 @@ def _is_random(function: Any) -> bool:
     return "random" in module_of(function) or not {"rng", "random_state", "seed"}.isdisjoint(names)
 
 
-def _numeric(tape: Tape, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+def numeric(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
     """Call a function of NumPy, SciPy or finchlite."""
     name, package = getattr(function, "__name__", ""), package_of(function)
     if name in ("isscalar", "iterable"):  # a stand-in gives the right answer
         return function(*arguments, **options)
     if name.startswith(("issparse", "isspmatrix")) and len(arguments) == 1:
-        is_sparse = isinstance(arguments[0], SciPyArray)
+        is_sparse = is_scipy_class(kind_of(arguments[0])) and isinstance(arguments[0], Proxy)
         return function(object.__new__(kind_of(arguments[0])) if is_sparse else arguments[0])
     arguments = tuple(type(x).__array__(x) if _is_users_array(x) else x for x in arguments)
-    converts = package == "numpy" and name in ("asarray", "asanyarray", "array")
+    converts = package == "numpy" and name in (
+        "asarray",
+        "asanyarray",
+        "array",
+        "ascontiguousarray",
+    )
     first = arguments[0] if arguments else None
     # With a dtype, NumPy checks that each number fits, which a cast of an array does not.
     is_cast = len(arguments) > 1 or "dtype" in options
     takes_list = package == "finchlite" or (converts and not is_cast)
     if takes_list and isinstance(first, List) and first._is_numeric():
         arguments = as_array(first), *arguments[1:]
+    elif (
+        tape.region
+        and (converts or name in _OF_ONE_ARRAY)
+        and (made := tape.from_items(first)) is not None
+    ):
+        arguments = made, *arguments[1:]
     if converts and arguments and (result := _converted(name, *arguments, **options)) is not None:
         return result
+    if (result := tape.native(function, arguments, options)) is not NotImplemented:
+        return result
+    arguments, options = (
+        mapped(lambda x: x._real if isinstance(x, LibraryFunction) else x, (arguments, options))
+        if any(isinstance(x, LibraryFunction) for x in leaves((arguments, options)))
+        else (arguments, options)
+    )
     found = leaves((arguments, options))
-    takes_stand_ins = package in ("finchlite", "einops") or hasattr(function, "_implementation")
-    is_traced = takes_stand_ins and any(isinstance(x, Traced) for x in found)
-    if not is_traced and any(isinstance(x, Traced | Opaque) for x in found):
-        return tape.routine(function, arguments, options)
-    if takes_stand_ins and found and all(isinstance(x, Number) for x in found):
+    if (
+        hasattr(function, "_implementation")
+        and any(isinstance(x, Number) for x in found)
+        and all(map(is_number, found))
+        and len(found) == len(arguments) + len(options)
+        and name in _OF_NUMBERS
+    ):
         return computed(tape, function, *arguments, **options)
+    arrays = [x for x in found if isinstance(x, Traced)]
+    if package in ("finchlite", "einops") and not any(isinstance(x, Opaque) for x in found):
+        given, named = mapped(
+            lambda x: x._as_size() if is_integer(x) and name in _OF_SHAPES else x,
+            (arguments, options),
+        )
+        result = tape.attempt(
+            lambda: (
+                function(*given, **named)
+                if arrays or name in _OF_SHAPES
+                else function(*pinned(given), **pinned(named))
+            )
+        )
+    elif (
+        arrays
+        and hasattr(function, "_implementation")
+        and not any(isinstance(x, Opaque) for x in found)
+    ):
+        sequences = [[*x] if isinstance(x, List) else x for x in arguments]
+        first = next((x for x in arrays if isinstance(x, Matrix)), arrays[0])
+        result = first.__array_function__(function, (Traced,), sequences, options)
+    elif not any(isinstance(x, Proxy) for x in found):
+        result = _constant(tape, function(*pinned(arguments), **pinned(options)))
+    return tape.routine(function, arguments, options) if result is NotImplemented else result
 
-    def prepared(x: Any) -> Any:
-        if isinstance(x, LibraryFunction):
-            return x._real
-        if not is_traced:
-            return pinned(x)
-        return x._as_index() if is_integer(x) else x  # it may be an axis or a size
 
-    arguments, options = mapped(prepared, (arguments, options))
-    return function(*arguments, **options)
+def _constant(tape: Any, value: Any) -> Any:
+    """The stand-in for what a call on constants gives, or NotImplemented if it has state."""
+    if type(value) is np.ndarray and value.dtype.name in ELEMENT_NAMES:
+        return tape.constant_array(value)
+    if isinstance(value, tuple | list):
+        items = [_constant(tape, x) for x in value]
+        if any(x is NotImplemented for x in items):
+            return NotImplemented
+        return items if type(value) is list else tuple.__new__(type(value), items)
+    return (
+        NotImplemented if package_of(type(value)) == "scipy" or type(value) is np.poly1d else value
+    )
 
 
 def _is_users_array(x: Any) -> bool:
@@ -183,7 +251,9 @@ def _converted(name: str, x: Any, dtype: Any = None, *, copy: Any = ..., **rest:
     """`np.asarray` or `np.array` of a traced array, since they do not dispatch. Or else None."""
     if not isinstance(x, Traced) or isinstance(x, SciPyArray) or rest or copy is False:
         return None
-    if dtype is not None and np.dtype(dtype) != x.dtype:
+    if name == "ascontiguousarray" and not x._is_contiguous():
+        result = Array.copy(x if dtype is None else x.astype(dtype))
+    elif dtype is not None and np.dtype(dtype) != x.dtype:
         result = Array.astype(x, dtype)
     elif copy is True or (copy is ... and name == "array"):
         result = apply(stored, x)

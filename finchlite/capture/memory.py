@@ -18,22 +18,35 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.arrays import links
-from finchlite.arrays.array import Array, term_of, unwrapped
+from finchlite.arrays.array import Array, link, term_of, unwrapped
 from finchlite.capture.arrays import Traced
-from finchlite.capture.computation import Computation, inputs_of
+from finchlite.capture.computation import Computation, inputs_of, size_names
 from finchlite.capture.constants import Constants, read_only
 from finchlite.capture.containers import pinned
-from finchlite.capture.numbers import Number
+from finchlite.capture.numbers import Number, computed, variable
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import OUTSIDE, Source, Tape
-from finchlite.driver.values import signature
-from finchlite.logic import elementwise
-from finchlite.logic.graph import ordered
-from finchlite.logic.terms import Input, Term
+from finchlite.logic import elementwise, shapes
+from finchlite.logic.graph import ordered, substituted
+from finchlite.logic.instances import is_stretch, typical
+from finchlite.logic.interpreter import interpret
+from finchlite.logic.statements import Compute, Work
+from finchlite.logic.terms import Input, Reduce, Routine, Term
+from finchlite.planning.estimates import Estimates
+from finchlite.planning.programs import NATIVE_ROUTINES
+from finchlite.routines.calls import routine
+from finchlite.symbolic.expressions import TRUE, If
+from finchlite.symbolic.linear import MAX_CONSTANT
+from finchlite.tensors.dense import is_addressable
 from finchlite.tensors.interchange import is_scipy_class
+from finchlite.tensors.strides import may_overlap_itself, packed
 
 #: NumPy's flag for an array that owns its memory, which makes no difference to a plan.
 _OWNS_DATA = 4
+#: The routines that `prelude` has loops for.
+_WITH_LOOPS = "concat", "stack", "cumulative_sum", "cumulative_prod"
+#: A term with no more elements than this in any part is computed by NumPy while tracing.
+_MAX_INTERPRETED = 2**16
 
 
 class Memory:
@@ -43,17 +56,37 @@ class Memory:
         #: The sparse and pending arrays that have real objects. A store may replace their storage.
         self._replaceable: list[Traced] = []
         self._constants = Constants()
+        self._checked: set[Term] = set()
 
     def array(self, value: Any, operands: Sequence[Any] = ()) -> Traced:
+        term = self._constants.term(value)
+        if self.tape.region and (lowered := self._in_region(term)) is not None:
+            return lowered._as(_kind(term, operands))
         array = object.__new__(Traced)
-        array._contents, array._link = self._constants.term(value), None
+        array._contents, array._link = term, None
         array._tape, array._name, array._origin = self.tape, None, None
         array._drops_zeros = False
-        is_numpy = operands and not any(map(_makes_arrays, operands))
-        numpy_kind = np.ndarray if array.ndim else array.dtype.type
-        array._kind = numpy_kind if is_numpy else Array
+        array._kind = _kind(term, operands)
         self._live[id(array)] = array
         return array
+
+    @property
+    def live(self) -> list[Traced]:
+        return list(self._live.values())
+
+    def _in_region(self, term: Term) -> Traced | None:
+        """A compiled loop cannot hold the routines of a plan. A few have loops to stand for them."""
+        routines = [x for x in ordered([term], self._checked) if isinstance(x, Routine)]
+        for found in (
+            x for x in routines if x.has_sparse or x.detail.name not in NATIVE_ROUTINES
+        ):
+            name = found.detail.name
+            if found is not term or term.has_sparse or name not in _WITH_LOOPS:
+                raise self.tape.refuse(f"fl.jit cannot compile {name} inside a loop or a branch")
+            parts = [self.array(x)._as(np.ndarray) for x in term.operands]
+            return self.tape.prelude(name, parts, **dict(term.detail.options))  # type: ignore[attr-defined]
+        self._checked.add(term)
+        return None
 
     def outside(self, origin: str, is_argument: bool) -> Traced:
         """The stand-in for an array that the prologue has read."""
@@ -63,20 +96,36 @@ class Memory:
             name = tape.read(f"{origin}._held" if is_array else tape.call_text(_storage, origin))
             tape.guard_type(name)
         value = tape.values[name]
+        is_packed = type(value) is np.ndarray and value.flags.forc
         if type(value) is np.ndarray:
-            dtype, shape, strides, flags = signature(value)
-            facts = {"dtype": dtype, "shape": shape, "strides": strides}
-            facts[f"flags.num | {_OWNS_DATA}"] = flags | _OWNS_DATA
+            facts = {
+                "dtype": value.dtype,
+                "ndim": value.ndim,
+                f"flags.num | {_OWNS_DATA}": value.flags.num | _OWNS_DATA,
+            }
             tape.guard(" and ".join(f"{name}.{x} == {tape.constant(y)}" for x, y in facts.items()))
-        else:
+        if not is_packed:
             tape.guard(f"{tape.call_text(_described, name)} == {tape.constant(_described(value))}")
-        array = self.array(term_of(value))._as(type(real))
-        source = Source(OUTSIDE, is_argument=is_argument, is_guarded=not isinstance(value, Term))
-        self.place(array, name, source, getattr(value, "strides", ()))
+        old = term_of(value)
+        term = Input(
+            None, None, tuple(self._size(f"{name}.shape[{a}]") for a in range(old.ndim)), old.type
+        )
+        term.has_sparse = old.has_sparse
+        array = self.array(term)._as(type(real))
+        source = Source(OUTSIDE, is_argument=is_argument, is_guarded=is_packed)
+        self.place(array, name, source, getattr(value, "strides", ())).detail = getattr(
+            value, "ftype", None
+        )
         self.give_origin(array, origin)
         if OUTSIDE in tape.written and type(value) is not np.ndarray:
             self._reload(array)
         return array
+
+    def _size(self, text: str) -> Any:
+        """Sizes of 0 and 1 are classes of their own, as is one too large for arithmetic."""
+        tape = self.tape
+        size = variable(tape, name := tape.read(text))
+        return tape.solver.size(name, 2) if 1 < size._example < MAX_CONSTANT else size._pinned()
 
     def place(self, array: Traced, name: str, source: Source, strides: Any = ()) -> Input:
         """From now on, the array is read from a variable."""
@@ -116,33 +165,43 @@ class Memory:
             is_exponent = is_power and place and self.tape.example(number) in elementwise.EXPONENTS
             if is_exponent or (build is elementwise.clip and term.type.kind == "i"):
                 terms[place] = term_of(number._pinned())
-        return terms, pinned(options)
+        # A sparse view is made again from its options, when the trace is gone.
+        kept = () if any(x.has_sparse for x in terms) and not self.tape.region else ("key", "shape")
+        return terms, {name: x if name in kept else pinned(x) for name, x in options.items()}
 
     def _number(self, term: Term) -> Number | None:
         """The stand-in of a term that is a number which the prologue has read."""
         source = self.tape.sources.get(term.token) if isinstance(term, Input) else None
         if source is None or source.memory or source.is_late:
             return None
-        return Number(self.tape, term.token)  # type: ignore[attr-defined]
+        return variable(self.tape, term.token)  # type: ignore[attr-defined]
 
     def is_early(self, term: Term) -> bool:
         """Whether the prologue can compute a term."""
         sources = [self.tape.sources.get(x.token) for x in inputs_of([term])]
-        return all(x and not (x.is_late or x.memory in self.tape.written) for x in sources)
+        is_unchanged = all(x and not (x.is_late or x.memory in self.tape.written) for x in sources)
+        return is_unchanged and self.has_early_sizes(term)
 
-    def value(self, term: Term) -> Any:
+    def has_early_sizes(self, term: Term) -> bool:
+        return self.tape.is_early(size_names([term]))
+
+    def value(self, term: Term, *, of_arguments: bool = False) -> Any:
+        tape = self.tape
         if (number := self._number(term)) is not None:
             return np.asarray(number._pinned())
-        sources = (self.tape.sources[x.token] for x in inputs_of([term]))
-        if not self.is_early(term) or any(x.is_argument for x in sources):
-            raise self.tape.refuse(
-                "this array is being traced by fl.jit, so it has no value yet. Python cannot "
-                "branch on it, convert it, or store it in a NumPy array that the function has "
-                "made. Use fl.where, fl.zeros and the other array functions"
-            )
-        tape = self.tape
-        if not term.is_traced:
+        if not term.is_traced and not size_names([term]):
             return read_only(self.example(term))
+        sources = [tape.sources[x.token] for x in inputs_of([term])]
+        # An array that a loop reads may be written further on in that loop.
+        is_in_loop = tape.region and any(x.memory for x in sources)
+        if (
+            is_in_loop
+            or not self.is_early(term)
+            or (any(x.is_argument for x in sources) and not of_arguments)
+        ):
+            raise tape.refuse_late(
+                [*(str(x.token) for x in inputs_of([term])), *size_names([term])]
+            )
         name = tape.read(f"{Computation(tape, [term]).text(tape)}[0]")
         tape.guard(
             f"{tape.call_text(_digest, name)} == {tape.constant(_digest(tape.values[name]))}"
@@ -152,16 +211,120 @@ class Memory:
     def example(self, term: Term) -> Any:
         """The value of a term now, without the stores that the body will have made."""
         tape, computation = self.tape, Computation(self.tape, [term])
-        for name in computation.names:
-            if name not in tape.values:
-                tape.values[name] = self.example(tape.sources[name].term)  # type: ignore[arg-type]
-        (value,) = computation.run([tape.values[name] for name in computation.names], 1)
+        values = [
+            tape.values[x] if x in tape.values else self.example(tape.sources[x].term)  # type: ignore[arg-type]
+            for x in computation.names
+        ]
+        sizes = tuple(tape.values[x] for x in computation.sizes)
+        (own,) = computation.over(
+            dict(zip(computation.names, map(term_of, values), strict=True)), sizes
+        )
+        if not own.has_sparse and all(
+            x.size <= _MAX_INTERPRETED and not x.type.is_narrow for x in ordered([own])
+        ):
+            return np.asarray(interpret([own], np.asarray)[0])
+        (value,) = computation.run(values, sizes, 1)
         return np.asarray(value) if is_scalar(value) else value
+
+    def scalar(self, array: Traced) -> Any:
+        """The only element of an array, as a number or the stand-in for one."""
+        tape, term = self.tape, shapes.reshape(array._held, ())
+        source, example = links.behind_views(term), term.type.dtype.type(1)
+        if not term.is_traced and not size_names([term]):
+            return self.example(term)[()]
+        if (
+            isinstance(source, Input)
+            and source.is_traced
+            and tape.sources[source.token].memory is None
+        ):
+            return (
+                computed(tape, type(example), variable(tape, str(source.token)))
+                if source.type.weak
+                else variable(tape, str(source.token))
+            )
+        if tape.region and isinstance(source, Input) and source.is_traced and not term.has_sparse:
+            return tape.region.load(term, ())
+        if tape.region:
+            own = (
+                array
+                if array._held is term and not array._link
+                else self.array(term)._as(type(example))
+            )
+            self._emit([own, *self._parts_of([term])])
+            return self.scalar(own)
+        is_early = self.is_early(term)
+        if source.operands:
+            own = array if array._held is term and not array._link else self.array(term)
+            self.materialize([own, *self._parts_of([term])])
+        name = tape.assign(
+            tape.call_text(_element, self.view_text(own._held if source.operands else term))
+        )
+        tape.values[name], written = example, tape.written.copy()
+        result = variable(tape, name, is_late=True)
+
+        def settle(is_sure: bool) -> Any:
+            tape.written, now = written, tape.written
+            try:
+                return self.value(term, of_arguments=is_sure)[()]
+            finally:
+                tape.written = now
+
+        tape.flow.settlers |= {result._expression: settle} if is_early else {}
+        return result
+
+    def _pending(self) -> list[Traced]:
+        return [x for x in self._live.values() if x._link is None and x._name is None]
+
+    def _parts_of(self, terms: Sequence[Term]) -> list[Traced]:
+        """The live arrays that these terms are computed from. If they are used again, they are kept."""
+        parts = {*ordered(terms)}
+        return [
+            x
+            for x in self._pending()
+            if x._contents in parts and x._contents.operands and not x._contents.has_sparse
+        ]
+
+    def has_dense_value(self, array: Traced) -> bool:
+        """For an array that is computed from a sparse one."""
+        if not issubclass(array._kind, Array):
+            return not is_scipy_class(array._kind)
+        term = typical(array._held)
+        inputs = [x for x in ordered([term]) if isinstance(x, Input) and x.has_sparse]
+        if not term.operands or not all(hasattr(x.detail, "format") for x in inputs):
+            return not term.ndim
+        return not Estimates()[term].is_sparse
+
+    def outside_term(self, array: Traced) -> Term:
+        """The term of a sparse array that was made before the present region."""
+        if not self.has_early_sizes(array._held) or links.behind_views(array._held).operands:
+            raise self.tape.refuse(
+                "fl.jit cannot pass on this sparse array inside a loop or a branch"
+            )
+        return array._held
+
+    def materialize_live(self) -> None:
+        """Before a compiled block, since it may run many times or never."""
+        for array in self._live.values():
+            if (
+                array._link is None
+                and not array._origin
+                and array._contents.has_sparse
+                and self.has_dense_value(array)
+            ):
+                self.make_dense(array)
+        self.materialize(
+            [x for x in self._pending() if not (self.tape.region and x._contents.has_sparse)]
+        )
+
+    def make_dense(self, array: Traced) -> None:
+        array._held, array._name = elementwise.stored(array._contents, "dense"), None
+        self.materialize([array])
+        array._contents.has_sparse = False
 
     def materialize_early(self, base: Traced) -> None:
         """Compute an array in the prologue. What is made from it there may share its memory."""
         if base._name is None:
-            tape, term, strides = self.tape, *_in_own_memory(base._contents)
+            tape, term, strides = self.tape, *in_own_memory(base._contents)
             name = tape.read(f"{Computation(tape, [term]).text(tape)}[0]", is_shared=False)
             is_argument = any(tape.sources[x.token].is_argument for x in inputs_of([term]))
             self.place(
@@ -174,10 +337,12 @@ class Memory:
         `then` makes the lines of a statement that follows. It gets the terms that were computed,
         each with the input that can now be read instead.
         """
+        if self.tape.region:
+            return self._emit(bases)
         made = {}
         for base in bases:
             if base._name is None:
-                term, strides = _in_own_memory(old := base._contents)
+                term, strides = in_own_memory(old := base._contents)
                 source = Source(name := self.tape.variable(), True, is_guarded=False, term=old)
                 made[name] = old, term, self.place(base, name, source, strides)
 
@@ -190,6 +355,79 @@ class Memory:
             return lines
 
         self.tape.body.append(statement)
+        return self._read_from_memory({old: new for old, _, new in made.values()})
+
+    def _read_from_memory(self, made: dict[Term, Any]) -> None:
+        """Other live arrays no longer compute the costly terms that have just been materialized."""
+        made = {x: y for x, y in made.items() if any(isinstance(z, Reduce) for z in ordered([x]))}
+        pending = self._pending() if made else []
+        for array, term in zip(
+            pending, substituted([x._contents for x in pending], made), strict=True
+        ):
+            array._held = term
+
+    def _emit(self, bases: Sequence[Traced], store: tuple[Term, Term] | None = None) -> None:
+        """The same inside a region."""
+        tape, work = self.tape, Work(store=store)
+        order = {x: n for n, x in enumerate(ordered([x._contents for x in bases]))}
+        for base in sorted(bases, key=lambda x: order[x._contents]):
+            if base._name is None:
+                old, name = base._contents, tape.region.new()
+                is_scalar = not old.ndim and base._kind is not np.ndarray
+                tape.values |= {name: old.type.dtype.type(1)} if is_scalar else {}
+                axes = range(old.ndim) if old.has_sparse else links.memory_order(old)
+                source = Source(None if is_scalar else name, True, is_guarded=False)
+                new = self.place(base, name, source, packed([2] * old.ndim, axes))
+                new.has_sparse, work.defined[new] = False, old
+        if work.terms:
+            tape.region.emit(Compute(work))
+            self._read_from_memory({old: new for new, old in work.defined.items()})
+
+    def _stale(self, memories: set[Any]) -> list[Traced]:
+        """The live arrays that would read what is about to be written."""
+        sources, computed = self.tape.sources, self._pending()
+        stale: set[Term] = set()
+        for term in ordered([x._contents for x in computed]):
+            source = sources.get(term.token) if isinstance(term, Input) else None
+            if (source and source.memory in memories) or not stale.isdisjoint(term.operands):
+                stale.add(term)
+        return [x for x in computed if x._contents in stale]
+
+    def before_store(self, bases: Sequence[Traced], store: tuple[Term, Term] | None = None) -> None:
+        """In a region. The statement that writes to these arrays may be given, or else follows."""
+        tape = self.tape
+        for base in bases:
+            if reason := tape.region.frozen.get(base._name):
+                raise tape.refuse(
+                    f"fl.jit cannot update {reason} inside a compiled loop or branch; copy it first"
+                )
+        memories = {tape.sources[x._name].memory for x in bases}
+        self._emit([*self._stale(memories), *self._parts_of(store or ())], store)
+        tape.written |= memories  # type: ignore[arg-type]
+
+    def after_store(self, part: Traced, done: tuple[Any, ...] = ()) -> None:
+        """Repeat a store to a view in the arrays that may be the same as its base."""
+        tape, base = self.tape, part._base
+        for name, mirrors in tape.scope.mirrors.items():
+            for flag, view in mirrors:
+                if name == base._name and view._base._name not in done:
+                    target, source = self.array(links.derived(view._held, part._steps)), part
+                    link(target, view, *part._steps)
+                elif view._base._name == base._name and name not in done:
+                    target, source = self.array(view._held), view
+                    self.place(target, name, tape.sources[name])
+                else:
+                    continue
+                real = tape.values.get(target._base._name)
+                if flag is False or (isinstance(real, np.ndarray) and not real.flags.writeable):
+                    continue
+                self.before_store([target._base])
+                with tape.region.writing(block := []):
+                    self._emit(
+                        (), (target._held, elementwise.convert(source._held, target._held.type))
+                    )
+                    self.after_store(target, (*done, base._name))
+                tape.region.emit(If(TRUE if flag is True else flag._expression, tuple(block)))
 
     def store(
         self, bases: Sequence[Traced], lines: Callable[[dict[Term, Term]], list[str]]
@@ -199,13 +437,7 @@ class Memory:
         memories = {sources[x._name].memory for x in bases if x._name}
         if not all(map(self.is_dense, bases)):
             memories.add(OUTSIDE)
-        computed = [x for x in self._live.values() if x._link is None and x._name is None]
-        stale: set[Term] = set()
-        for term in ordered([x._contents for x in computed]):
-            source = sources.get(term.token) if isinstance(term, Input) else None
-            if (source and source.memory in memories) or not stale.isdisjoint(term.operands):
-                stale.add(term)
-        self.materialize([x for x in computed if x._contents in stale], lines)
+        self.materialize(self._stale(memories), lines)
         self.tape.written |= memories  # type: ignore[arg-type]
         for array in self._replaceable if OUTSIDE in memories else ():
             self._reload(array)
@@ -220,6 +452,16 @@ class Memory:
         return f"{Computation(self.tape, [term]).text(self.tape)}[0]"
 
 
+def _kind(term: Term, operands: Sequence[Any]) -> type:
+    if not operands or any(map(_makes_arrays, operands)):
+        return Array
+    return np.ndarray if term.ndim else term.type.dtype.type
+
+
+def _element(value: Any) -> Any:
+    return np.asarray(value)[()]
+
+
 def _makes_arrays(operand: Any) -> bool:
     """Whether finchlite's functions give an `Array` for this operand."""
     return issubclass(kind := kind_of(operand), Array) or is_scipy_class(kind)
@@ -230,17 +472,33 @@ def _storage(array: Any) -> Any:
 
 
 def _described(storage: Any) -> Any:
+    """All of it that a trace depends on, but for its sizes."""
     if isinstance(storage, Term):
-        return storage.shape, storage.type, storage.has_sparse
-    return signature(storage)
+        return storage.ndim, storage.type, storage.has_sparse
+    if type(storage) is not np.ndarray:
+        return storage.ftype
+    strides, shape = storage.strides, storage.shape
+    merges = [a == b * n for a, b, n in zip(strides, strides[1:], shape[1:], strict=False)]
+    order = sorted(range(len(shape)), key=lambda axis: abs(strides[axis]))
+    return (
+        order,
+        merges,
+        [not x for x in strides],
+        is_addressable(storage),
+        may_overlap_itself(shape, strides),
+    )
 
 
-def _in_own_memory(term: Term) -> tuple[Term, tuple[int, ...]]:
+def in_own_memory(term: Term) -> tuple[Term, tuple[int, ...]]:
     """A term that computes another into new memory, laid out as NumPy would, and its strides."""
     if term.has_sparse or not term.ndim:
         return elementwise.stored(term), ()
     format = Format(*["dense"] * term.ndim, order=links.memory_order(term))
-    kept = elementwise.stored(term, format)
+    if isinstance(term, Input) and not term.is_traced:  # a constant needs no kernel
+        kept = routine(np.copy, None, [term], term.shape, term.type)
+    else:
+        is_new = isinstance(term, Routine) and not is_stretch(term)
+        kept = term if is_new else elementwise.stored(term, format)
     return kept, getattr(links.layout(kept, ()), "strides", ())
 
 

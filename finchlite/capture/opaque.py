@@ -18,6 +18,7 @@ from finchlite.capture.tape import OUTSIDE, Tape
 #: Methods whose result does not matter. They are called in the body.
 _UPDATES = {"append", "appendleft", "extend", "add", "update", "discard", "put", "clear"}
 _UPDATES |= {"write", "writelines", "flush", *LOGGING}
+_GROWING = "append", "extend", "insert"
 #: Methods that change nothing, in whichever library. They are called in the prologue.
 _LOOKUPS = {
     *("get", "count", "index", "keys", "items", "values", "issubset", "union", "isEnabledFor"),
@@ -30,19 +31,19 @@ _LOOKUPS = {
 class Opaque(Proxy):
     """Such as a set, a file, a logger or a random generator."""
 
-    def __init__(self, tape: Tape, name: str, *, is_late: bool = False) -> None:
+    def __init__(
+        self, tape: Tape, name: str, *, is_late: bool = False, is_own: bool = False
+    ) -> None:
         self._tape, self._name, self._kind = tape, name, type(tape.values[name])
         #: Whether the body has made or changed it, so that the prologue cannot read it.
         self._is_late = is_late
+        #: Whether the function has made it, so that the tape has an example that may be changed.
+        self._is_own = is_own
         self._twin: Any = None
 
     def _read(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
         holds_arrays = package_of(self._kind) not in PURE
-        if self._is_late or (holds_arrays and OUTSIDE in self._tape.written):
-            raise self._tape.refuse(
-                f"fl.jit cannot read this {self._kind.__name__} after the function may have "
-                "changed it; read it first, or outside the function"
-            )
+        self._is_late |= holds_arrays and OUTSIDE in self._tape.written
         return self._tape.routine(function, (self, *arguments), options)
 
     def __getattr__(self, name: str) -> Any:
@@ -61,6 +62,8 @@ class Opaque(Proxy):
                 self._twin = real if isinstance(real, random.SystemRandom) else copy.deepcopy(real)
             self._is_late = True  # its state can no longer be read
             return drawn(tape, member, getattr(self._twin, name), arguments, options, self)
+        if self._is_own and not _is_pure(kind, name):
+            return self._update(name, member, *arguments, **options)
         if name in _UPDATES and package_of(kind) not in NUMERIC:
             self._is_late = not issubclass(kind, logging.Logger)
             tape.effect(member, (self, *arguments), options)
@@ -68,6 +71,19 @@ class Opaque(Proxy):
         if _is_pure(kind, name):
             return self._read(member, *arguments, **options)
         raise tape.refuse_effect(f"{kind.__name__}.{name}")
+
+    def _update(self, name: str, member: Any, /, *arguments: Any, **options: Any) -> Any:
+        """The example only grows, so that it shows the type of any item that there may be."""
+        tape: Any = self._tape
+
+        def on_example(own: Any, /, *rest: Any, **named: Any) -> Any:
+            return member(own if name in _GROWING else copy.deepcopy(own), *rest, **named)
+
+        example = tape.example_result(on_example, (self, *arguments), options, name)
+        return tape.late(tape.effect(member, (self, *arguments), options), example)
+
+    def _size(self) -> Any:
+        return self._read(len)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
@@ -81,7 +97,14 @@ class Opaque(Proxy):
         return self._read(operator.getitem, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise self._tape.refuse_effect(f"this update of a {self._kind.__name__}")
+        if not self._is_own or key is ...:
+            raise self._tape.refuse_effect(f"this update of a {self._kind.__name__}")
+        if self._kind is list:
+            self._tape.values[self._name][:1] = [self._tape.example(value)] * 2
+        self._tape.effect(operator.setitem, (self, key, value), {})
+
+    def __neg__(self) -> Any:
+        return self._read(operator.neg)
 
     def __contains__(self, item: Any) -> bool:
         if issubclass(self._kind, Iterator):
@@ -89,6 +112,8 @@ class Opaque(Proxy):
         return self._read(operator.contains, item)
 
     def __iter__(self) -> Any:
+        if self._is_late and not issubclass(self._kind, Iterator):
+            return map(self.__getitem__, range(len(self)))
         return self if issubclass(self._kind, Iterator) else iter(self._read(tuple))
 
     def __next__(self) -> Any:
@@ -98,7 +123,7 @@ class Opaque(Proxy):
         return operator.index(self._read(len))
 
     def __bool__(self) -> bool:
-        return issubclass(self._kind, GENERATORS) or self._read(bool)
+        return issubclass(self._kind, GENERATORS) or bool(self._read(bool))
 
     def __eq__(self, other: Any) -> Any:
         return other is self or self._read(operator.eq, other)
@@ -110,6 +135,9 @@ class Opaque(Proxy):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         return self._tape.routine(getattr(ufunc, method), operands, options)
+
+    def __format__(self, specification: str) -> str:
+        return self._tape.text(format, self, specification)
 
     def __str__(self) -> str:
         return self._tape.text(str, self)
@@ -134,10 +162,24 @@ def _operator(function: Any, *, is_reflected: bool = False) -> Any:
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or"):
+def _in_place(function: Any) -> Any:
+    def method(self: Opaque, other: Any) -> Any:
+        if not self._is_own:
+            raise self._tape.refuse_effect(f"this update of a {self._kind.__name__}")
+        if self._kind is not list:
+            return self._update(function.__name__, function, other)
+        self.extend(other) if function is operator.iadd else self._tape.effect(
+            function, (self, other), {}
+        )
+        return self
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or", "pow"):
     _function = getattr(operator, f"__{_name}__")
     setattr(Opaque, f"__{_name}__", _operator(_function))
     setattr(Opaque, f"__r{_name}__", _operator(_function, is_reflected=True))
-    setattr(Opaque, f"__i{_name}__", lambda self, _: self.__setitem__(..., None))
+    setattr(Opaque, f"__i{_name}__", _in_place(getattr(operator, f"__i{_name}__")))
 for _name in ("ne", "lt", "le", "gt", "ge"):
     setattr(Opaque, f"__{_name}__", _operator(getattr(operator, _name)))

@@ -43,7 +43,9 @@ def package_of(value: Any) -> str:
 
 
 def is_library(value: Any) -> bool:
-    name = module_of(value).partition(".")[0]
+    if (name := module_of(value)) == "finchlite.capture.prelude":
+        return False
+    name = name.partition(".")[0]
     if name in NUMERIC or name in FOREIGN or name.startswith("_cython"):
         return True
     if name not in sys.stdlib_module_names:

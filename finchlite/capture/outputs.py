@@ -18,12 +18,14 @@ from finchlite.arrays.operations import finished
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.escapes import Escaped, escape
-from finchlite.capture.memory import Memory
-from finchlite.capture.numbers import Number
+from finchlite.capture.memory import Memory, in_own_memory
+from finchlite.capture.numbers import Number, number_of
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import is_library
+from finchlite.capture.proxy import Fixed, Maybe
 from finchlite.capture.tape import Tape
 from finchlite.logic.elementwise import stored
+from finchlite.logic.instances import is_stretch
 from finchlite.logic.terms import Input, Term
 from finchlite.tensors.interchange import is_scipy, is_scipy_class
 
@@ -71,8 +73,12 @@ class Outputs:
 
         if isinstance(value, Traced):
             return self._array(value, wraps)
-        if isinstance(value, Number | Opaque):
+        if isinstance(value := number_of(value), Number | Opaque):
             return value._name
+        if kind is Fixed:
+            return tape.constant(value.value)
+        if kind is Maybe:
+            return f"({real(value.value)} if {real(value.flag)} else None)"
         if origin := tape.origin(value):
             return origin
         if self.has_placeholder(value):
@@ -202,7 +208,10 @@ def _unwrapped(array: Any) -> Any:
 
 
 def _with_own_memory(term: Term) -> Term:
-    return stored(term) if isinstance(links.behind_views(term), Input) else term
+    source = links.behind_views(term)
+    if term is source and isinstance(term, Input):
+        return in_own_memory(term)[0]
+    return stored(term) if isinstance(source, Input) or is_stretch(source) else term
 
 
 def is_immutable(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from finchlite.capture.tape import Tape
+from finchlite.capture.tape import Tape, is_traced_code
 
 
 class Proxy:
@@ -18,13 +18,30 @@ class Proxy:
         return type(self) if is_internal_caller() else self._kind
 
 
+class Maybe:
+    """A value that is there only where a flag holds. Elsewhere it is None, or unbound."""
+
+    def __init__(self, value: Any, flag: Any, absent: Any) -> None:
+        self.value, self.flag, self.absent = value, flag, absent
+
+
+class Fixed:
+    """Any object as a constant of the replay."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class ClassProxy(type):
     """The type of the stand-in for a class."""
 
 
 def is_internal_caller() -> bool:
     """Whether finchlite called the function that asks."""
-    return sys._getframe(2).f_globals.get("__name__", "").startswith("finchlite.")
+    frame = sys._getframe(2)
+    return frame.f_globals.get("__name__", "").startswith("finchlite.") and not is_traced_code(
+        frame
+    )
 
 
 def kind_of(value: Any) -> type:

@@ -2,44 +2,55 @@
 
 import dis
 import traceback
-from types import FrameType
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
 from typing import Any
 
 from finchlite.capture.containers import leaves
 from finchlite.capture.objects import Instance
-from finchlite.capture.outputs import Outputs
-from finchlite.capture.proxy import Proxy
+from finchlite.capture.proxy import Fixed, Proxy
 from finchlite.capture.tape import Tape, is_traced_code, user_position
-from finchlite.errors import FinchError, TraceError, UnsupportedError
+from finchlite.errors import (
+    FinchError,
+    InternalError,
+    TraceAttributeError,
+    TraceError,
+    UnsupportedError,
+)
 
 
-def raising(tape: Tape, error: Exception, outputs: Outputs) -> str:
-    """An expression that raises the function's own exception, with real values in it.
-
-    Any other is raised now, so that nothing has been changed.
-    """
+def require_own(tape: Tape, error: Exception) -> None:
+    """Raise an error now, before anything is changed, unless the function itself would have it."""
     if tape.refusal:
         raise tape.refusal from None
     frames = [*traceback.walk_tb(error.__traceback__)][::-1]
     if isinstance(error, FinchError):
         error.position = error.position or user_position(frames)
-    if not _is_at_raise(frames[0][0]):
-        if isinstance(error, UnsupportedError | AttributeError):
-            raise error
-        if isinstance(error, TypeError) and not isinstance(error, FinchError):
-            message = f"fl.jit cannot trace this line: {error}"
-            raise TraceError(message, user_position(frames)) from error
+    if _is_at_raise(frames[0][0]) or (tape.region and "'NoneType'" in str(error)):
+        return
+    if isinstance(error, RecursionError):
+        message = "fl.jit cannot trace a recursion that ends on a computed value; write a loop"
+        raise TraceError(message, user_position(frames)) from None
+    if isinstance(error, UnsupportedError | InternalError):
+        raise error
+    if isinstance(error, TypeError | AttributeError) and not isinstance(error, FinchError):
+        kind = TraceError if isinstance(error, TypeError) else TraceAttributeError
+        raise kind(f"fl.jit cannot trace this line: {error}", user_position(frames)) from error
+
+
+def raising(error: Exception, has_placeholder: Callable[[Any], bool]) -> list[Any]:
+    """The arguments with which `raise_again` raises an exception with real values in it."""
     changes, seen = [], set()
     cause: BaseException | None = error
     while cause is not None and id(cause) not in seen:
         seen.add(id(cause))
         for name, value in {"args": cause.args, **vars(cause)}.items():
-            parts = leaves(value)
-            if any(isinstance(x, Proxy | Instance) or outputs.has_placeholder(x) for x in parts):
-                real = outputs.real(value)
-                changes.append(f"({tape.constant(cause)}, {tape.constant(name)}, {real})")
+            if any(isinstance(x, Proxy | Instance) or has_placeholder(x) for x in leaves(value)):
+                changes.append((Fixed(cause), name, value))
         cause = cause.__cause__ or cause.__context__
-    return tape.call_text(_raise, tape.constant(error), *changes)
+    return [Fixed(error), Fixed(error.__traceback__), *changes]
 
 
 def _is_at_raise(frame: FrameType) -> bool:
@@ -50,18 +61,25 @@ def _is_at_raise(frame: FrameType) -> bool:
 
 def is_inside_try() -> bool:
     """Whether traced code would handle an exception that is raised now, other than in `with`."""
-    for frame, _ in traceback.walk_stack(None):
-        code, at = frame.f_code, frame.f_lasti
-        entries: Any = dis.Bytecode(code).exception_entries if is_traced_code(frame) else ()  # type: ignore[attr-defined]
-        while entry := next((x for x in entries if x.start <= at < x.end), None):
-            at = entry.target
-            first, second = (dis.opname[x] for x in code.co_code[at : at + 4 : 2])
-            if first == "PUSH_EXC_INFO" and second != "WITH_EXCEPT_START":
-                return True
+    frames = (frame for frame, _ in traceback.walk_stack(None) if is_traced_code(frame))
+    return any(_is_handled(frame.f_code, frame.f_lasti) for frame in frames)
+
+
+@lru_cache(maxsize=4096)
+def _is_handled(code: CodeType, at: int) -> bool:
+    bytecode: Any = dis.Bytecode(code) if code.co_exceptiontable else None
+    while entry := next(
+        (x for x in getattr(bytecode, "exception_entries", ()) if x.start <= at < x.end), None
+    ):
+        at = entry.target
+        first, second, *rest = islice((x for x in bytecode if x.offset >= at), 8)
+        is_own = any(x.argval == "__caught__" for x in rest)  # the rewriter's, around a `with`
+        if first.opname == "PUSH_EXC_INFO" and second.opname != "WITH_EXCEPT_START" and not is_own:
+            return True
     return False
 
 
-def _raise(error: Exception, *changes: tuple[BaseException, str, Any]) -> None:
+def raise_again(error: Exception, trail: Any, *changes: tuple[BaseException, str, Any]) -> None:
     for change in changes:
         setattr(*change)
-    raise error
+    raise error.with_traceback(trail)

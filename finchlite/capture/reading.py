@@ -1,7 +1,6 @@
 """Which stand-in each kind of real value gets, and the guards that this takes."""
 
 import inspect
-import operator
 import re
 import weakref
 from collections import Counter, OrderedDict, defaultdict
@@ -29,15 +28,15 @@ from finchlite.algebra.ftypes import ELEMENT_NAMES, is_scalar
 from finchlite.capture import library, objects
 from finchlite.capture.containers import Dict, List, constant_items
 from finchlite.capture.functions import Module, stand_in_function
+from finchlite.capture.kernels import call_kernel
 from finchlite.capture.memory import Memory
-from finchlite.capture.numbers import Number
+from finchlite.capture.numbers import variable
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import PURE, is_library, package_of
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import MISS, Tape
 from finchlite.kernels.compiled import CompiledKernel
 from finchlite.kernels.kernel import Kernel
-from finchlite.notation.queries import written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
 
@@ -76,12 +75,15 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         and not _has_code(kind)
         and (not isinstance(real, np.generic) or _has_numbers(real))
     ):
-        return Number(tape, name)
+        return variable(tape, name)
     if _is_array(real):
         return tape.remember(name, memory.outside(name, is_argument), distinct_as=kind)
     if kind in _DICTS:
         items = Dict(tape, name, kind, is_argument=is_argument)
         return tape.remember(name, items, distinct_as=dict)
+    if kind is list and id(real) in tape.hints.late_lists:
+        tape.values[own := tape.assign(name)] = real[-2:]
+        return tape.remember(name, Opaque(tape, own, is_late=True, is_own=True), distinct_as=list)
     if kind is list:
         return tape.remember(name, List(tape, name, is_argument=is_argument), distinct_as=list)
     if isinstance(real, tuple):
@@ -245,18 +247,4 @@ def _held_weakly(tape: Tape, name: str) -> Any:
     if isinstance(real, UserOperator):  # its own constants may change
         tape.guard_identity(tape.read(f"{name}.current()"))
     is_kernel = isinstance(real, Kernel | CompiledKernel)
-    return tape.remember(name, partial(_call_kernel, tape, name) if is_kernel else real)
-
-
-def _call_kernel(tape: Tape, name: str, /, *arguments: Any, **options: Any) -> Any:
-    """It is called in the prologue, where nothing may be updated, and nothing has been yet."""
-    notation = tape.values[name].notation
-    captured = notation.closure.names if notation.closure else ()
-    if not written_tensors(notation.body).isdisjoint(captured):
-        raise tape.refuse_effect(f"the update that {notation.name} makes to a captured array")
-    if notation.closure and tape.has_changed_state():
-        raise tape.refuse(
-            f"fl.jit cannot call {notation.name} after an update, since it reads its enclosing "
-            "scope; call it first, or outside the function"
-        )
-    return tape.routine(operator.call, (Opaque(tape, name), *arguments), options)
+    return tape.remember(name, partial(call_kernel, tape, name) if is_kernel else real)

@@ -15,6 +15,7 @@ from finchlite.capture.computation import Computation
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import is_integer
 from finchlite.capture.tape import Source
+from finchlite.errors import FormatError
 from finchlite.logic import elementwise, shapes
 from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.terms import Convert, Input, Keep, Map, Term
@@ -32,18 +33,22 @@ def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any)
     if key is not None and not _is_view(array._held, base._contents):
         return False
     memory.materialize([base])
-    _require_writable(memory, array)
+    require_writable(memory, array)
     if key is None:
         _write_term(memory, array, value._held)
-    elif _is_fusable(key, value):
-        part = Array.__getitem__(array, key if Ellipsis in key else (*key, ...))
-        _write_term(memory, part, _fitted(value._held, part._held))
+    elif _is_fusable(key, value) or memory.tape.region:
+        part = array[key if any(x is Ellipsis for x in key) else (*key, ...)]
+        _write_term(memory, part, _fitted(as_array(value)._held, part._held))
     else:
-        memory.tape.effect(_set_item, (array, key, value), {}, writes=[array])
+        memory.tape.effect(set_item, (array, key, value), {}, writes=[array])
     return True
 
 
 def replace(memory: Memory, base: Traced, term: Term) -> None:
+    if memory.tape.region and base._name:
+        raise memory.tape.refuse(
+            "fl.jit cannot update a sparse array in a compiled loop or branch; update its .data, or do it outside"
+        )
     if base._origin is None:
         base._held, base._name = term, None
     elif isinstance(base, SciPyArray):
@@ -55,10 +60,13 @@ def replace(memory: Memory, base: Traced, term: Term) -> None:
         memory.tape.effect(_assign, (base, memory.array(term)), {}, writes=[base])
 
 
-def _require_writable(memory: Memory, array: Array) -> None:
+def require_writable(memory: Memory, array: Array) -> None:
     base, values = array._base, memory.tape.values
-    view: Any = links.layout(base._contents, array._steps)
-    require_output(view, view)
+    if array._steps and (view := links.layout(base._contents, array._steps)) is not None:
+        if not view.flags.writeable:
+            raise FormatError(
+                "it is written, but its elements share memory, as in a broadcast array"
+            )
     if base._origin in values:
         given, real = values[base._origin], values[base._name]
         require_output(real if isinstance(given, Array) else given, real)
@@ -68,6 +76,9 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
     tape, view, base = memory.tape, array._held, array._base
     while not _is_view(view, base._contents):
         value, view = links.written_back(view, value), view.operands[0]
+    if tape.region:
+        memory.before_store([base], (view, value))
+        return memory.after_store(array)
     name, target, shared = base._name, view, tape.sources[base._name].memory
     if view is not base._contents:
         name = tape.assign(memory.view_text(view))
@@ -88,7 +99,7 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
         overlaps = " or ".join(tape.call_text(_may_overlap, name, x) for x in others)
         return [f"if {overlaps}: {buffered}", f"else: {direct.text(tape)}"]
 
-    memory.store([base], lines)
+    return memory.store([base], lines)
 
 
 def _is_view(term: Term, base: Term) -> bool:
@@ -100,11 +111,7 @@ def _is_fusable(key: tuple[Any, ...], value: Any) -> bool:
     """Whether a value that is yet to be computed goes to a slice."""
     if not isinstance(value, Traced) or isinstance(links.behind_views(value._held), Input):
         return False
-    return all(shapes.is_slicing(x) or type(x) is int or _is_known_integer(x) for x in key)
-
-
-def _is_known_integer(item: Any) -> bool:
-    return is_integer(item) and not item._is_late
+    return all(shapes.is_slicing(x) or type(x) is int or is_integer(x) for x in key)
 
 
 def _fitted(value: Term, target: Term) -> Term:
@@ -118,7 +125,11 @@ def _reads_in_step(value: Term, target: Term) -> bool:
     readers = {target}
     for term in ordered([value]):
         if not readers.isdisjoint(term.operands):
-            if not isinstance(term, Map | Convert) or term.shape != target.shape:
+            if (
+                not isinstance(term, Map | Convert)
+                or term.ndim != target.ndim
+                or term.shape != target.shape
+            ):
                 return False
             readers.add(term)
     return True
@@ -128,7 +139,7 @@ def _may_overlap(target: np.ndarray, other: Any) -> bool:
     return type(other) is not np.ndarray or np.may_share_memory(target, other)
 
 
-def _set_item(array: Any, key: tuple[Any, ...], value: Any) -> None:
+def set_item(array: Any, key: tuple[Any, ...], value: Any) -> None:
     as_array(array)[key] = value
 
 

@@ -13,21 +13,23 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, count
 from types import FrameType
 from typing import Any, Protocol
 
 from finchlite import config
 from finchlite.arrays.tracer import tracing
-from finchlite.errors import Position, TraceError
+from finchlite.errors import FinchError, Position, TraceError
 from finchlite.logic.terms import Term
+from finchlite.symbolic.expressions import Expression
+from finchlite.symbolic.linear import Linear
 
 #: What a replay returns if one of its guards fails.
 MISS: Any = object()
 #: The memory of every array that comes from outside. Any two of them may overlap.
 OUTSIDE = "outside"
-_VARIABLE = re.compile(r"\bv\d+\b")
+VARIABLE = re.compile(r"\bv\d+\b")
 
 #: A statement of the body. From the variables that later ones use, it gives its lines, if any.
 Statement = Callable[[set[str]], list[str]]
@@ -49,6 +51,48 @@ class Source:
     #: The term that it is computed from, if it has no value while tracing.
     term: Term | None = None
 
+    @property
+    def is_freed(self) -> bool:
+        """Whether the replay lets go of it after its last use."""
+        return self.is_late and self.term is not None
+
+
+class Signal(BaseException):
+    """It unwinds traced code, which cannot catch it."""
+
+
+class Restart(Signal):
+    """The trace has added to its hints, and begins again."""
+
+
+@dataclass
+class Hints:
+    """What earlier attempts to trace a call have found out."""
+
+    #: The loops that are unrolled, and the branches that are decided by a guard.
+    static: set[Hashable] = field(default_factory=set)
+    #: The lists that compiled loops change, by where they are made or by their ids.
+    late_lists: set[Hashable] = field(default_factory=set)
+    #: Whether variables that exchange arrays from outside may do so without copying.
+    swaps_outside_arrays: bool = True
+
+
+@dataclass
+class Scope:
+    """A block of the program, with what is known at its end."""
+
+    #: None outside compiled loops and branches.
+    statements: list[Any] | None = None
+    #: Forms that are not negative.
+    known: tuple[Linear, ...] = ()
+    #: The variable that has the value of each expression.
+    bound: dict[Expression, str] = field(default_factory=dict)
+    #: For each buffer that may stand for another array: when it does, and that array.
+    mirrors: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+
+    def inner(self, statements: list[Any] | None) -> "Scope":
+        return Scope(statements, self.known, self.bound.copy(), self.mirrors.copy())
+
 
 class Mutable(Protocol):
     def _stores(self, real: Callable[[Any], str]) -> Iterable[str]:
@@ -56,7 +100,13 @@ class Mutable(Protocol):
 
 
 class Tape(ABC):
-    def __init__(self) -> None:
+    #: These are a `Solver`, a `Flow`, and a `Region` while a loop or a branch is compiled.
+    solver: Any
+    flow: Any
+    region: Any = None
+
+    def __init__(self, hints: Hints) -> None:
+        self.hints, self.scope = hints, Scope()
         #: The value of each constant and, while tracing, that of each variable.
         self.values: dict[str, Any] = {}
         self.sources: dict[Hashable, Source] = {}
@@ -67,6 +117,8 @@ class Tape(ABC):
         self.written: set[str] = set()
         #: The first refusal. It stands even if the traced function catches it.
         self.refusal: TraceError | None = None
+        #: The late variables whose values the first refusal was about.
+        self.needed: frozenset[str] = frozenset()
         #: A replay is of no more use once one of these is dead.
         self.weak_references: list[weakref.ref[Any]] = []
         self.number_steps = 0
@@ -85,7 +137,7 @@ class Tape(ABC):
         """What the traced function sees in place of a variable's value. Its type is guarded."""
 
     @abstractmethod
-    def late(self, name: str, example: Any) -> Any:
+    def late(self, name: str, example: Any, shape: Any = None) -> Any:
         """The stand-in for a variable of the body, whose value will be like the example."""
 
     @abstractmethod
@@ -94,9 +146,18 @@ class Tape(ABC):
 
     @abstractmethod
     def effect(
-        self, function: Any, arguments: Any, options: dict[str, Any], writes: Sequence[Any] = ()
+        self,
+        function: Any,
+        arguments: Any,
+        options: dict[str, Any],
+        writes: Sequence[Any] = (),
+        *,
+        retains: bool = True,
     ) -> str:
-        """Call a function in the body, on real values. It updates the arrays in `writes`."""
+        """Call a function in the body, on real values. It updates the arrays in `writes`.
+
+        With `retains`, it may keep its arguments.
+        """
 
     @abstractmethod
     def text(self, function: Callable[..., str], *arguments: Any) -> str:
@@ -109,6 +170,23 @@ class Tape(ABC):
     @abstractmethod
     def has_changed_state(self) -> bool:
         """Whether the function has updated an outside array or object so far."""
+
+    @abstractmethod
+    def bind(self, value: Expression, example: Any) -> str:
+        """A variable for a scalar expression, which reads no memory."""
+
+    @abstractmethod
+    def require(
+        self, condition: Expression, error: type[FinchError], message: str, *values: Expression
+    ) -> None:
+        """Check a late condition. The values fill each `{}` of the message."""
+
+    @abstractmethod
+    def scalar(self, array: Any) -> Any:
+        """The stand-in for the only element of an array."""
+
+    def is_early(self, names: Iterable[str]) -> bool:
+        return not any(self.sources[name].is_late for name in names)
 
     def variable(self) -> str:
         return f"v{next(self._numbers)}"
@@ -201,9 +279,18 @@ class Tape(ABC):
         return names + [self.read(f"keywords[{self.constant(name)}]") for name in keywords]
 
     def refuse(self, message: str) -> TraceError:
-        error = TraceError(message, user_position(traceback.walk_stack(sys._getframe())))
+        error = TraceError(message, user_position())
         self.refusal = self.refusal or error
         return error
+
+    def refuse_late(self, names: Iterable[str]) -> TraceError:
+        self.needed = self.needed if self.refusal else frozenset(names)
+        return self.refuse(
+            "this value is only known when the function runs, but Python needs it while fl.jit "
+            "traces: as an axis, an index into a list, a key or the like. Use an array in place of "
+            "the list, or np.where. To loop or branch on it, the function must be in a file or a "
+            "notebook, and must not be a generator"
+        )
 
     def refuse_effect(self, what: str) -> TraceError:
         return self.refuse(
@@ -218,12 +305,12 @@ class Tape(ABC):
             else:
                 for a, b in combinations(names, 2):
                     self.guard(f"{a} is not {b}")
-        body, used = [[f"return {result}"]], set(_VARIABLE.findall(result))
+        body, used = [[f"return {result}"]], set(VARIABLE.findall(result))
         for statement in reversed(self.body):
             lines = statement(used)
-            new = {name for line in lines for name in _VARIABLE.findall(line)} - used
+            new = {name for line in lines for name in VARIABLE.findall(line)} - used
             # Arrays that the body has made are freed after their last use.
-            dead = [x for x in sorted(new) if x in self.sources and self.sources[x].term]
+            dead = [x for x in sorted(new) if x in self.sources and self.sources[x].is_freed]
             body.append([*lines, *(f"del {name}" for name in dead)])
             used |= new
         lines = [
@@ -262,10 +349,12 @@ def is_traced_code(frame: FrameType) -> bool:
     return type(frame.f_builtins) is not dict
 
 
-def user_position(frames: Iterable[tuple[FrameType, int]]) -> Position | None:
-    """The first line of traced code among some frames."""
-    for frame, line in frames:
-        if is_traced_code(frame):
+def user_position(frames: Iterable[tuple[FrameType, int]] | None = None) -> Position | None:
+    """The first line of the user's traced code among some frames, or else on the stack."""
+    for frame, line in traceback.walk_stack(sys._getframe()) if frames is None else frames:
+        if is_traced_code(frame) and not frame.f_globals.get("__name__", "").startswith(
+            "finchlite."
+        ):
             return position_at(frame.f_code.co_filename, line)
     return None
 

@@ -9,6 +9,7 @@ of the results. Python clears the status once it has done the work.
 
 import ctypes
 import struct
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -213,6 +214,8 @@ def _call_back(frame_type: Any, layouts: dict[int, tuple[Callback, list[int]]], 
         call_back(node.number, operands_of(node.ranks, fields))
         frame[STATUS] = 0
     except BaseException as error:
+        fields = []  # no traceback may keep arrays over memory that is about to be freed
+        traceback.clear_frames(error.__traceback__)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
         frame[RAISED] = id(error)
 

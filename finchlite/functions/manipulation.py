@@ -16,6 +16,7 @@ from finchlite.driver.values import input_term
 from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, elementwise, scalar, stored
+from finchlite.logic.sizes import agree
 from finchlite.logic.terms import Count, Term
 from finchlite.routines import picking
 from finchlite.routines.calls import routine, would_be_dense
@@ -120,7 +121,9 @@ def _concat_term(*parts: Term, axis: int | None) -> Term:
         raise ShapeError("arrays of rank 0 have no axis to be joined along")
     axis = shapes.axis_of(axis, len(first))
     for x in parts:
-        if x.ndim != len(first) or shapes.resized(x.shape, axis, first[axis]) != first:
+        if x.ndim != len(first) or not all(
+            map(agree, shapes.resized(x.shape, axis, first[axis]), first)
+        ):
             raise ShapeError(f"cannot join the shapes {first} and {x.shape} along axis {axis}")
     shape = shapes.resized(first, axis, sum(x.shape[axis] for x in parts))
     ftype = reduce(promote, (x.type.strong for x in parts))
@@ -157,7 +160,11 @@ def _appended_rows(parts: Sequence[SparseTensor], shape: tuple[int, ...]) -> Spa
 
 
 def _stack_term(*parts: Term, axis: int) -> Term:
-    if others := [x.shape for x in parts if x.shape != parts[0].shape]:
+    if others := [
+        x.shape
+        for x in parts
+        if x.ndim != parts[0].ndim or not all(map(agree, x.shape, parts[0].shape))
+    ]:
         raise ShapeError(f"cannot stack the shapes {parts[0].shape} and {others[0]}")
     axis = shapes.axis_of(axis, parts[0].ndim + 1)
     shape = (*parts[0].shape[:axis], len(parts), *parts[0].shape[axis:])
@@ -181,15 +188,20 @@ def _sparse_stack(*parts: Any, axis: int, dtype: np.dtype) -> Any:
 
 def _roll_term(x: Term, shift: tuple[int, ...], axis: Any) -> Term:
     distances: tuple[int, ...]
+
+    def reduced(distance: int, size: int) -> int:
+        """NumPy does this itself, so a traced size can stay symbolic."""
+        return distance % max(size, 1) if x.has_sparse or abs(distance) >= 2**62 else distance
+
     if axis is None:
-        axes, distances = None, (sum(shift) % max(x.size, 1),)
+        axes, distances = None, (reduced(sum(shift), x.size),)
     else:
         named = [shapes.axis_of(a, x.ndim) for a in shapes.integers(axis, "an axis")]
         if len(shift) != len(named) and 1 not in (len(shift), len(named)):
             raise ShapeError(f"the shifts {shift} do not match the axes {axis}")
         pairs = list(zip(*np.broadcast_arrays(named, np.array(shift, object)), strict=True))
         axes = tuple(range(x.ndim))
-        distances = tuple(sum(s for b, s in pairs if b == a) % max(x.shape[a], 1) for a in axes)
+        distances = tuple(reduced(sum(s for b, s in pairs if b == a), x.shape[a]) for a in axes)
     if not x.ndim:
         return stored(x)
     return routine(np.roll, _sparse_roll, [x], x.shape, x.type, shift=distances, axis=axes)
@@ -253,7 +265,7 @@ def _take_along_term(x: Term, indices: Term, axis: int) -> Term:
 def _triangle_term(x: Term, k: int, keeps: Any) -> Term:
     if x.ndim < 2:
         raise ShapeError(f"an array of shape {x.shape} holds no matrices")
-    k = min(max(k, -x.shape[-2]), x.shape[-1])
+    k = min(max(k, -x.shape[-2]), x.shape[-1]) if x.has_sparse or abs(k) >= 2**62 else k
     if x.has_sparse:
         return routine(_triangle, _sparse_triangle, [x], x.shape, x.type, k=k, keeps=keeps)
     rows, columns = (Count((), None, (size,), INT64) for size in x.shape[-2:])

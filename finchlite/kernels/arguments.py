@@ -133,7 +133,7 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
                 # As in NumPy, an input keeps its values while the output is written.
                 arguments.values[number] = BufferizedNDArray.from_numpy(array.copy("K"))
                 arguments.copied = True
-            elif _overlap(arrays[output], array):
+            elif overlap(arrays[output], array):
                 message = f"it overlaps {function.parameters[number].name}, and both are written"
                 raise blame(FormatError(message), function, output)
     for number, value in enumerate(arguments.values):
@@ -161,7 +161,7 @@ def blame(error: FinchError, function: Function, number: int) -> FinchError:
     return type(error)(f"argument {name} of {function.name}: {error.message}", position)
 
 
-def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
+def overlap(a: np.ndarray, b: np.ndarray) -> bool:
     try:
         return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK))  # type: ignore[arg-type, unused-ignore]
     except np.exceptions.TooHardError:

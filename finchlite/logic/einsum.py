@@ -12,6 +12,7 @@ from finchlite.algebra.ftypes import NumberFType, can_cast, element_type, number
 from finchlite.errors import DomainError, DTypeError, SubscriptError
 from finchlite.logic.elementwise import convert
 from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
+from finchlite.logic.sizes import agree, estimate
 from finchlite.logic.terms import Term
 from finchlite.symbolic.limits import OPERANDS, RANK
 
@@ -107,7 +108,9 @@ def einsum(
 def _greedy_path(inputs: Sequence[Labels], output: Labels, sizes: dict[Any, int]) -> Any:
     letters = {label: opt_einsum.get_symbol(nth) for nth, label in enumerate(sizes)}
     *words, last = (frozenset(map(letters.get, labels)) for labels in (*inputs, output))
-    return opt_einsum.paths.greedy(words, last, {letters[x]: size for x, size in sizes.items()})
+    return opt_einsum.paths.greedy(
+        words, last, {letters[x]: estimate(size) for x, size in sizes.items()}
+    )
 
 
 def labelled(subscripts: Subscripts, operands: Sequence[Term]) -> tuple[list[Labels], Labels]:
@@ -144,7 +147,7 @@ def _sizes(inputs: Sequence[Labels], operands: Sequence[Term]) -> dict[Any, int]
     for nth, (labels, x) in enumerate(zip(inputs, operands, strict=True)):
         own: dict[Any, int] = {}
         for label, size in zip(labels, x.shape, strict=True):
-            if own.setdefault(label, size) != size:
+            if not agree(own.setdefault(label, size), size):
                 raise SubscriptError(
                     f"the label {label!r} has both the sizes {own[label]} and {size} in operand "
                     f"{nth}, of shape {x.shape}"
@@ -152,7 +155,7 @@ def _sizes(inputs: Sequence[Labels], operands: Sequence[Term]) -> dict[Any, int]
             known, source = sizes.setdefault(label, (size, nth))
             if known == 1:
                 sizes[label] = size, nth
-            elif size not in (1, known):
+            elif size != 1 and not agree(size, known):
                 raise SubscriptError(
                     f"the label {label!r} has size {known} in operand {source}, of shape "
                     f"{operands[source].shape}, but size {size} in operand {nth}, of shape "

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import BOOL, NumberFType, fits, limits, number, scalar_ftype
 from finchlite.algebra.operator import Operator
 from finchlite.errors import ShapeError
+from finchlite.logic.shapes import stretched
+from finchlite.logic.sizes import Symbolic, common
 from finchlite.logic.terms import Constant, Convert, Input, Keep, Map, Shape, Term
 from finchlite.notation.dtypes import applied
 from finchlite.notation.promotion import Typed
@@ -32,7 +35,9 @@ def scalar(value: Any) -> Term:
 
 def count(terms: float) -> Term:
     """The divisor of a mean. Unlike other Python numbers, it is never rounded to a narrow type."""
-    return Input(float(terms), _COUNT, (), scalar_ftype(0.0))
+    return Input(
+        terms if isinstance(terms, Symbolic) else float(terms), _COUNT, (), scalar_ftype(0.0)
+    )
 
 
 def is_count(term: Term) -> bool:
@@ -60,15 +65,15 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
             continue
         rank = max(len(shape), len(result))
         pairs = list(zip(*((1,) * (rank - len(x)) + x for x in (result, shape)), strict=True))
-        if any(a != b and 1 not in (a, b) for a, b in pairs):
+        result = tuple(starmap(common, pairs))
+        if any(size is None for size in result):
             raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result = tuple(b if a == 1 else a for a, b in pairs)
     return result
 
 
 def elementwise(op: Operator, *operands: Term) -> Term:
     operands = tuple(_specialized(op, nth, operands) for nth in range(len(operands)))
-    ftype = _result_type(op, *(x.detail if type(x) is Constant else x.type for x in operands))
+    ftype = result_type(op, *(x.detail if type(x) is Constant else x.type for x in operands))
     if op is ops.pow and type(operands[1]) is Constant and operands[0].type.kind == "f":
         base, exponent = convert(operands[0], ftype), operands[1].detail.value
         if exponent == -1:
@@ -78,7 +83,8 @@ def elementwise(op: Operator, *operands: Term) -> Term:
             return elementwise(ops.multiply, square, base if exponent == 3 else square)
     if ftype.weak and not all(x.type.weak for x in operands):  # a choice between Python numbers
         return elementwise(op, *(convert(x, ftype.strong) if x.type.weak else x for x in operands))
-    return Map(operands, op, broadcast_shape([x.shape for x in operands]), ftype)
+    shape = broadcast_shape([x.shape for x in operands])
+    return Map(tuple(stretched(x, shape) for x in operands), op, shape, ftype)
 
 
 def _specialized(op: Operator, nth: int, operands: tuple[Term, ...]) -> Term:
@@ -113,7 +119,7 @@ def _specialized(op: Operator, nth: int, operands: tuple[Term, ...]) -> Term:
 
 
 @lru_cache(maxsize=4096)
-def _result_type(op: Operator, *operands: NumberFType | Literal) -> NumberFType:
+def result_type(op: Operator, *operands: NumberFType | Literal) -> NumberFType:
     """As in a kernel."""
     typed = [
         Typed(x, x.type) if isinstance(x, Literal) else Typed(Variable("x", x.strong), x)

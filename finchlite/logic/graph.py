@@ -101,6 +101,12 @@ def along(term: Term, marks: Sequence[T | None]) -> list[tuple[Term, tuple[T | N
     if not isinstance(term, Map):
         return [(term.operands[0], tuple(marks))]
     return [
-        (x, tuple(marks[a] if x.shape[a] == term.shape[a] else None for a in range(-x.ndim, 0)))
+        (
+            x,
+            tuple(
+                marks[a] if x.shape[a] != 1 or term.shape[a] == 1 else None
+                for a in range(-x.ndim, 0)
+            ),
+        )
         for x in term.operands
     ]

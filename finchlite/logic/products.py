@@ -12,6 +12,7 @@ from finchlite.errors import ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, convert, elementwise
 from finchlite.logic.reductions import reduce
+from finchlite.logic.sizes import agree
 from finchlite.logic.terms import Term
 
 Labels = tuple[Hashable, ...]
@@ -43,7 +44,7 @@ def contract(
     aligned = []
     for term, labels in factors:
         axes = [
-            None if x is None or size != sizes[x] else every.index(x)
+            None if x is None or (size == 1 and sizes[x] != 1) else every.index(x)
             for x, size in zip(labels, term.shape, strict=True)
         ]
         own = tuple(size if a in axes else 1 for a, size in enumerate(shape))
@@ -86,7 +87,10 @@ def along_path(
 def _product(a: Term, left: Labels, b: Term, right: Labels, output: Labels) -> Term:
     sizes: dict[Any, int] = {}
     for label, size in zip(left + right, a.shape + b.shape, strict=True):
-        sizes[label] = size if sizes.get(label, 1) == 1 else sizes[label]
+        if sizes.get(label, 1) == 1:
+            sizes[label] = size
+        elif size != 1:
+            agree(size, sizes[label])  # only late sizes can still differ
     ftype = promote(a.type, b.type).strong
     ftype = ftype if ftype.kind == "f" else ftype.widened
     return contract(
@@ -95,7 +99,7 @@ def _product(a: Term, left: Labels, b: Term, right: Labels, output: Labels) -> T
 
 
 def _require_equal(name: str, a: Term, first: int, b: Term, second: int) -> None:
-    if a.shape[first] != b.shape[second]:
+    if not agree(a.shape[first], b.shape[second]):
         raise ShapeError(
             f"{name} sums over axis {first} of the shape {a.shape} and axis {second} of {b.shape}, "
             f"but {a.shape[first]} is not {b.shape[second]}"

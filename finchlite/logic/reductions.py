@@ -1,6 +1,7 @@
 """Terms for reductions, with NumPy's types. The statistical ones are made of sums."""
 
 import math
+from operator import index
 from typing import Any
 
 from finchlite.algebra import ops
@@ -9,6 +10,7 @@ from finchlite.algebra.operator import Operator
 from finchlite.errors import DTypeError, RangeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, convert, count, elementwise, scalar
+from finchlite.logic.sizes import at_least_zero, not_empty
 from finchlite.logic.terms import Count, Procedure, Reduce, Reduction, Routine, Term
 
 
@@ -33,7 +35,7 @@ def total(
     wide = x.type if x.type.is_narrow else wide
     result = reduce(op, convert(x, wide if dtype is None else element_type(dtype)), axis, keepdims)
     is_count = x.type == BOOL and op is ops.add and dtype is None
-    if not is_count or _length(x, axis) < 2**63:
+    if not is_count or not x.has_sparse or _length(x, axis) < 2**63:
         return result
     # Only a sparse array has so many elements. The count in float64 is close, and does not wrap.
     estimate = reduce(ops.add, convert(x, FLOAT64), axis, keepdims)
@@ -49,7 +51,8 @@ def _checked_count(counts: Any, least: Any, estimate: Any) -> Any:
 
 
 def extreme(x: Term, op: Operator, axis: Any = None, keepdims: bool = False) -> Term:
-    if not _length(x, axis):
+    message = f"an axis of size {{}} has no {op.name}"
+    if not all(not_empty(x.shape[a], message) for a in shapes.axes_of(axis, x.ndim)):
         raise ShapeError(f"an empty axis of the shape {x.shape} has no {op.name}")
     return reduce(op, x, axis, keepdims)
 
@@ -73,7 +76,11 @@ def var(
 ) -> Term:
     x = _for_spread(x, dtype)
     square = _squared(elementwise(ops.subtract, x, mean(x, axis, keepdims=True)))
-    freedom = count(max(_length(x, axis) - correction, 0))
+    length = _length(x, axis)
+    is_whole = correction == int(correction)
+    freedom = count(
+        at_least_zero(length - int(correction)) if is_whole else max(index(length) - correction, 0)
+    )
     return elementwise(ops.divide, reduce(ops.add, square, axis, keepdims), freedom)
 
 

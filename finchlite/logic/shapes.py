@@ -1,9 +1,11 @@
 """Terms that move elements without changing them: transposes, broadcasts, reshapes and slices."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import index
 from typing import Any
+
+import numpy as np
 
 from finchlite.errors import (
     AxisError,
@@ -13,15 +15,34 @@ from finchlite.errors import (
     ShapeError,
     UnsupportedError,
 )
-from finchlite.logic.terms import Align, Reshape, Shape, Slice, Term
+from finchlite.logic.sizes import (
+    Span,
+    Symbolic,
+    agree,
+    as_size,
+    at_least_zero,
+    broadcasts,
+    estimate,
+    form_of,
+    is_late,
+    least,
+    length_of,
+    not_negative,
+    settled,
+)
+from finchlite.logic.spans import span
+from finchlite.logic.terms import Align, Procedure, Reshape, Routine, Shape, Slice, Term
 from finchlite.symbolic.limits import RANK
 
+#: A broadcast of the axes that turn out to have size 1. It is resolved before anything is run.
+STRETCH = Procedure("stretch", np.broadcast_to, None, ())
 
-def integers(values: Any, what: str) -> tuple[int, ...]:
+
+def integers(values: Any, what: str, convert: Callable[[Any], int] = index) -> tuple[int, ...]:
     """A tuple of integers, from a sequence of them or a single one."""
     is_several = isinstance(values, Sequence) or bool(getattr(values, "shape", None))
     try:
-        return tuple(map(index, values if is_several else (values,)))
+        return tuple(map(convert, values if is_several else (values,)))
     except FinchError:
         raise
     except TypeError:
@@ -52,12 +73,12 @@ def axis_of(axis: Any, rank: int) -> int:
 
 
 def shape_of(sizes: Any) -> Shape:
-    if min(shape := integers(sizes, "a shape"), default=0) < 0:
+    if not all(map(not_negative, shape := integers(sizes, "a shape", as_size))):
         raise ShapeError(f"no array has the shape {shape}")
     RANK.require(len(shape))
-    if max(shape, default=0) >= 2**63:
+    if max(map(estimate, shape), default=0) >= 2**63:
         raise UnsupportedError(f"int64 cannot index an axis of the shape {shape}")
-    return shape
+    return tuple(map(settled, shape))
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -67,12 +88,14 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 def align(x: Term, axes: Iterable[int | None], shape: Shape) -> Term:
     """`x` with each axis along the given one of a result of this shape."""
     axes = tuple(
-        a if a is not None and size == shape[a] else None
+        a if a is not None and (size != 1 or shape[a] == 1) else None
         for a, size in zip(axes, x.shape, strict=True)
     )
-    if shape == x.shape and all(
-        a == own or size == 1 for own, (a, size) in enumerate(zip(axes, shape, strict=True))
-    ):
+    is_in_place = len(shape) == x.ndim and all(
+        a == own or size == other == 1
+        for own, (a, size, other) in enumerate(zip(axes, x.shape, shape, strict=True))
+    )
+    if is_in_place and shape == x.shape:
         return x
     if isinstance(x, Align):
         return align(x.operands[0], (None if a is None else axes[a] for a in x.detail), shape)
@@ -111,8 +134,10 @@ def diagonal(x: Term, offset: int, axes: Any) -> Term:
     """The diagonal of two axes, as the last axis."""
     x = moveaxis(x, axes, (-2, -1))
     starts = max(-offset, 0), max(offset, 0)
-    length = max(min(size - start for size, start in zip(x.shape[-2:], starts, strict=True)), 0)
-    square = subscript(x, [..., *(slice(start, start + length) for start in starts)])
+    length = least(
+        *(at_least_zero(n - start) for n, start in zip(x.shape[-2:], starts, strict=True))
+    )
+    square = subscript(x, [..., *(Span(start * (length != 0), 1, length) for start in starts)])
     return align(square, (*range(x.ndim - 1), x.ndim - 2), (*x.shape[:-2], length))
 
 
@@ -138,18 +163,48 @@ def squeeze(x: Term, axis: Any = None) -> Term:
 def broadcast_to(x: Term, shape: Any) -> Term:
     shape = shape_of(shape)
     extra = len(shape) - x.ndim
-    if extra < 0 or any(size not in (1, shape[extra + a]) for a, size in enumerate(x.shape)):
+    if extra < 0 or not all(map(broadcasts, x.shape, shape[extra:])):
         raise ShapeError(f"cannot broadcast the shape {x.shape} to {shape}")
-    return align(x, range(extra, len(shape)), shape)
+    return align(stretched(x, shape), range(extra, len(shape)), shape)
+
+
+def stretched(x: Term, shape: Shape) -> Term:
+    """With the shape's size on each axis whose own is late, and may turn out to be 1."""
+    if not is_late(*x.shape):
+        return x
+    pairs = zip(x.shape, shape[len(shape) - x.ndim :], strict=True)
+    own = tuple(b if is_late(a) else a for a, b in pairs)
+    return x if own == x.shape else Routine((x,), STRETCH, own, x.type)
 
 
 def reshape(x: Term, shape: Any) -> Term:
-    given = shape = integers(shape, "a shape")
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
-        shape = tuple(x.size // rest if size == -1 else size for size in shape)
-    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
+    given = shape = integers(shape, "a shape", as_size)
+    known = [size for size in shape if is_late(size) or size != -1]
+    if len(known) == len(shape) - 1 and all(map(not_negative, known)) and all(known):
+        rest = _quotient(list(x.shape), known)
+        shape = tuple(size if is_late(size) or size != -1 else rest for size in shape)
+    if not (all(map(not_negative, shape)) and _has_size(shape, x.shape)):
         raise ShapeError(f"cannot reshape an array of shape {x.shape} to {given}")
     return reshaped(x, shape_of(shape))
+
+
+def _cancelled(first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, Any]:
+    """The products of two lists of sizes, without the factors that are the same in both."""
+    rest, kept = list(first), []
+    for size in second:
+        same = [n for n, x in enumerate(rest) if form_of(x) == form_of(size) and size != 0]
+        kept += [size] * (not same)
+        rest = [x for n, x in enumerate(rest) if n not in same[:1]]
+    return math.prod(rest), math.prod(kept)
+
+
+def _quotient(sizes: Sequence[Any], divisors: Sequence[Any]) -> Any:
+    whole, part = _cancelled(sizes, divisors)
+    return at_least_zero(whole // part)
+
+
+def _has_size(shape: Shape, other: Shape) -> bool:
+    return (0 in shape and 0 in other) or agree(*_cancelled(shape, other))
 
 
 def reshaped(x: Term, shape: Shape) -> Term:
@@ -162,14 +217,19 @@ def reshaped(x: Term, shape: Shape) -> Term:
     return Reshape((x,), None, shape, x.type)
 
 
-def sliced(x: Term, ranges: Iterable[range]) -> Term:
-    ranges = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
-    return window(x, tuple((r.start, r.step) for r in ranges), tuple(map(len, ranges)))
+def sliced(x: Term, ranges: Iterable[range | Span]) -> Term:
+    spans = [
+        r if isinstance(r, Span) or len(r) > 1 else range(r[0], r[0] + 1) if r else range(0)
+        for r in ranges
+    ]
+    return window(x, tuple((r.start, r.step) for r in spans), tuple(map(length_of, spans)))
 
 
 def window(x: Term, steps: tuple[tuple[int, int], ...], shape: Shape) -> Term:
     """The slice of this shape, with the first index and the step on each axis."""
-    if shape == x.shape and all(pair == (0, 1) for pair in steps):
+    if all(type(start) is int and (start, step) == (0, 1) for start, step in steps) and _is_same(
+        shape, x.shape
+    ):
         return x
     if not isinstance(x, Slice):
         return Slice((x,), steps, shape, x.type)
@@ -180,17 +240,31 @@ def window(x: Term, steps: tuple[tuple[int, int], ...], shape: Shape) -> Term:
     return window(x.operands[0], composed, shape)
 
 
+def _is_same(shape: Shape, other: Shape) -> bool:
+    """Symbolic sizes that only happen to be equal are not compared, as that would take a guard."""
+    return all(
+        form_of(a) == form_of(b) if Symbolic in (type(a), type(b)) else a == b
+        for a, b in zip(shape, other, strict=True)
+    )
+
+
 def as_slice(indices: range) -> slice:
     return slice(indices.start, None if indices.stop < 0 else indices.stop, indices.step)
 
 
 def flip(x: Term, axis: Any = None) -> Term:
     axes = axes_of(axis, x.ndim)
-    return sliced(x, (range(size)[:: -1 if a in axes else 1] for a, size in enumerate(x.shape)))
+    return sliced(
+        x, (span(slice(None, None, -1 if a in axes else 1), a, n) for a, n in enumerate(x.shape))
+    )
 
 
 def is_slicing(item: Any) -> bool:
-    return item is None or item is Ellipsis or isinstance(item, slice)
+    return item is None or item is Ellipsis or _keeps_axis(item)
+
+
+def _keeps_axis(item: Any) -> bool:
+    return isinstance(item, slice) or (isinstance(item, Span) and not item.is_index)
 
 
 def spelled_out(key: Sequence[Any], shape: Shape) -> list[Any]:
@@ -205,31 +279,27 @@ def spelled_out(key: Sequence[Any], shape: Shape) -> list[Any]:
     return items
 
 
+def resolved(key: Sequence[Any], shape: Shape) -> list[Any]:
+    """A basic key with a `Span` for each axis, which can be applied again without any check."""
+    axes, items = iter(enumerate(shape)), spelled_out(key, shape)
+    for number, item in enumerate(items):
+        if item is not None:
+            axis, size = next(axes)
+            found = item if isinstance(item, Span) else span(item, axis, size)
+            items[number] = Span(found.start, found.step, length_of(found), not _keeps_axis(item))
+    return items
+
+
 def subscript(x: Term, key: list[Any]) -> Term:
     """Basic indexing: integers, slices, None and an ellipsis, as the items of `key`."""
-    ranges: list[range] = []
+    spans: list[Span] = []
     axes: list[int | None] = []
     shape: list[int] = []
-    for item in spelled_out(key, x.shape):
+    for item in resolved(key, x.shape):
         if item is not None:
-            ranges.append(span(item, len(ranges), x.shape[len(ranges)]))
-            axes.append(len(shape) if isinstance(item, slice) else None)
-        if item is None or isinstance(item, slice):
-            shape.append(1 if item is None else len(ranges[-1]))
-    return align(sliced(x, ranges), axes, shape_of(shape))
-
-
-def span(item: Any, axis: int, size: int) -> range:
-    """The indices that an integer or a slice selects."""
-    try:
-        if isinstance(item, slice):
-            found = range(size)[item]
-            return found if len(found) > 1 else range(found.start, found.start + 1)[: len(found)]
-        at = index(item)
-    except FinchError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise BoundsError(f"cannot index with {item!r}: {error}") from None
-    if not -size <= at < size:
-        raise BoundsError(f"index {at} is outside axis {axis}, of size {size}")
-    return range(at % size, at % size + 1)
+            spans.append(item if item.length != 0 else Span(0, 1, 0))
+            axes.append(None if item.is_index else len(shape))
+        if item is None or not item.is_index:
+            shape.append(1 if item is None else item.length)
+    RANK.require(len(shape))
+    return align(sliced(x, spans), axes, tuple(shape))

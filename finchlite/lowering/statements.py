@@ -9,7 +9,6 @@ from finchlite.errors import (
     RUNTIME_ERRORS,
     InternalError,
     ShapeError,
-    SizeError,
     UnsupportedError,
     located,
 )
@@ -203,7 +202,7 @@ class StatementLowering(ExpressionLowering):
                 facts = code.facts
                 code.check(
                     call(ops.equal, left, right),
-                    SizeError,
+                    ShapeError,
                     messages.disagreement(node),
                     left,
                     right,

@@ -24,7 +24,7 @@ from finchlite.errors import (
     InternalError,
     NotationError,
     RangeError,
-    SizeError,
+    ShapeError,
     UnsupportedError,
     filled,
 )
@@ -276,7 +276,7 @@ class _Interpreter(Evaluator):
 
                 def agree(environment: Environment) -> None:
                     if len(set(found := sizes(environment))) > 1:
-                        raise SizeError(filled(messages.disagreement(node), found))
+                        raise ShapeError(filled(messages.disagreement(node), found))
 
                 return agree
             case Assert(condition, error, message, values):

@@ -41,7 +41,7 @@ def emitted(stage: Stage, estimates: Estimates, numbers: Mapping[Term, int]) -> 
 def _dense(
     stage: Stage, reads: list[Term], target: Term | None, format: Format
 ) -> tuple[Function, tuple[int, ...]]:
-    writer = Writer(stage, {x: _outer_first(x, x.own) for x in stage.nest.everywhere()})
+    writer = Writer(stage, loops_of(stage, None))
     tensors = {x: RESULT if x is target else writer.parameter(x) for x in reads}
     for x, at in stage.reads:
         writer.read((x, at), tensors[x] if is_scalar_input(x) else writer.access(tensors[x], at))
@@ -60,13 +60,7 @@ def _sparse(
     stage: Stage, reads: list[Term], estimates: Estimates, format: Format | None
 ) -> tuple[Function, tuple[int, ...]]:
     """The scheduler decides the loop order, and the result's format unless that is given."""
-    strides = [
-        {index: step for index, step in zip(at, estimates[x].strides, strict=True) if index}
-        for x, at in stage.reads
-        if estimates[x].is_sparse
-    ]
-    loops = {x: _outer_first(x, memory_order(x.own, strides[:1])) for x in stage.nest.everywhere()}
-    writer = Writer(stage, loops, spells_out=True)
+    writer = Writer(stage, loops_of(stage, estimates), spells_out=True)
     tensors = {x: writer.parameter(x) for x in reads}
     start: list[Statement] = []
     for x, at in stage.reads:
@@ -79,6 +73,18 @@ def _sparse(
     first = next((identity(x) for x, _ in stage.nest.sums), Literal(ftype.dtype.type(0)))
     start.append(Declare(RESULT, first, writer.shape(), ftype, format))
     return writer.function(start, writer.element(RESULT), Return(RESULT))
+
+
+def loops_of(stage: Stage, estimates: Estimates | None) -> dict[Nest, list[Index]]:
+    """Given estimates, the loops follow the first sparse operand."""
+    if estimates is None:
+        return {x: _outer_first(x, x.own) for x in stage.nest.everywhere()}
+    strides = [
+        {index: step for index, step in zip(at, estimates[x].strides, strict=True) if index}
+        for x, at in stage.reads
+        if estimates[x].is_sparse
+    ]
+    return {x: _outer_first(x, memory_order(x.own, strides[:1])) for x in stage.nest.everywhere()}
 
 
 def _outer_first(nest: Nest, indices: list[Index]) -> list[Index]:

@@ -16,7 +16,7 @@ def _arithmetic(sign: str, is_reflected: bool = False) -> Callable[["Symbol", An
         a, b = (other, self) if is_reflected else (self, other)
         text = f"{_text(a)} {sign} {_text(b)}"
         example = _example(a) * _example(b) if sign == "*" else _example(a) + _example(b)
-        return Symbol(text if sign == "*" else f"({text})", example, self.guards)
+        return type(self)(text if sign == "*" else f"({text})", example, self.guards)
 
     return method
 
@@ -63,6 +63,21 @@ class Symbol:
         return Symbol, (self.text, self.example, {})
 
 
+class Extent(Symbol):
+    """A size inside a compiled loop. Its example is only a guess, so it equals only itself."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Extent) and self.text == other.text
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
 def _text(size: Any) -> str:
     return size.text if isinstance(size, Symbol) else str(size)
 
@@ -97,4 +112,4 @@ def concrete(value: Any, sizes: Mapping[str, int]) -> Any:
     """With an integer for each symbol, in nested tuples too."""
     if type(value) is tuple:
         return tuple(concrete(item, sizes) for item in value)
-    return value_of(value.text, sizes) if type(value) is Symbol else value
+    return value_of(value.text, sizes) if isinstance(value, Symbol) else value

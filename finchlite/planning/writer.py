@@ -54,15 +54,20 @@ class Writer:
     """With `spells_out`, no value is given a name, so that each statement is one expression."""
 
     def __init__(
-        self, stage: Stage, loops: dict[Nest, list[Index]], *, spells_out: bool = False
+        self,
+        stage: Stage,
+        loops: dict[Nest, list[Index]],
+        *,
+        spells_out: bool = False,
+        names: Namespace | None = None,
     ) -> None:
         self.stage, self.loops, self.spells_out = stage, loops, spells_out
-        self.names = Namespace([RESULT.name])
+        self.names = names or Namespace([RESULT.name])
         every = [index for own in loops.values() for index in own]
         self.variables = dict(zip(every, index_names(self.names), strict=False))
         self.parameters: list[Variable] = []
         self._counts: Counter[bool] = Counter()
-        self._extents: dict[Index, Expression] = {}
+        self.extents: dict[Index, Expression] = {}
         #: The extents that no tensor gives, which the function takes as scalars.
         self._scalars: dict[Variable, int] = {}
         self._agreements: dict[Statement, None] = {}
@@ -83,7 +88,7 @@ class Writer:
         for axis, index in enumerate(indices):
             if (
                 index
-                and (known := self._extents.setdefault(index, size := Size(tensor, axis))) != size
+                and (known := self.extents.setdefault(index, size := Size(tensor, axis))) != size
             ):
                 self._agreements[Agree(known, size)] = None
         return self.element(tensor, indices)
@@ -93,10 +98,10 @@ class Writer:
         return Access(tensor, tuple(self.variables[x] if x else ZERO for x in own))
 
     def extent(self, index: Index) -> Expression:
-        if index not in self._extents:
-            self._extents[index] = scalar = self.names.variable(f"{self.variables[index]}_extent")
+        if index not in self.extents:
+            self.extents[index] = scalar = self.names.variable(f"{self.variables[index]}_extent")
             self._scalars[scalar] = index.size
-        return self._extents[index]
+        return self.extents[index]
 
     def shape(self) -> tuple[Expression, ...]:
         return tuple(self.extent(x) if x else Literal(1) for x in self.stage.indices)
@@ -113,7 +118,7 @@ class Writer:
         function = Function(name, parameters, body, extent_count=len(self._scalars))
         return function, tuple(self._scalars.values())
 
-    def nest(self, nest: Nest, target: Access | None = None) -> Body:
+    def nest(self, nest: Nest, target: Access | Variable | None = None) -> Body:
         """A nest that updates `target`, or else scalars of its own."""
         before: list[Statement] = []
         totals: dict[Element, Access | Variable] = {}

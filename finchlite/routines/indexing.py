@@ -18,6 +18,8 @@ from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, elementwise, stored
 from finchlite.logic.elementwise import convert as converted
+from finchlite.logic.sizes import Span, agree, length_of
+from finchlite.logic.spans import index_within, span
 from finchlite.logic.terms import Shape, Term
 from finchlite.routines import picking
 from finchlite.routines.calls import routine, would_be_dense
@@ -48,13 +50,13 @@ def nonzero_coords(value: Any) -> Sequence[np.ndarray]:
 
 class Selection:
     def __init__(self, x: Term, indices: Sequence[Term], key: list[Any]) -> None:
-        items = shapes.spelled_out([None if item == Slot(None) else item for item in key], x.shape)
-        kinds = iter(item for item in key if item is None or item == Slot(None))
+        items = shapes.spelled_out([None if _is_new(item) else item for item in key], x.shape)
+        kinds = iter(item for item in key if item is None or _is_new(item))
         #: With the new axes.
         self.source = shapes.expand_dims(x, [a for a, item in enumerate(items) if item is None])
         items = [(next(kinds) or slice(None)) if item is None else item for item in items]
         self.ranges = tuple(
-            _whole(item, axis, size) if isinstance(item, Slot) else shapes.span(item, axis, size)
+            _whole(item, axis, size) if isinstance(item, Slot) else span(item, axis, size)
             for axis, (item, size) in enumerate(zip(items, self.source.shape, strict=True))
         )
         indexed = [a for a, item in enumerate(items) if isinstance(item, Slot)]
@@ -69,18 +71,24 @@ class Selection:
         before, after = others[: self.first], others[self.first :]
 
         def shape(middle: Shape, keeps: Any) -> Shape:
-            sides = ([len(self.ranges[a]) for a in side if keeps(a)] for side in (before, after))
+            sides = (
+                [length_of(self.ranges[a]) for a in side if keeps(a)] for side in (before, after)
+            )
             return (*next(sides), *middle, *next(sides))
 
         #: As users see it, and with an axis of size 1 for each integer.
-        self.shape = shape(common, lambda a: isinstance(items[a], slice))
+        self.shape = shape(common, lambda a: shapes.is_slicing(items[a]))
         self.full_shape = shape(self.indices[0].shape if indices else (), lambda a: True)
 
 
-def _whole(slot: Slot, axis: int, size: int) -> range:
-    if slot.size not in (-1, None, size):
+def _is_new(item: Any) -> bool:
+    return isinstance(item, Slot) and item.size is None
+
+
+def _whole(slot: Slot, axis: int, size: int) -> range | Span:
+    if slot.size not in (-1, None) and not agree(slot.size, size):
         raise BoundsError(f"a mask of size {slot.size} does not match axis {axis}, of size {size}")
-    return range(size)
+    return span(slice(None), axis, size)
 
 
 def _broadcast(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
@@ -105,7 +113,7 @@ def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
     axes = at.order[at.first : at.first + len(indices)]
     operands, options = [x, *at.indices], {"first": at.first, "axes": axes}
     whole = routine(_gather, _sparse_gather, operands, at.full_shape, x.type, **options)
-    return shapes.reshape(whole, at.shape)
+    return shapes.reshaped(whole, at.shape)
 
 
 def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
@@ -126,7 +134,11 @@ def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
 def without_extra_axes(value: Term, rank: int) -> Term:
     """A value that is assigned may have more axes than its target, if they are of size 1."""
     extra = max(value.ndim - rank, 0)
-    return shapes.squeeze(value, tuple(range(extra))) if set(value.shape[:extra]) == {1} else value
+    return (
+        shapes.squeeze(value, tuple(range(extra)))
+        if extra and all(size == 1 for size in value.shape[:extra])
+        else value
+    )
 
 
 def assigned(x: Term, *operands: Term, key: list[Any]) -> Term:
@@ -138,9 +150,11 @@ def assigned(x: Term, *operands: Term, key: list[Any]) -> Term:
 def masked(x: Term, value: Term, mask: Term) -> Term:
     """A copy of `x` after `x[mask] = value` for one value, which takes no count of the mask."""
     require_storable(value, x)
-    if mask.shape != x.shape[: mask.ndim]:
+    if mask.ndim > x.ndim or not all(map(agree, mask.shape, x.shape)):
         raise BoundsError(f"a mask of shape {mask.shape} does not match the shape {x.shape}")
-    mask = shapes.expand_dims(mask, tuple(range(mask.ndim, x.ndim)))
+    mask = shapes.align(
+        mask, range(mask.ndim), (*x.shape[: mask.ndim], *[1] * (x.ndim - mask.ndim))
+    )
     return elementwise(ops.where, mask, converted(shapes.reshape(value, ()), x.type), x)
 
 
@@ -153,7 +167,7 @@ def checked_indices(indices: np.ndarray, axis: int, size: int) -> np.ndarray:
     """Counted from the start."""
     ends = (int(indices.min()), int(indices.max())) if indices.size else (0,)
     for end in ends if indices.size else ():
-        shapes.span(end, axis, size)
+        index_within(end, axis, size)
     indices = indices.astype(INT64.dtype, copy=False)
     return np.where(indices < 0, indices + size, indices) if ends[0] < 0 else indices
 

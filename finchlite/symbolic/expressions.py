@@ -47,6 +47,12 @@ class Expression(Node):
     def __add__(self, other: "Expression | int") -> "Expression":
         return call(ops.add, self, other)
 
+    def __radd__(self, other: int) -> "Expression":
+        return call(ops.add, other, self)
+
+    def __rmul__(self, other: int) -> "Expression":
+        return call(ops.multiply, other, self)
+
     def __sub__(self, other: "Expression | int") -> "Expression":
         return call(ops.subtract, self, other)
 

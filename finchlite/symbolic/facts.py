@@ -143,7 +143,7 @@ class Facts:
     def nonnegative(self, form: Linear) -> bool:
         key = frozenset(form.terms.items()), form.constant
         if key not in self._proofs:
-            self._proofs[key] = _Search(self).prove(form, self.known)
+            self._proofs[key] = Search(self).prove(form, self.known)
         return self._proofs[key]
 
     @cached_property
@@ -195,7 +195,7 @@ def _reduced(form: Linear) -> Linear:
     return Linear({a: c // divisor for a, c in form.terms.items()}, form.constant // divisor)
 
 
-class _Search:
+class Search:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.steps = SEARCH_STEPS
@@ -209,7 +209,7 @@ class _Search:
         goal = _reduced(goal)
         if any(fact.terms == goal.terms and fact.constant <= goal.constant for fact in known):
             return True
-        term = max(goal.terms, key=self._rank)
+        term = max(goal.terms, key=self.rank)
         if split := _cases(goal, term, self.facts):
             every, cases = split
             if (all if every else any)(self.prove(case, known) for case in cases):
@@ -223,10 +223,10 @@ class _Search:
                     return True
         return False
 
-    def _rank(self, term: Expression) -> tuple[int, int]:
+    def rank(self, term: Expression) -> tuple[int, int]:
         """Eliminate what was defined last first, and a compound before its parts."""
         if isinstance(term, Call):
-            inner = [self._rank(a)[0] for x in term.operands for a in self.facts.form(x).terms]
+            inner = [self.rank(a)[0] for x in term.operands for a in self.facts.form(x).terms]
             return max(inner, default=-1), term.depth
         return self.facts.small.get(term, -1), 0
 
