@@ -19,11 +19,68 @@ from finchlite.capture.proxy import Proxy
 from finchlite.capture.raising import raise_again, raising
 from finchlite.capture.routines import located, spelled
 from finchlite.capture.scalars import expression_of
+from finchlite.capture.stores import SPARSE_UPDATE
 from finchlite.capture.tape import user_position
+from finchlite.capture.windows import Window, view_of
 from finchlite.errors import AssertError
-from finchlite.logic.elementwise import stored
 from finchlite.notation.nodes import Access, Assert, Declare, Invoke
 from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal, Variable
+
+
+class _Arguments:
+    """Spells the arguments of one callback, and collects what the program has to pass for them."""
+
+    def __init__(self, tape: Any, what: str, targets: Sequence[Any], retains: bool) -> None:
+        self.tape, self.what, self.targets, self.retains = tape, what, targets, retains
+        self.reads: dict[str, Expression] = {}
+        self.writes: dict[str, Variable] = {}
+        #: By id, the reshaped views, which are passed as copies.
+        self.copies: dict[int, Traced] = {}
+
+    def text(self, value: Any) -> str:
+        return spelled(self.tape, value, self.what, self.leaf)
+
+    def parameter(self, value: Any, *, is_written: bool = False) -> str:
+        name = f"a{len(self.reads) + len(self.writes)}"
+        (self.writes if is_written else self.reads)[name] = value
+        return name
+
+    def leaf(self, x: Any) -> str:
+        tape, memory = self.tape, self.tape.memory
+        if isinstance(x, Traced) and not x.ndim and x._kind is not np.ndarray:
+            return self.text(tape.scalar(x))
+        if isinstance(x, Number):
+            return (
+                tape.call_text(x._kind, self.parameter(expression_of(x))) if x._is_late else x._name
+            )
+        if x._held.has_sparse:
+            return x._origin or converted_text(x, memory.view_text(memory.outside_term(x)))
+        is_written = any(x is y for y in self.targets)
+        memory.materialize([x._base])
+        if Window.of(x._held) is None:
+            x = self.copies.setdefault(id(x), x.copy())
+            memory.materialize([x])
+        return self.array(x, is_written=is_written)
+
+    def array(self, x: Traced, *, is_written: bool = False) -> str:
+        tape, base, region = self.tape, x._base, self.tape.region
+        text = self.parameter(Variable(base._name), is_written=is_written)
+        # The replay has the very object, unless the program owns the memory or has swapped it.
+        is_outside = base._name not in region.defined and base._name not in region.traded
+        if is_outside and x._origin:
+            return x._origin
+        text = base._name if is_outside else text
+        if x._link:
+            text = tape.call_text(view_of, text, *map(self.text, Window.of(x._held) or ()))
+        if is_outside or not self.retains:
+            return converted_text(x, text)
+        region.frozen[base._name] = f"an array that has been given to {self.what}"
+        text = converted_text(x, f"{text}.copy('K')")
+        for flag, view in tape.scope.mirrors.get(base._name, ()):
+            same = tape.memory.through(x, view)
+            if Window.of(same._held):
+                text = f"({self.array(same)} if {self.text(flag)} else {text})"
+        return text
 
 
 class Callbacks:
@@ -47,53 +104,19 @@ class Callbacks:
         retains: bool,
         name: str | None = None,
     ) -> str:
-        """The variable of the replay that gets its result. With `retains`, it may keep arguments."""
-        tape, memory, region = self.tape, self.memory, self.tape.region
-        reads: dict[str, Expression] = {}
-        writes: dict[str, Variable] = {}
-        wholes: dict[int, tuple[Traced, Traced]] = {}
-        routine = located(function)
-
-        def leaf(x: Any) -> str:
-            if isinstance(x, Traced) and not x.ndim and x._kind is not np.ndarray:
-                x = tape.scalar(x)
-            parameter = f"a{len(reads) + len(writes)}"
-            if not isinstance(x, Number | Traced):
-                return tape.constant(x)
-            if isinstance(x, Number):
-                if not x._is_late:
-                    return x._name
-                reads[parameter] = expression_of(x)
-                return tape.call_text(x._kind, parameter)
-            if x._held.has_sparse:
-                return x._origin or converted_text(x, memory.view_text(memory.outside_term(x)))
-            if id(x) not in wholes:
-                own = x if x._link is None else memory.array(stored(x._held))._as(x._kind)
-                memory.materialize([own])
-                wholes[id(x)] = x, own
-            own, is_written = wholes[id(x)][1], any(x is y for y in targets)
-            (writes if is_written else reads)[parameter] = Variable(str(own._name))
-            if own._name not in region.defined and own._name not in region.traded:
-                return own._origin or converted_text(own, str(own._name))
-            if retains:
-                region.frozen[x._base._name] = f"an array that has been given to {routine.name}"
-            return converted_text(own, f"{parameter}.copy()" if retains else parameter)
-
-        name = name or tape.variable()
-        text = tape.spelled_call(
-            routine, arguments, options, lambda x: spelled(tape, x, routine.name, leaf)
-        )
-        written = [pair for pair in wholes.values() if any(pair[0] is y for y in targets)]
+        """The variable of the replay that gets its result. With `retains` it may keep arguments."""
+        tape, region, routine = self.tape, self.tape.region, located(function)
         if any(x._held.has_sparse for x in targets):
-            raise tape.refuse(
-                "fl.jit cannot update a sparse array in a compiled loop or branch; update its .data, or do it outside"
-            )
-        memory.before_store([own for _, own in written])
+            raise tape.refuse(SPARSE_UPDATE)
+        name, given = name or tape.variable(), _Arguments(tape, routine.name, targets, retains)
+        text = tape.spelled_call(routine, arguments, options, given.text)
+        written = [(x, given.copies.get(id(x), x)) for x in targets]
+        self.memory.before_store([own._base for _, own in written])
         region.objects += [name] * (name not in region.objects)
-        self._emit(routine.name, reads, writes, [f"{name} = {text}"])
+        self._emit(routine.name, given.reads, given.writes, [f"{name} = {text}"])
         for array, own in written:
             if own is array:
-                memory.after_store(array)
+                self.memory.after_store(array)
             else:
                 array[...] = own
         return name

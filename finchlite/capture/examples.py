@@ -1,6 +1,7 @@
 """The types of what a routine will give, found by calling it on made-up arrays."""
 
 import copy
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from finchlite.arrays import links
 from finchlite.arrays.tracer import tracing
 from finchlite.capture.arrays import Traced
-from finchlite.capture.containers import mapped
+from finchlite.capture.containers import leaves, mapped
 from finchlite.capture.numbers import Number
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import converted
@@ -35,12 +36,17 @@ _FILLS: list[Callable[[tuple[int, ...], bool], np.ndarray]] = [
 ]
 
 
-def example(tape: Any, value: Any, attempt: int = 0, writable: Sequence[Any] = ()) -> Any:
-    """What a value might be when it is real. Only the arrays in `writable` can be updated."""
+def example(
+    tape: Any, value: Any, attempt: int = 0, writable: Sequence[Any] = (), size: int | None = None
+) -> Any:
+    """What a value might be when it is real. Only the arrays in `writable` can be updated.
+
+    `size` takes the place of every late size.
+    """
 
     def leaf(x: Any) -> Any:
         if isinstance(x, Traced):
-            return _array(tape, x, attempt, any(x is y for y in writable))
+            return _array(tape, x, attempt, any(x is y for y in writable), size)
         if isinstance(x, Number):
             return x._kind(attempt % 2) if attempt and x._is_late else x._example
         if isinstance(x, Opaque):
@@ -52,7 +58,7 @@ def example(tape: Any, value: Any, attempt: int = 0, writable: Sequence[Any] = (
     return mapped(leaf, value)
 
 
-def _array(tape: Any, array: Traced, attempt: int, is_writable: bool) -> Any:
+def _array(tape: Any, array: Traced, attempt: int, is_writable: bool, size: int | None) -> Any:
     term, memory = array._held, tape.memory
     source = links.behind_views(term)
     is_known = not source.is_traced or getattr(source, "token", None) in tape.values
@@ -65,7 +71,9 @@ def _array(tape: Any, array: Traced, attempt: int, is_writable: bool) -> Any:
         value = memory.example(term)
         value = copy.copy(value) if is_writable else value
     else:
-        shape = tuple(max(estimate(x), 1) if is_late(x) else estimate(x) for x in term.shape)
+        shape = tuple(
+            (size or max(estimate(x), 1)) if is_late(x) else estimate(x) for x in term.shape
+        )
         value = _FILLS[max(attempt - 1, 0)](shape, term.type.kind in "iu").astype(term.type.dtype)
     with tracing(None):
         value = converted(value, array._kind)
@@ -84,8 +92,12 @@ def result_of(
 ) -> tuple[Any, Any]:
     """An example of the result, and the arguments that gave it."""
     errors = []
-    for attempt in range(len(_FILLS) + 1):
-        given, named = example(tape, (tuple(arguments), options), attempt, writes)
+    sizes = [
+        y for x in leaves((tuple(arguments), options)) if isinstance(x, Traced) for y in x.shape
+    ]
+    guesses = dict.fromkeys(estimate(x) for x in (*sizes, 64) if is_late(*sizes) and not is_late(x))
+    for size, attempt in itertools.product((None, *guesses), range(len(_FILLS) + 1)):
+        given, named = example(tape, (tuple(arguments), options), attempt, writes, size)
         try:
             with tracing(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return function(*given, **named), (given, named)

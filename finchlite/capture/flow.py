@@ -150,6 +150,7 @@ class Flow(Hooks):
         facts: Callable[[], Any],
     ) -> tuple[Any, ...]:
         """Trace a compiled block. Gives its value and its scope, or nothing if it always jumps."""
+        depth = len(self.open)
         with self.tape.region.writing(statements):
             facts()
             try:
@@ -157,6 +158,8 @@ class Flow(Hooks):
             except Jump as jump:
                 self.record(jump)
             except Exception as error:
+                if len(self.open) != depth:  # it is not from the traced code
+                    raise
                 self.raise_later(error)
         return ()
 
@@ -445,6 +448,7 @@ class Frame:
         junction.trips, junction.may_convert = trips, not may_peel
         entry, pending = junction.edge(None), [(x, x.junction, len(x.edges)) for x in flow.targets]
         merged = junction.merged([entry], is_loop=True)
+        unused = {*flow.tape.outputs.unused_texts}
         for _ in range(MAX_PASSES):
             for target, own, length in pending:
                 target.junction, target.edges[length:] = own, []
@@ -456,6 +460,7 @@ class Frame:
             }
             self.targets, statements = outer | targets, list[Statement]()
             junction.entry.restore()
+            flow.tape.outputs.unused_texts &= unused
             ends = flow.side(junction, iteration, statements, merged.install)
             self.targets = outer
             edges += ends[:1]

@@ -164,21 +164,23 @@ class Merger(ABC):
 
         return made
 
-    def size(self, path: Hashable, label: str, values: list[Any]) -> Template:
+    def size(
+        self, path: Hashable, label: str, values: list[Any], least: int | None = 0
+    ) -> Template:
         """A size or an index of a view."""
         present = [x for x in values if x is not ABSENT]
         first, names = present[0], [x.names for y in present for x in form_of(y).terms]
         if all(map(self.is_visible, names)) and all(x == first for x in present):
             self.signature.append(_identity(first))
             return constant(first)
-        if (key := ("size", *map(_identity, values))) not in self._known:
+        if (key := ("size", least, *map(_identity, values))) not in self._known:
             carrier = self.carrier(path, label)
             self.move(carrier, values, expression_of)
             example = max(*map(estimate, present), 2)
             self._known[key] = once(
                 key,
                 lambda _: self.tape.solver.size(
-                    self.region.scalar(carrier, example, f"{label}_now")._name
+                    self.region.scalar(carrier, example, f"{label}_now")._name, least
                 ),
             )
         self.signature.append(list(self._known).index(key))
@@ -197,8 +199,6 @@ class Merger(ABC):
         ]
         if all(x is ABSENT for x in inner):
             return constant(absent)
-        if absent is None and not self.may_convert:
-            raise Mismatch("None, or else a value")
         flags = [
             x.flag if type(x) is Maybe else y is not ABSENT
             for x, y in zip(values, inner, strict=True)

@@ -60,6 +60,8 @@ _OF_ONE_ARRAY = (
     "any",
     "all",
 )
+#: These look only at the types of numbers.
+_OF_TYPES = "ndim", "shape", "size", "result_type", "iscomplexobj", "isrealobj"
 #: finchlite's functions that take a shape.
 _OF_SHAPES = "zeros", "ones", "empty", "full"
 #: Pure modules whose functions need real numbers, lists and dicts.
@@ -166,6 +168,9 @@ def numeric(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) -
     if name.startswith(("issparse", "isspmatrix")) and len(arguments) == 1:
         is_sparse = is_scipy_class(kind_of(arguments[0])) and isinstance(arguments[0], Proxy)
         return function(object.__new__(kind_of(arguments[0])) if is_sparse else arguments[0])
+    if name in _OF_TYPES and not any(isinstance(x, Traced | List) for x in leaves(arguments)):
+        examples = mapped(lambda x: x._example if isinstance(x, Number) else x, arguments)
+        return function(*examples, **options)
     arguments = tuple(type(x).__array__(x) if _is_users_array(x) else x for x in arguments)
     converts = package == "numpy" and name in (
         "asarray",

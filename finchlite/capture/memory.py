@@ -77,9 +77,7 @@ class Memory:
     def _in_region(self, term: Term) -> Traced | None:
         """A compiled loop cannot hold the routines of a plan. A few have loops to stand for them."""
         routines = [x for x in ordered([term], self._checked) if isinstance(x, Routine)]
-        for found in (
-            x for x in routines if x.has_sparse or x.detail.name not in NATIVE_ROUTINES
-        ):
+        for found in (x for x in routines if x.has_sparse or x.detail.name not in NATIVE_ROUTINES):
             name = found.detail.name
             if found is not term or term.has_sparse or name not in _WITH_LOOPS:
                 raise self.tape.refuse(f"fl.jit cannot compile {name} inside a loop or a branch")
@@ -405,14 +403,19 @@ class Memory:
         self._emit([*self._stale(memories), *self._parts_of(store or ())], store)
         tape.written |= memories  # type: ignore[arg-type]
 
+    def through(self, part: Traced, view: Traced) -> Traced:
+        """The same part of a view, which its base mirrors."""
+        result = self.array(links.derived(view._held, part._steps))._as(part._kind)
+        link(result, view, *part._steps)
+        return result if part._link else view
+
     def after_store(self, part: Traced, done: tuple[Any, ...] = ()) -> None:
         """Repeat a store to a view in the arrays that may be the same as its base."""
         tape, base = self.tape, part._base
         for name, mirrors in tape.scope.mirrors.items():
             for flag, view in mirrors:
                 if name == base._name and view._base._name not in done:
-                    target, source = self.array(links.derived(view._held, part._steps)), part
-                    link(target, view, *part._steps)
+                    target, source = self.through(part, view), part
                 elif view._base._name == base._name and name not in done:
                     target, source = self.array(view._held), view
                     self.place(target, name, tape.sources[name])

@@ -25,15 +25,15 @@ from finchlite.kernels.running import written_parameters
 from finchlite.logic.terms import Term
 from finchlite.notation.copies import without_copies
 from finchlite.notation.jumps import initialized, without_jumps
-from finchlite.notation.nodes import Access, Break, Function, Loop, Swap
+from finchlite.notation.nodes import Access, Break, Function, Loop, Swap, assign
 from finchlite.notation.queries import mutable_scalars
 from finchlite.planning.programs import ProgramWriter
 from finchlite.symbolic.callbacks import callbacks
-from finchlite.symbolic.expressions import TRUE, Call, Expression, If, Variable, substitute
+from finchlite.symbolic.expressions import TRUE, Body, Call, Expression, If, Variable, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, find, names_in, rewrite, walk
+from finchlite.symbolic.node import Node, find, names_in, rewrite, splice, walk
 from finchlite.tensors.buffer import as_strided
 from finchlite.tensors.dense import is_addressable
 
@@ -84,8 +84,8 @@ class NativeProgram:
         if groups := self._overlapping(values, written_parameters(specializer.function)):
             specializer, values = self._version(values, groups), self._flattened(values, groups)
         function = specializer.function
-        wrapped = wrap(function, values, written_parameters(function))
-        _with_equal_layouts(function, wrapped.values)
+        wrapped = wrap(function, values, () if groups else written_parameters(function))
+        is_converted = _with_equal_layouts(function, wrapped.values) or wrapped.copied
         ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in wrapped.values)
         call = specializer.call(wrapped.values, backend, ftypes)
 
@@ -93,12 +93,7 @@ class NativeProgram:
             return [as_raw(values[number]) for number in call.results]
 
         is_as_given = all(map(lambda a, b: a is b, values, given)) and not groups
-        is_plain = all(
-            x.ftype == ftypes[n]
-            for n, x in enumerate(wrap(function, values, ()).values)
-            if n in self._tensors
-        )
-        if is_as_given and is_plain and not wrapped.copied and can_replay(call, values):
+        if is_as_given and not is_converted and can_replay(call, values):
             remember(self._replays, key, replay_of(call, values, wrapped.written, finish=finish))
         try:
             return finish(run(call, wrapped.values))
@@ -151,12 +146,20 @@ class NativeProgram:
                 and overlap(values[a], values[b])
             ):
                 groups |= dict.fromkeys(both := groups[a] | groups[b], both)
+        numbers = {x: n for n, x in enumerate(self._function.parameters)}
+        pairs = [
+            [numbers[y] for y in x.children]
+            for x in find(self._function, Swap)
+            if x.first in numbers
+        ]
+        for a, b in pairs * len(pairs):  # arrays that trade places must lie in the same vector
+            if len(both := groups[a] | groups[b]) > 2 or groups[a] == groups[b]:
+                groups |= dict.fromkeys(both, both)
         return tuple(dict.fromkeys(tuple(sorted(x)) for x in groups.values() if len(x) > 1))
 
     def _flattened(self, values: list[Any], groups: tuple[Group, ...]) -> list[Any]:
         """The first of each group becomes all of its memory. Offsets and strides come first."""
         values, layout = values.copy(), list[int]()
-        swapped = names_in(find(self._function, Swap))
         for group in groups:
             arrays, width = [values[n] for n in group], values[group[0]].itemsize
             low, high = (
@@ -172,7 +175,7 @@ class NativeProgram:
                 and not (x.ctypes.data - low) % width
                 for x in arrays
             )
-            if not is_alike or swapped & {*names}:
+            if not is_alike:
                 raise TraceError(
                     f"{' and '.join(names)} share memory in a way that fl.jit cannot follow; copy one of them"
                 )
@@ -199,7 +202,11 @@ def _in_shared_memory(
                 [names.variable(f"{tensor}_{x}") for x in own],
             )
 
-    def rule(node: Node) -> Node | None:
+    def rule(node: Node) -> Node | Body | None:
+        if isinstance(node, Swap) and node.first in layouts:
+            pairs = zip(layouts[node.first][1], layouts[node.second][1], strict=True)
+            held = names.variable("held")
+            return splice((assign(held, a), assign(a, b), assign(b, held)) for a, b in pairs)
         if isinstance(node, Access) and node.base in layouts:
             memory, (offset, *strides) = layouts[node.base]
             position = sum(map(lambda a, b: a * b, node.indices, strides), offset)
@@ -214,15 +221,15 @@ def _in_shared_memory(
     )
 
 
-def _with_equal_layouts(function: Function, tensors: list[Any]) -> None:
-    """Arguments that are swapped need one FType."""
+def _with_equal_layouts(function: Function, tensors: list[Any]) -> bool:
+    """Arguments that are swapped need one FType. Tells whether that took a change."""
     swapped = names_in(find(function, Swap))
     numbers = [n for n, x in enumerate(function.parameters) if x.name in swapped]
-    if len({(tensors[n].ftype.layout, tensors[n].ftype.order) for n in numbers}) > 1:
-        for number in numbers:
-            tensors[number] = replace(tensors[number].ftype, layout="strided", order=())(
-                tensors[number]
-            )
+    if len({(tensors[n].ftype.layout, tensors[n].ftype.order) for n in numbers}) < 2:
+        return False
+    for n in numbers:
+        tensors[n] = replace(tensors[n].ftype, layout="strided", order=())(tensors[n])
+    return True
 
 
 def _with_test_in_header(node: Node) -> Node | None:

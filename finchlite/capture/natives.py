@@ -210,6 +210,17 @@ def _matmul(tape: Any, x1: Any, x2: Any, /, *, dtype: Any) -> Any:
     )
 
 
+def _allclose(
+    tape: Any, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Any:
+    return tape.flow.callee(bool)(np.isclose(_array(tape, a), b, rtol, atol, equal_nan).all())
+
+
+def _array_equal(tape: Any, a1: Any, a2: Any) -> Any:
+    a, b = _array(tape, a1), _array(tape, a2)
+    return tape.flow.callee(bool)((a == b).all()) if a.shape == b.shape else NotImplemented
+
+
 def _method(name: str) -> Callable[..., Any]:
     def call(tape: Any, a: Any, /, *rest: Any, **options: Any) -> Any:
         if not isinstance(a, Traced):
@@ -321,6 +332,8 @@ _FUNCTIONS: dict[Any, Any] = {
     np.reshape: _method("reshape"),
     np.ravel: _method("ravel"),
     np.matmul: _matmul,
+    np.allclose: _allclose,
+    np.array_equal: _array_equal,
     np.vectorize: _vectorize,
     np.fromfunction: _traced_loops("fromfunction"),
     np.apply_along_axis: _traced_loops("apply_along_axis"),

@@ -19,6 +19,8 @@ from finchlite.capture.tape import OUTSIDE, Tape
 _UPDATES = {"append", "appendleft", "extend", "add", "update", "discard", "put", "clear"}
 _UPDATES |= {"write", "writelines", "flush", *LOGGING}
 _GROWING = "append", "extend", "insert"
+#: The example of a list is made at least this long, so that its last few items can be read.
+_EXAMPLE_LENGTH = 8
 #: Methods that change nothing, in whichever library. They are called in the prologue.
 _LOOKUPS = {
     *("get", "count", "index", "keys", "items", "values", "issubset", "union", "isEnabledFor"),
@@ -77,7 +79,10 @@ class Opaque(Proxy):
         tape: Any = self._tape
 
         def on_example(own: Any, /, *rest: Any, **named: Any) -> Any:
-            return member(own if name in _GROWING else copy.deepcopy(own), *rest, **named)
+            if name not in _GROWING:
+                return member(copy.deepcopy(own), *rest, **named)
+            member(own, *rest, **named)
+            return own.extend(own[-1:] * (_EXAMPLE_LENGTH - len(own)))
 
         example = tape.example_result(on_example, (self, *arguments), options, name)
         return tape.late(tape.effect(member, (self, *arguments), options), example)

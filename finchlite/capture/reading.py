@@ -95,7 +95,10 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         return made
     if package_of(kind) == "finchlite":
         return _held_weakly(tape, name)
-    if objects.is_plain_class(kind) and (not is_library(kind) or package_of(kind) in PURE):
+    is_pure = package_of(kind) in PURE and (
+        kind.__module__ != "builtins" or hasattr(real, "__dict__")
+    )
+    if objects.is_plain_class(kind) and (not is_library(kind) or is_pure):
         return objects.stand_in_instance(tape, name, is_argument)
     return tape.remember(name, Opaque(tape, name), distinct_as=kind)
 

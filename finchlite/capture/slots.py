@@ -109,14 +109,12 @@ class ArrayMerger(Merger):
             return base
         windows: list[Any] = [x if x is ABSENT else Window.of(x._held) for x in values]
         first, *others = (x for x in windows if x is not ABSENT)
-        if None in (first, *others) or any(
-            (x.axes, x.steps) != (first.axes, first.steps) for x in others
-        ):
+        if None in (first, *others) or any(x.axes != first.axes for x in others):
             return None
 
         def part(name: str, axis: int) -> Template:
             own = [x if x is ABSENT else getattr(x, name)[axis] for x in windows]
-            return self.size((path, name, axis), f"{label}_{name[:-1]}{axis}", own)
+            return self.size((path, name, axis), f"{label}_{name[:-1]}{axis}", own, None)
 
         parts = [[part(x, a) for a in range(len(getattr(first, x)))] for x in ("starts", "steps")]
         shape = self.shape(path, label, values)
@@ -309,15 +307,19 @@ class ArrayMerger(Merger):
         ]
 
     def join_mirrors(self, slot: Slot, edges: list[list[tuple[Any, Any, Any]]]) -> None:
-        for target in dict.fromkeys(x[2] for own in edges for x in own):
+        def kind(mirror: tuple[Any, Any, Any]) -> Hashable:
+            window = Window.of(mirror[1]._held)
+            return mirror[2], window.axes if window else id(mirror[1])
+
+        for target, axes in dict.fromkeys(kind(x) for own in edges for x in own):
             if target is slot:
                 continue
-            found = [[x for x in own if x[2] is target or x[2] == target] for own in edges]
+            found = [[x for x in own if kind(x) == (target, axes)] for own in edges]
             for nth in range(max(map(len, found))):
                 flags = [own[nth][0] if own[nth:] else False for own in found]
                 views = [own[nth][1] if own[nth:] else ABSENT for own in found]
                 key = target.name if isinstance(target, Slot) else target
-                path, label = (slot.path, "mirror", key, nth), f"{slot.label}_alias"
+                path, label = (slot.path, "mirror", key, axes, nth), f"{slot.label}_alias"
                 base = target.made if isinstance(target, Slot) else self.base(path, label, views)
                 present = [x for x in views if x is not ABSENT]
                 is_fixed = not isinstance(target, Slot) and all(

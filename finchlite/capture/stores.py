@@ -22,6 +22,11 @@ from finchlite.logic.terms import Convert, Input, Keep, Map, Term
 from finchlite.routines import indexing
 from finchlite.tensors.dense import is_addressable, require_output
 
+SPARSE_UPDATE = (
+    "fl.jit cannot update a sparse array in a compiled loop or branch; update its .data, or do "
+    "that outside"
+)
+
 
 def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any) -> bool:
     """Store `array[key] = value`. False if the array's term is to be replaced instead."""
@@ -46,9 +51,7 @@ def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any)
 
 def replace(memory: Memory, base: Traced, term: Term) -> None:
     if memory.tape.region and base._name:
-        raise memory.tape.refuse(
-            "fl.jit cannot update a sparse array in a compiled loop or branch; update its .data, or do it outside"
-        )
+        raise memory.tape.refuse(SPARSE_UPDATE)
     if base._origin is None:
         base._held, base._name = term, None
     elif isinstance(base, SciPyArray):

@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from finchlite.logic import shapes
 from finchlite.logic.terms import Align, Input, Slice, Term
+from finchlite.tensors.buffer import as_strided
 
 
 class Window(NamedTuple):
@@ -32,3 +35,13 @@ class Window(NamedTuple):
         sizes = tuple(1 if a is None else self.shape[a] for a in self.axes)
         part = shapes.window(base, tuple(zip(self.starts, self.steps, strict=True)), sizes)
         return shapes.align(part, self.axes, self.shape)
+
+
+def view_of(base: np.ndarray, *parts: Any) -> np.ndarray:
+    """The view of a real array, for the parts of a window whose sizes are known."""
+    starts, steps, axes, shape = parts
+    strides = [0] * len(shape)
+    for stride, step, axis in zip(base.strides, steps, axes, strict=True):
+        if axis is not None:
+            strides[axis] += stride * step
+    return as_strided(base[(*(slice(x, None) for x in starts), ...)], shape, strides)

@@ -43,6 +43,8 @@ class Solver(Protocol):
 
 def _arithmetic(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: "Symbolic", other: Any) -> Any:
+        if isinstance(other, float):
+            return function(*(other, operator.index(self))[:: 1 if is_reflected else -1])
         if (own := as_size(other, or_else=None)) is None:
             return NotImplemented
         operands = (own, self) if is_reflected else (self, own)

@@ -243,7 +243,7 @@ class Loop(Statement):
 
     @property
     def is_while(self) -> bool:
-        return self.extent == FOREVER
+        return self.index.name == WHILE_INDEX.name
 
     @property
     def guard(self) -> If | None:
