@@ -10,6 +10,7 @@ from tests import test_generated_shapes as shapes
 from tests import test_generated_sparse as sparse
 from tests import test_generated_statements as statements
 from tests import test_generated_values as values
+from tests.capture import test_generated_programs as programs
 from tests.schedule import test_fusion as fusion
 from tests.schedule import test_regroup as regroup
 
@@ -49,6 +50,7 @@ FAMILIES = {
     ),
     "fusion": _regrouped(fusion.check_program),
     "regrouping": _regrouped(regroup.check_kernel),
+    "programs": programs.check,
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),
     "trees": _planned(arrays.check_tree, 10, 60),

@@ -117,6 +117,8 @@ class Traced(Proxy, Array):
         )
         if result is NotImplemented:
             return tape.routine(function, arguments, options)
+        if function is np.tensordot and issubclass(result._kind, np.generic):
+            return result._as(np.ndarray)
         return _as_numpy_would(result, arguments)
 
     def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:

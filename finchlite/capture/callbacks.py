@@ -13,6 +13,7 @@ import numpy as np
 from finchlite.algebra.ftypes import INT64, WEAK_INT, NumberFType, scalar_ftype
 from finchlite.capture.arrays import Traced
 from finchlite.capture.closing import FETCH
+from finchlite.capture.mirrors import after_store, through
 from finchlite.capture.numbers import Number
 from finchlite.capture.outputs import converted_text
 from finchlite.capture.proxy import Proxy
@@ -77,7 +78,7 @@ class _Arguments:
         region.frozen[base._name] = f"an array that has been given to {self.what}"
         text = converted_text(x, f"{text}.copy('K')")
         for flag, view in tape.scope.mirrors.get(base._name, ()):
-            same = tape.memory.through(x, view)
+            same = through(x, view)
             if Window.of(same._held):
                 text = f"({self.array(same)} if {self.text(flag)} else {text})"
         return text
@@ -116,7 +117,7 @@ class Callbacks:
         self._emit(routine.name, given.reads, given.writes, [f"{name} = {text}"])
         for array, own in written:
             if own is array:
-                self.memory.after_store(array)
+                after_store(array)
             else:
                 array[...] = own
         return name

@@ -9,6 +9,7 @@ from finchlite.algebra.ftypes import WEAK_INT, TensorFType
 from finchlite.arrays.array import Array
 from finchlite.capture import scalars
 from finchlite.capture.arrays import Traced
+from finchlite.capture.mirrors import after_store
 from finchlite.capture.numbers import is_number
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.tape import Source
@@ -109,7 +110,7 @@ def _inlined(tape: Any, notation: Function, given: Any, written: list[Any]) -> A
     region.emit(*body)
     for array in written:
         if own[id(array)] is array:
-            memory.after_store(array)
+            after_store(array)
         else:
             array[...] = own[id(array)]
     if not function.result:

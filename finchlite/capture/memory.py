@@ -18,7 +18,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.arrays import links
-from finchlite.arrays.array import Array, link, term_of, unwrapped
+from finchlite.arrays.array import Array, term_of, unwrapped
 from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation, inputs_of, size_names
 from finchlite.capture.constants import Constants, read_only
@@ -35,7 +35,6 @@ from finchlite.logic.terms import Input, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.programs import NATIVE_ROUTINES
 from finchlite.routines.calls import routine
-from finchlite.symbolic.expressions import TRUE, If
 from finchlite.symbolic.linear import MAX_CONSTANT
 from finchlite.tensors.dense import is_addressable
 from finchlite.tensors.interchange import is_scipy_class
@@ -248,7 +247,7 @@ class Memory:
                 if array._held is term and not array._link
                 else self.array(term)._as(type(example))
             )
-            self._emit([own, *self._parts_of([term])])
+            self.emit([own, *self._parts_of([term])])
             return self.scalar(own)
         is_early = self.is_early(term)
         if source.operands:
@@ -336,7 +335,7 @@ class Memory:
         each with the input that can now be read instead.
         """
         if self.tape.region:
-            return self._emit(bases)
+            return self.emit(bases)
         made = {}
         for base in bases:
             if base._name is None:
@@ -364,7 +363,7 @@ class Memory:
         ):
             array._held = term
 
-    def _emit(self, bases: Sequence[Traced], store: tuple[Term, Term] | None = None) -> None:
+    def emit(self, bases: Sequence[Traced], store: tuple[Term, Term] | None = None) -> None:
         """The same inside a region."""
         tape, work = self.tape, Work(store=store)
         order = {x: n for n, x in enumerate(ordered([x._contents for x in bases]))}
@@ -400,37 +399,8 @@ class Memory:
                     f"fl.jit cannot update {reason} inside a compiled loop or branch; copy it first"
                 )
         memories = {tape.sources[x._name].memory for x in bases}
-        self._emit([*self._stale(memories), *self._parts_of(store or ())], store)
+        self.emit([*self._stale(memories), *self._parts_of(store or ())], store)
         tape.written |= memories  # type: ignore[arg-type]
-
-    def through(self, part: Traced, view: Traced) -> Traced:
-        """The same part of a view, which its base mirrors."""
-        result = self.array(links.derived(view._held, part._steps))._as(part._kind)
-        link(result, view, *part._steps)
-        return result if part._link else view
-
-    def after_store(self, part: Traced, done: tuple[Any, ...] = ()) -> None:
-        """Repeat a store to a view in the arrays that may be the same as its base."""
-        tape, base = self.tape, part._base
-        for name, mirrors in tape.scope.mirrors.items():
-            for flag, view in mirrors:
-                if name == base._name and view._base._name not in done:
-                    target, source = self.through(part, view), part
-                elif view._base._name == base._name and name not in done:
-                    target, source = self.array(view._held), view
-                    self.place(target, name, tape.sources[name])
-                else:
-                    continue
-                real = tape.values.get(target._base._name)
-                if flag is False or (isinstance(real, np.ndarray) and not real.flags.writeable):
-                    continue
-                self.before_store([target._base])
-                with tape.region.writing(block := []):
-                    self._emit(
-                        (), (target._held, elementwise.convert(source._held, target._held.type))
-                    )
-                    self.after_store(target, (*done, base._name))
-                tape.region.emit(If(TRUE if flag is True else flag._expression, tuple(block)))
 
     def store(
         self, bases: Sequence[Traced], lines: Callable[[dict[Term, Term]], list[str]]

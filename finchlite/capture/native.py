@@ -133,9 +133,9 @@ class NativeProgram:
         function = function.replace(
             body=writer.block(function.body, Facts().with_sizes(*function.extents))
         )
+        function = _in_shared_memory(function, groups, values, names) if groups else function
         function = without_jumps(rewrite(without_copies(function, traced), _with_test_in_header))
-        function = function.replace(body=initialized(function.body, names_in(function.parameters)))
-        return _in_shared_memory(function, groups, values, names) if groups else function
+        return function.replace(body=initialized(function.body, names_in(function.parameters)))
 
     def _overlapping(self, values: list[Any], written: frozenset[int]) -> tuple[Group, ...]:
         groups = {n: {n} for n in self._tensors if type(values[n]) is np.ndarray}

@@ -173,9 +173,10 @@ def _in_place(function: Any) -> Any:
             raise self._tape.refuse_effect(f"this update of a {self._kind.__name__}")
         if self._kind is not list:
             return self._update(function.__name__, function, other)
-        self.extend(other) if function is operator.iadd else self._tape.effect(
-            function, (self, other), {}
-        )
+        if function is operator.iadd:
+            self.extend(other)
+        else:
+            self._tape.effect(function, (self, other), {})
         return self
 
     return method

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from finchlite.capture.tape import Tape, is_traced_code
+from finchlite.capture.tape import Tape, is_own_code, is_traced_code
 
 
 class Proxy:
@@ -39,9 +39,7 @@ class ClassProxy(type):
 def is_internal_caller() -> bool:
     """Whether finchlite called the function that asks."""
     frame = sys._getframe(2)
-    return frame.f_globals.get("__name__", "").startswith("finchlite.") and not is_traced_code(
-        frame
-    )
+    return is_own_code(frame) and not is_traced_code(frame)
 
 
 def kind_of(value: Any) -> type:

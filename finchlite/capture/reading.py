@@ -56,6 +56,7 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
     if (
         real is None
         or real is Ellipsis
+        or real is NotImplemented
         or kind is object
         or (isinstance(real, Enum) and not _has_code(kind))
     ):

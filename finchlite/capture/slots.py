@@ -10,25 +10,31 @@ in another way is copied instead. The slot then *mirrors* it: while a flag holds
 one is repeated in the other.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from finchlite.algebra import ops
 from finchlite.algebra.ftypes import number
 from finchlite.arrays.array import Array, link
 from finchlite.capture.computation import size_names
 from finchlite.capture.joins import ABSENT, Merger, Mismatch, Template, constant, once
-from finchlite.capture.tape import Source
+from finchlite.capture.mirrors import through
+from finchlite.capture.numbers import Number
+from finchlite.capture.tape import OUTSIDE, Source
 from finchlite.capture.windows import Window
 from finchlite.logic.elementwise import convert
+from finchlite.logic.sizes import Symbolic, expression_of
 from finchlite.logic.statements import Compute, Work
 from finchlite.logic.terms import Input, Routine
-from finchlite.notation.nodes import Swap, assign
+from finchlite.notation.nodes import Conditional, Swap, assign
 from finchlite.planning.programs import EMPTY
-from finchlite.symbolic.expressions import Variable
+from finchlite.symbolic.expressions import Call, Variable
+from finchlite.symbolic.linear import Linear, linearize
 
 
 @dataclass(eq=False)
@@ -72,13 +78,18 @@ class ArrayMerger(Merger):
             raise Mismatch("arrays of different ranks or formats")
         if len({x.dtype for x in present}) > 1 and (not self.may_convert or self.may_box):
             raise Mismatch("arrays of different dtypes")
-        if is_visible and (view := self.view(path, label, values, self.base(path, label, values))):
+        mirrors = {id(x.scope.mirrors.get(first._base._name)) for x in self.edges}
+        is_kept = is_visible and len(mirrors) == 1
+        if is_kept and (view := self.view(path, label, values, self.base(path, label, values))):
             self.kept |= names
             return view
-        dtype = np.result_type(*(x.dtype for x in present))
+        return partial(self.with_mirrors, self.new_slot(path, label, values))
+
+    def new_slot(self, path: Hashable, label: str, values: list[Any]) -> Slot:
+        dtype = np.result_type(*(x.dtype for x in values if x is not ABSENT))
         self.slots.append(slot := Slot(path, label, values, dtype, self.shape(path, label, values)))
         slot.made = once(slot, partial(self.slot_array, slot))
-        return lambda made: self.with_mirrors(slot, made)
+        return slot
 
     def is_old(self, array: Any) -> bool:
         """Whether the sizes and indices of a view were known before the loop or the branch."""
@@ -93,10 +104,10 @@ class ArrayMerger(Merger):
         """One buffer, whose size an inner join may have changed."""
         bases = [x if x is ABSENT else x._base for x in values]
         first = next(x for x in bases if x is not ABSENT)
-        if all(x is first or x is ABSENT for x in bases) and self.is_old(first):
-            return constant(first)
         self.signature.append(first._name)
         shape = self.shape((path, "base"), label, bases)
+        if all(x is first or x is ABSENT for x in bases) and self.is_old(first):
+            return constant(first)
         slot = Slot(path, label, bases, first.dtype, shape, first._name, first._contents.strides)
         return once(("base", first._name), partial(self.slot_array, slot))
 
@@ -121,12 +132,15 @@ class ArrayMerger(Merger):
 
         def made(context: dict[Any, Any]) -> Any:
             starts, steps, sizes = (tuple(x(context) for x in own) for own in (*parts, shape))
-            window, whole = Window(starts, steps, first.axes, sizes), base(context)
-            view = self.tape.memory.array(window(whole._contents))._as(present[0]._kind)
-            link(view, whole, window)
-            return view
+            window = Window(starts, steps, first.axes, sizes)
+            return self.viewed(base(context), window, present[0]._kind)
 
         return made
+
+    def viewed(self, base: Any, window: Window, kind: type) -> Any:
+        view = self.tape.memory.array(window(base._contents))._as(kind)
+        link(view, base, window)
+        return view
 
     def slot_array(self, slot: Slot, made: dict[Any, Any]) -> Any:
         memory, kinds = self.tape.memory, [x._kind for x in slot.values if x is not ABSENT]
@@ -151,6 +165,7 @@ class ArrayMerger(Merger):
             for name in fixed
             for _, view in x.scope.mirrors.get(name, ())
         }
+        self.keep_shared_bases(fixed)
         wholes = [
             [x._name if x is not ABSENT and x._name not in fixed else None for x in slot.values]
             for slot in self.slots
@@ -196,6 +211,29 @@ class ArrayMerger(Merger):
         for slot in self.slots:
             self.join_mirrors(slot, [x[slot] for x in mirrors])
 
+    def keep_shared_bases(self, fixed: Collection[str]) -> None:
+        """A buffer that no name keeps, but that several slots are views of, gets a slot too."""
+        found: dict[Hashable, list[Any]] = defaultdict(lambda: [ABSENT] * len(self.edges))
+        for at, edge in enumerate(self.edges):
+            values = {x: x.values[at] for x in self.slots if x.values[at] is not ABSENT}
+            kept = {*fixed, *(x._name for x in values.values())}
+            users: dict[str, dict[Slot, Any]] = defaultdict(dict)
+            for slot, value in values.items():
+                mirrored = (view for _, view in edge.scope.mirrors.get(value._base._name, ()))
+                for base in (x._base for x in (value, *mirrored)):
+                    if base._name not in kept and not self.is_outside(base):
+                        users[base._name][slot] = base
+            shared = (next(iter(x.items())) for x in users.values() if len(x) > 1)
+            for nth, (slot, base) in enumerate(shared):
+                found[slot.path, "shared", nth, base.ndim, base.dtype][at] = base
+        for path, bases in found.items():
+            self.new_slot(path, "shared", bases)
+
+    def is_outside(self, base: Any) -> bool:
+        """Whether the caller, or an object, may hold it too."""
+        is_traded = base._name in self.region.traded
+        return bool(base._origin) or is_traded or self.tape.sources[base._name].memory == OUTSIDE
+
     def is_original(self, slot: Slot, value: Any) -> bool:
         return (
             isinstance(slot.path, tuple)
@@ -228,32 +266,23 @@ class ArrayMerger(Merger):
         heirs: dict[str, Slot] = {}
         moved = {}
         for slot, value in sorted(values.items(), key=lambda pair: pair[0].name != pair[1]._name):
-            is_outside = value._name not in self.region.defined and value._origin
             if value._name not in heirs and self.can_move(value, slot, fixed):
                 heirs[value._name], moved[slot] = slot, value._name
-            elif (
-                value._name
-                and value._name not in (*heirs, *fixed)
-                and not is_outside
-                and value._name not in self.region.swapped
-            ):
+            elif value._name and value._name not in (*heirs, *fixed) and not self.is_outside(value):
                 heirs[value._name] = slot
         if self.is_loop and not number:
             self.copied_first = {x for x in values if x not in moved and not x.is_reused}
         self.moves[number].append(partial(self.write_moves, values, moved, number))
         mirrors: dict[Slot, list[Any]] = {slot: [] for slot in self.slots}
         for slot, value in values.items():
-            is_heir = heirs.get(value._name) is slot
-            for flag, view in (
-                edge.scope.mirrors.get(value._name, ()) if is_heir else [(True, value)]
-            ):
+            inherited = edge.scope.mirrors.get(value._base._name, ())
+            own = [(flag, through(value, view)) for flag, view in inherited]
+            for flag, view in own if heirs.get(value._name) is slot else [*own, (True, value)]:
                 name = view._base._name
                 if name in heirs:
                     mirrors[slot].append((flag, view, heirs[name]))
-                elif name in fixed or view._base._origin:
+                elif name in fixed or self.is_outside(view._base):
                     mirrors[slot] += [(flag, view, name)] * self.is_visible([name])
-                elif sum(x._base is view._base for x in values.values()) > 1:
-                    raise Mismatch("one of several views of an array that is itself replaced")
         return mirrors
 
     def write_moves(self, values: dict[Slot, Any], moved: dict[Slot, str], number: int) -> None:
@@ -314,19 +343,39 @@ class ArrayMerger(Merger):
         for target, axes in dict.fromkeys(kind(x) for own in edges for x in own):
             if target is slot:
                 continue
-            found = [[x for x in own if kind(x) == (target, axes)] for own in edges]
-            for nth in range(max(map(len, found))):
-                flags = [own[nth][0] if own[nth:] else False for own in found]
-                views = [own[nth][1] if own[nth:] else ABSENT for own in found]
-                key = target.name if isinstance(target, Slot) else target
-                path, label = (slot.path, "mirror", key, axes, nth), f"{slot.label}_alias"
-                base = target.made if isinstance(target, Slot) else self.base(path, label, views)
-                present = [x for x in views if x is not ABSENT]
-                is_fixed = not isinstance(target, Slot) and all(
-                    x is present[0] and self.is_old(x) for x in present
-                )
-                view = constant(present[0]) if is_fixed else self.view(path, label, views, base)
-                if view is None:
-                    raise Mismatch("one of several different views of an array")
-                self.signature.append(key)
-                slot.mirrors.append((self.value(path, f"{slot.label}_is_alias", flags), view))
+            found = ([x[:2] for x in own if kind(x) == (target, axes)] for own in edges)
+            pairs = (reduce(self.either, x, (False, ABSENT)) for x in found)
+            flags, views = map(list, zip(*pairs, strict=True))
+            key = target.name if isinstance(target, Slot) else target
+            path, label = (slot.path, "mirror", key, axes), f"{slot.label}_alias"
+            base = target.made if isinstance(target, Slot) else self.base(path, label, views)
+            present = [x for x in views if x is not ABSENT]
+            is_fixed = not isinstance(target, Slot) and all(
+                x is present[0] and self.is_old(x) for x in present
+            )
+            view = self.view(path, label, views, base)
+            view = constant(present[0]) if is_fixed else view
+            if view is None:
+                raise Mismatch("one of several different views of an array")
+            self.signature.append(key)
+            slot.mirrors.append((self.value(path, f"{slot.label}_is_alias", flags), view))
+
+    def either(self, first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
+        """One mirror for two of the same buffer. Where both flags hold, the views are equal."""
+        (flag, view), (other_flag, other) = first, second
+        if flag is False or other_flag is True:
+            return second
+        if flag is True or other_flag is False:
+            return first
+
+        def chosen(a: Any, b: Any) -> Any:
+            a, b = expression_of(a), expression_of(b)
+            value = a if a == b else Conditional(flag._expression, a, b)
+            return Symbolic(Linear(), self.tape.solver).like(linearize(value))
+
+        if view is not other:
+            a, b = (Window.of(x._held) for x in (view, other))
+            starts, steps = (tuple(map(chosen, *x)) for x in zip(a[:2], b[:2], strict=True))
+            view = self.viewed(view._base, a._replace(starts=starts, steps=steps), view._kind)
+        both = Call(ops.bitwise_or, (flag._expression, other_flag._expression))
+        return Number(self.tape, both, True), view

@@ -13,6 +13,7 @@ from finchlite.arrays.array import Array, as_array
 from finchlite.capture.arrays import SciPyArray, Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.memory import Memory
+from finchlite.capture.mirrors import after_store
 from finchlite.capture.numbers import is_integer
 from finchlite.capture.tape import Source
 from finchlite.errors import FormatError
@@ -65,11 +66,9 @@ def replace(memory: Memory, base: Traced, term: Term) -> None:
 
 def require_writable(memory: Memory, array: Array) -> None:
     base, values = array._base, memory.tape.values
-    if array._steps and (view := links.layout(base._contents, array._steps)) is not None:
-        if not view.flags.writeable:
-            raise FormatError(
-                "it is written, but its elements share memory, as in a broadcast array"
-            )
+    view = links.layout(base._contents, array._steps) if array._steps else None
+    if view is not None and not view.flags.writeable:
+        raise FormatError("it is written, but its elements share memory, as in a broadcast array")
     if base._origin in values:
         given, real = values[base._origin], values[base._name]
         require_output(real if isinstance(given, Array) else given, real)
@@ -81,7 +80,7 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
         value, view = links.written_back(view, value), view.operands[0]
     if tape.region:
         memory.before_store([base], (view, value))
-        return memory.after_store(array)
+        return after_store(array)
     name, target, shared = base._name, view, tape.sources[base._name].memory
     if view is not base._contents:
         name = tape.assign(memory.view_text(view))

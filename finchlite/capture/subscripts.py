@@ -9,6 +9,7 @@ from finchlite.arrays.array import Array
 from finchlite.capture import scalars, stores
 from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import List, pinned
+from finchlite.capture.mirrors import after_store
 from finchlite.capture.numbers import Number, is_integer, is_number, number_of
 from finchlite.capture.region import element
 from finchlite.errors import BoundsError
@@ -131,9 +132,8 @@ def _store_element(tape: Any, array: Traced, at: list[Any], value: Any) -> None:
     stores.require_writable(tape.memory, array)
     ftype = array._held.type
     if isinstance(value, Number):
-        indexing.require_storable(value._as_operand(), array._held) if scalars.ftype_of(
-            value
-        ).kind == "c" else None
+        if scalars.ftype_of(value).kind == "c":
+            indexing.require_storable(value._as_operand(), array._held)
         # A Python integer is left for the compiler to convert, since it has to fit.
         is_checked = value._kind is int and ftype.kind in "iu"
         expression = scalars.expression_of(value, None if is_checked else ftype)
@@ -144,7 +144,7 @@ def _store_element(tape: Any, array: Traced, at: list[Any], value: Any) -> None:
     tape.memory.before_store([array._base])
     tape.region.emit(assign(element(array._held, at), expression))
     if tape.scope.mirrors:
-        tape.memory.after_store(Array.__getitem__(array, (*(Span(x, 1, 1, True) for x in at), ...)))
+        after_store(Array.__getitem__(array, (*(Span(x, 1, 1, True) for x in at), ...)))
 
 
 def _scatter(tape: Any, array: Traced, key: Key, value: Any, ufunc: Any = None) -> None:

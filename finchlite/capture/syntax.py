@@ -417,6 +417,10 @@ class _Simplifier(ast.NodeTransformer):
                 return _filled(
                     f"FOLD if {FLOW}.is_builtin({name}, {name!r}) else CALL", node, **parts
                 )[0].value
+            case ast.Call(ast.Attribute(_, "fromiter"), [ast.GeneratorExp() as items, *rest]) if (
+                self.can_move(items)
+            ):
+                node.args = [self.as_function("list", items), *rest]
         return self.generic_visit(node)
 
 

@@ -349,12 +349,14 @@ def is_traced_code(frame: FrameType) -> bool:
     return type(frame.f_builtins) is not dict
 
 
+def is_own_code(frame: FrameType) -> bool:
+    return (frame.f_globals.get("__name__") or "").startswith("finchlite.")
+
+
 def user_position(frames: Iterable[tuple[FrameType, int]] | None = None) -> Position | None:
     """The first line of the user's traced code among some frames, or else on the stack."""
     for frame, line in traceback.walk_stack(sys._getframe()) if frames is None else frames:
-        if is_traced_code(frame) and not frame.f_globals.get("__name__", "").startswith(
-            "finchlite."
-        ):
+        if is_traced_code(frame) and not is_own_code(frame):
             return position_at(frame.f_code.co_filename, line)
     return None
 

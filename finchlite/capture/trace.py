@@ -45,8 +45,8 @@ from finchlite.symbolic.expressions import Call, Expression, Variable
 class Trace(Tape):
     """It is also the `Tracer` that the array functions see."""
 
-    def __init__(self, hints: Hints, *, has_short_texts: bool = False) -> None:
-        super().__init__(hints)
+    def __init__(self, hints: Hints | None = None, *, has_short_texts: bool = False) -> None:
+        super().__init__(hints or Hints())
         self.solver, self.memory, self.flow = Solver(self), Memory(self), Flow(self)
         self.outputs = Outputs(self, self.memory, has_short_texts=has_short_texts)
         self.calls = Callbacks(self)

@@ -21,9 +21,9 @@ from finchlite.driver.program import Program
 from finchlite.driver.reference import run
 from finchlite.driver.specializer import Regrouper, Specializer, planned, shared
 from finchlite.driver.values import signature
-from finchlite.driver.watch import note
+from finchlite.driver.watch import note, watchers
 from finchlite.execution.bound import BoundPlan, BoundStep
-from finchlite.logic.terms import Align, Procedure
+from finchlite.logic.terms import Align, Procedure, Shape
 from finchlite.planning.sizes import concrete
 from finchlite.planning.steps import Copy, Kernel, Perform, Plan, Scalar, Step, View
 from finchlite.routines.calls import perform
@@ -118,7 +118,7 @@ class _Binder:
                 self.python(_copy, sources, number)
             case Perform(procedure=own):
                 procedure = self.procedures[own] if isinstance(own, int) else own
-                self.python(lambda *values: perform(procedure, shape, values), sources, number)
+                self.python(partial(_perform, procedure, shape), sources, number)
         self.uses.subtract(sources)
         for source in dict.fromkeys(x for x in sources if not self.uses[x]):
             self.discard(source)
@@ -235,3 +235,9 @@ def _native(array: np.ndarray) -> np.ndarray:
 
 def _converted(format: Format, dtype: np.dtype, fill: Any, tensor: Any) -> Any:
     return as_raw(converted(as_tensor(tensor), format, dtype, fill))
+
+
+def _perform(procedure: Procedure, shape: Shape, /, *values: Any) -> Any:
+    if watchers:
+        note(procedure)
+    return perform(procedure, shape, values)

@@ -12,7 +12,6 @@ from finchlite.algebra.ftypes import INT64, convert, promote
 from finchlite.arrays.array import Array, as_array, computed
 from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import tracer
-from finchlite.driver.values import input_term
 from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, elementwise, scalar, stored
@@ -257,7 +256,10 @@ def _take_along_term(x: Term, indices: Term, axis: int) -> Term:
     if indices.ndim != x.ndim:
         raise ShapeError(f"indices of shape {indices.shape} lack the rank of the shape {x.shape}")
     axis = shapes.axis_of(axis, x.ndim)
-    grid = [input_term(at) for at in np.indices(shapes.resized(x.shape, axis, 1), sparse=True)]
+    grid = [
+        shapes.align(Count((), None, (size,), INT64), (a,), shapes.resized((1,) * x.ndim, a, size))
+        for a, size in enumerate(shapes.resized(x.shape, axis, 1))
+    ]
     grid[axis] = indices
     return selected(x, *grid, key=[Slot()] * x.ndim)
 

@@ -234,8 +234,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 _METHODS = "sum prod min max any all mean var std argmin argmax dot squeeze swapaxes ravel"
 #: These take the same arguments as in NumPy.
 _SAME: tuple[Function, ...] = (
-    *(creation.meshgrid, dtypes.result_type, einsum),
-    *(functions.astype, functions.broadcast_arrays, functions.broadcast_to, functions.expand_dims),
+    *(dtypes.result_type, einsum),
+    *(functions.astype, functions.broadcast_to, functions.expand_dims),
     *(functions.matrix_transpose, functions.reshape, functions.tensordot, manipulation.tile),
     *(manipulation.unstack, ordering.cumulative_sum, ordering.cumulative_prod, ordering.nonzero),
     *(ordering.unique_all, ordering.unique_counts, ordering.unique_inverse, ordering.unique_values),
@@ -322,7 +322,9 @@ FUNCTIONS: dict[Any, Any] = {
         a, v, side=side, sorter=sorter
     ),
     np.unique: _unique,
+    np.broadcast_arrays: lambda *arrays: tuple(functions.broadcast_arrays(*arrays)),
     # New arrays
+    np.meshgrid: lambda *xi, indexing="xy": tuple(creation.meshgrid(*xi, indexing=indexing)),
     np.copy: lambda a: apply(stored, a),
     np.zeros_like: lambda a, *rest, **options: _full_like(a, 0, *rest, **options),
     np.ones_like: lambda a, *rest, **options: _full_like(a, 1, *rest, **options),

@@ -12,12 +12,14 @@ _OPEN = ("notation", "assembly", "source")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
-def page(title: str, kernels: Sequence[KernelStages]) -> str:
+def page(title: str, kernels: Sequence[KernelStages], routines: Sequence[str]) -> str:
     style, script = ((files(__package__) / name).read_text() for name in ("page.css", "page.js"))
     buttons = (_button(f"{n + 1}. {x.name}", "kernel", n, n == 0) for n, x in enumerate(kernels))
     tabs = "".join(buttons) if len(kernels) > 1 else ""
     toggles = "".join(_button(_spaced(name), "stage", name, name in _OPEN) for name in _PANES)
     body = "".join(_kernel(n, x) for n, x in enumerate(kernels)) or "<p>The call ran no kernel.</p>"
+    if routines:
+        body = f'<ul id="routines">{"".join(f"<li>{escape(x)}</li>" for x in routines)}</ul>{body}'
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>{escape(title)} - finchlite</title>
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">

@@ -10,16 +10,19 @@ Only a check that every iteration makes is moved, so no program fails that would
 """
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Check, For, Function
+from finchlite.assembly.nodes import Callback, Check, For, Function
 from finchlite.assembly.queries import assigned, iterations, reads_memory
 from finchlite.symbolic.expressions import TRUE, Body, Call, If, Statement, call, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import affine_in
+from finchlite.symbolic.node import contains
 from finchlite.symbolic.simplify import simplify
 
 
 def hoist_checks(loop: For, facts: Facts) -> Body:
     """The loop, after the checks that can be made for all of its iterations at once."""
+    if contains(loop, Callback):  # its effects, such as printing, come before the error
+        return (loop,)
     changing = assigned((loop,))
     runs = call(ops.less if loop.step > 0 else ops.greater, loop.start, loop.stop)
     last = (
@@ -71,6 +74,8 @@ def hoist_checks(loop: For, facts: Facts) -> Body:
 
 def check_first(function: Function) -> Function:
     """Make the checks that depend only on the arguments before anything is written."""
+    if contains(function, Callback):
+        return function
     fixed = {p.name for p in function.parameters} - assigned(function.body)
     return function.replace(
         body=sorted(function.body, key=lambda s: not (_only_checks(s) and s.names <= fixed))

@@ -148,11 +148,6 @@ M = np.ones((2, 3))
             MemoryError,
             r"\(10000000, 10000000\)",
         ),
-        (
-            lambda: fl.jit(lambda x: x if x.sum() > 0 else -x)(M),
-            fl.UnsupportedError,
-            "cannot branch",
-        ),
     ],
 )
 def test_errors(interpreted, call, error, words):

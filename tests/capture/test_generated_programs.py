@@ -1,7 +1,6 @@
 """Random programs with views, aliasing, loops and branches, against plain Python."""
 
 import copy
-import linecache
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import finchlite as fl
 from tests.capture.programs import assert_alike
+from tests.capture.twins import with_source
 from tests.helpers import pick, seeds
 
 #: All of these are vectors of the length n. M is a square matrix.
@@ -152,18 +152,11 @@ class Writer:
         )
 
 
-def defined(text, name):
-    """The names of a script whose source Python can find."""
-    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    exec(compile(text, name, "exec"), scope := {"np": np, "__name__": "generated"})
-    return scope
-
-
 def check(seed, backend):
     rng = np.random.default_rng(seed)
     print(text := Writer(rng).program())
-    function = defined(text, f"<program {seed}>")["f"]
-    compiled = fl.jit(function)
+    exec(with_source(text), scope := {"np": np, "__name__": "generated"})
+    compiled = fl.jit(function := scope["f"])
     given = f"({pick(rng, ARGUMENTS)}, {pick(rng, ARGUMENTS)}, M, o, k)"
     for n in (5, 4, 5):
         state = {name: rng.integers(-3, 9, (n, n)) for name in "PM"} | {"k": int(rng.integers(7))}

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import linecache
 import random
 import textwrap
 from collections import deque
@@ -22,7 +23,14 @@ seen = []
 """
 
 
-def run(script, jit):
+def with_source(text):
+    """Code whose source Python can find, as it can that of a file or a notebook cell."""
+    name = f"<script {hash(text)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    return compile(text, name, "exec")
+
+
+def run(script, jit, *, has_source=False):
     """The script's globals and its output. Each `see(value)` keeps a snapshot of the value."""
     scope = {"__name__": "script", "jit": jit}
     exec(PRELUDE, scope)
@@ -30,7 +38,7 @@ def run(script, jit):
     np.random.seed(0)
     random.seed(0)
     with contextlib.redirect_stdout(io.StringIO()) as output, fl.options(backend="assembly"):
-        exec(textwrap.dedent(script), scope)
+        exec(with_source(textwrap.dedent(script)) if has_source else textwrap.dedent(script), scope)
         left = {name: x for name, x in scope.items() if name[0] != "_" and not callable(x)}
         return described(left, {}), output.getvalue(), np.random.random(), random.random()
 
@@ -62,4 +70,6 @@ def described(value, numbers):
 
 
 def assert_same_as_python(script):
-    assert run(script, fl.jit) == run(script, lambda function: function)
+    expected = run(script, lambda function: function)
+    assert run(script, fl.jit) == expected
+    assert run(script, fl.jit, has_source=True) == expected

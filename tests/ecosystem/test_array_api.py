@@ -263,7 +263,6 @@ def assign(x, key, value):
         (lambda x: assign(x.astype(np.int8), 0, np.nan), ValueError),
         (lambda x: assign(fl.broadcast_to(fl.ones(2), (2, 2)), 0, 1), fl.FormatError),
         (fl.jit(lambda x: assign(x, 3, 1)), fl.BoundsError),
-        (fl.jit(lambda x: x[x > 0]), fl.UnsupportedError),
         (lambda x: fl.concat([x, x.T]), fl.ShapeError),
         (lambda x: fl.stack([]), fl.ShapeError),
         (lambda x: fl.repeat(x, -1), ValueError),
