@@ -120,7 +120,7 @@ def written_back(view: Term, value: Term) -> Term:
             return indexing.assigned(
                 source,
                 value,
-                key=[Span(*pair, n) for pair, n in zip(view.detail, view.shape, strict=True)],
+                key=[Span(a, b, n) for (a, b), n in zip(view.detail, view.shape, strict=True)],
             )
         case Routine(_, procedure):
             key = [slice(None)] * dict(procedure.options)["first"] + [indexing.Slot()] * len(

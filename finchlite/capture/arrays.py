@@ -454,8 +454,8 @@ class Matrix(Traced):
             return super().__array_function__(function, types, arguments, options)
         return self._tape.routine(function, arguments, options)
 
-    def reshape(self, *shape: Any) -> Any:
-        result = super().reshape(*shape)
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        result = super().reshape(*shape, **options)
         row: Any = Array.__getitem__(result, None)
         return row._as(self._kind) if result.ndim == 1 else result
 

@@ -25,7 +25,7 @@ def _increasing(shape: tuple[int, ...], is_integer: bool) -> np.ndarray:
 
 
 def _positive_definite(shape: tuple[int, ...], is_integer: bool) -> np.ndarray:
-    return np.ones(shape) + (np.eye(*shape[-2:]) if len(shape) > 1 else 0)
+    return np.ones(shape) + (np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 0)
 
 
 #: Most routines accept one of these.

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from types import CellType
 from typing import Any, NamedTuple
@@ -124,7 +125,8 @@ class Flow(Hooks):
     def require_fresh(self, iterator: Any) -> None:
         if self.open and any(x is iterator for x in self.open[-1].iterators):
             raise self.tape.refuse(
-                "fl.jit cannot advance an iterator inside a compiled loop or branch; index an array instead"
+                "fl.jit cannot advance an iterator inside a compiled loop or branch; index "
+                "an array instead"
             )
 
     def begin(self, site: Site, frame: "Frame | None", *roots: Any) -> Junction:
@@ -232,9 +234,8 @@ class Flow(Hooks):
         ends = []
         for holds, side, block in zip((True, False), sides, blocks, strict=True):
             junction.entry.restore()
-            ends.append(
-                self.side(junction, side, block, lambda h=holds: tape.solver.assume(condition, h))
-            )  # type: ignore[misc]
+            facts = partial(tape.solver.assume, condition, holds)
+            ends.append(self.side(junction, side, block, facts))
         if all(ends):
             result = junction.join(
                 [x[0] for x in ends], lambda: [If(condition, *map(tuple, blocks))]
@@ -323,7 +324,7 @@ class Frame:
                 flow.unrolled += site.key in flow.tape.hints.static
                 if flow.unrolled > MAX_UNROLLED:
                     raise flow.tape.refuse(f"fl.jit unrolls at most {MAX_UNROLLED} iterations")
-                self.reach("continue", site.live, lambda x=item: body(x))  # type: ignore[misc]
+                self.reach("continue", site.live, partial(body, item))
             if rest:
                 rest()
 
@@ -351,12 +352,10 @@ class Frame:
         may_peel: bool = True,
     ) -> None:
         tape = self.flow.tape
+        if not items.ranges:  # one iteration, as over the indices of an array of rank 0
+            return self.unrolled(site, [items.item()], body)
         if len(outer) == len(items.ranges):
-            return (
-                self.reach("continue", site.live, lambda: body(items.item(*outer)))
-                if not outer
-                else body(items.item(*outer))
-            )
+            return body(items.item(*outer))
         start, stop, step = items.ranges[len(outer)]
         low, high = (start, stop) if step > 0 else (stop, start)
         if surely(high, low):
@@ -442,7 +441,7 @@ class Frame:
         may_peel: bool,
         trips: int | None,
     ) -> None:
-        """With `may_peel`, it raises `Mismatch` if the first iteration changes a variable's type."""
+        """With `may_peel`, a first iteration that changes a variable's type raises `Mismatch`."""
         flow, outer = self.flow, self.targets
         junction = flow.begin(site, self, held)
         junction.trips, junction.may_convert = trips, not may_peel

@@ -38,7 +38,12 @@ class Hooks:
         self._callees: dict[int, Any] = {
             id(x): partial(self._converted, x) for x in (*_CONVERSIONS, *np.sctypeDict.values())
         }
-        own = {bool: self._bool, len: self._length, sum: self._sum, next: self._next}
+        own: dict[Any, Any] = {
+            bool: self._bool,
+            len: self._length,
+            sum: self._sum,
+            next: self._next,
+        }
         own |= {x: partial(self._extreme, x) for x in (min, max)}
         own |= {x: partial(self._reduced, x) for x in (any, all)}
         own[np.ndarray] = partial(self._numeric, np.ndarray)
@@ -66,13 +71,14 @@ class Hooks:
     def truth(self, value: Any) -> Any:
         """A bool, or the stand-in for a late one, or for an array of one element."""
         if type(value) is Maybe:
-            return self.choose(
+            return self.tape.flow.choose(
                 (0, 0, "None"), value.flag, lambda: self.truth(value.value), lambda: False
-            )  # type: ignore[attr-defined]
+            )
         if isinstance(value, Traced):
             if not all(agree(size, 1) for size in value.shape):
                 raise ShapeError(
-                    f"the truth of an array of shape {value.shape} is ambiguous; use .any() or .all()"
+                    f"the truth of an array of shape {value.shape} is ambiguous; use .any() or "
+                    ".all()"
                 )
             value = self.tape.scalar(value if value.dtype == bool else value != 0)
         elif isinstance(value, Opaque) and value._is_late:

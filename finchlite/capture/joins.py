@@ -50,7 +50,7 @@ class Edge:
     scope: Scope
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     if isinstance(value, Number):
         return value._expression, value._kind
     if isinstance(value, Symbolic):

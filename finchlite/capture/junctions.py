@@ -93,7 +93,8 @@ class Junction:
         roots = [*self.entry.holders.values(), result]
         if any(x.tobytes() != before for x, before in self._tables):
             raise tape.refuse(
-                "fl.jit cannot update this array in a compiled loop or branch; make it with np.array"
+                "fl.jit cannot update this array in a compiled loop or branch; make it with "
+                "np.array"
             )
         tape.memory.materialize_live()
         edge = Edge(Snapshot(tape, roots), result, Later(), tape.scope.inner(None))
@@ -137,7 +138,7 @@ class Junction:
                 )
 
     def _grows(self, holder: Any) -> None:
-        """A list whose length is not known is left to Python, unless a short loop can be unrolled."""
+        """A list of unknown length is left to Python, unless a short loop can be unrolled."""
         tape, hints = self.tape, self.tape.hints
         owners = (x for x in tape.mutables if type(x) is List and x._changed() is holder)
         key = next(
@@ -147,7 +148,8 @@ class Junction:
         is_short = self.trips is not None and 1 < self.trips <= MAX_APPENDS_UNROLLED
         if key is None or is_short or key in hints.late_lists:
             raise tape.refuse(
-                f"fl.jit cannot change the length of this {type(holder).__name__} in a compiled loop or branch; use an array, or a list that begins as []"
+                f"fl.jit cannot change the length of this {type(holder).__name__} in a compiled "
+                "loop or branch; use an array, or a list that begins as []"
             )
         hints.late_lists.add(key)
         raise Restart
@@ -260,6 +262,7 @@ class Junction:
                 type(x) is Maybe and x.absent is UNBOUND for x in values
             ):
                 raise tape.refuse(
-                    "fl.jit cannot add an attribute or an item on only some paths; set it before this statement"
+                    "fl.jit cannot add an attribute or an item on only some paths; set it "
+                    "before this statement"
                 )
         return result

@@ -101,7 +101,7 @@ def _inlined(tape: Any, notation: Function, given: Any, written: list[Any]) -> A
     function = elaborate(notation, ftypes)
     typing = Typing(function, ftypes)
     operands = [
-        Variable(own[id(x)]._name)
+        Variable(str(own[id(x)]._name))
         if isinstance(x, Traced)
         else Variable(region.scalar(scalars.expression_of(x), getattr(x, "_example", x))._name)
         for x in given

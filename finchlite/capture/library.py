@@ -44,7 +44,7 @@ _EFFECT_NAMES = {*LOGGING, "save", "savez", "savez_compressed", "savetxt", "set_
 _CLOCKS = time.time, time.perf_counter, time.monotonic, time.process_time
 #: NumPy's functions that update their first argument.
 UPDATING = np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal
-#: NumPy's functions that are cheap on numbers, and those whose first argument may be a list of them.
+#: NumPy's functions that are cheap on numbers, and those that may take a list of them.
 _OF_NUMBERS = "where", "clip", "round", "around", "real", "imag"
 _OF_ONE_ARRAY = (
     "sum",
@@ -242,7 +242,7 @@ def _constant(tape: Any, value: Any) -> Any:
         items = [_constant(tape, x) for x in value]
         if any(x is NotImplemented for x in items):
             return NotImplemented
-        return items if type(value) is list else tuple.__new__(type(value), items)
+        return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
     return (
         NotImplemented if package_of(type(value)) == "scipy" or type(value) is np.poly1d else value
     )

@@ -74,7 +74,7 @@ class Memory:
         return list(self._live.values())
 
     def _in_region(self, term: Term) -> Traced | None:
-        """A compiled loop cannot hold the routines of a plan. A few have loops to stand for them."""
+        """A compiled loop cannot hold the routines of a plan. A few are written as loops."""
         routines = [x for x in ordered([term], self._checked) if isinstance(x, Routine)]
         for found in (x for x in routines if x.has_sparse or x.detail.name not in NATIVE_ROUTINES):
             name = found.detail.name
@@ -273,7 +273,7 @@ class Memory:
         return [x for x in self._live.values() if x._link is None and x._name is None]
 
     def _parts_of(self, terms: Sequence[Term]) -> list[Traced]:
-        """The live arrays that these terms are computed from. If they are used again, they are kept."""
+        """The live arrays that these terms are computed from, which may be used again."""
         parts = {*ordered(terms)}
         return [
             x

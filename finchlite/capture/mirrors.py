@@ -15,7 +15,7 @@ from finchlite.arrays.array import link
 from finchlite.capture.arrays import Traced
 from finchlite.logic import elementwise
 from finchlite.notation.nodes import If
-from finchlite.symbolic.expressions import TRUE
+from finchlite.symbolic.expressions import TRUE, Statement
 
 
 def through(part: Traced, view: Traced) -> Traced:
@@ -27,7 +27,7 @@ def through(part: Traced, view: Traced) -> Traced:
     return result
 
 
-def after_store(part: Traced) -> None:
+def after_store(part: Any) -> None:
     """Repeat a store to a view in the arrays that may share memory with its base."""
     tape, name = part._tape, part._base._name
     _refresh_slots(tape, name, name)
@@ -53,7 +53,7 @@ def _copying(flag: Any, target: Traced, source: Traced) -> Iterator[None]:
     """A block that runs if the flag holds, and begins with the copy."""
     tape: Any = target._tape
     tape.memory.before_store([target._base])
-    with tape.region.writing(block := []):
+    with tape.region.writing(block := list[Statement]()):
         tape.memory.emit((), (target._held, elementwise.convert(source._held, target._held.type)))
         yield
     tape.region.emit(If(TRUE if flag is True else flag._expression, tuple(block)))

@@ -177,7 +177,8 @@ class NativeProgram:
             )
             if not is_alike:
                 raise TraceError(
-                    f"{' and '.join(names)} share memory in a way that fl.jit cannot follow; copy one of them"
+                    f"{' and '.join(names)} share memory in a way that fl.jit cannot follow; "
+                    "copy one of them"
                 )
             first = next(x for x in arrays if x.flags.writeable)
             ends = as_strided(first, (2,), (low - first.ctypes.data,))

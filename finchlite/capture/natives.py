@@ -60,7 +60,7 @@ def _binds(function: Any, arguments: Any, options: dict[str, Any]) -> bool:
     return True
 
 
-def _array(tape: Any, value: Any) -> Traced:
+def _array(tape: Any, value: Any) -> Any:
     return value if isinstance(value, Traced) else as_array(value)._as(np.ndarray)
 
 
@@ -268,8 +268,8 @@ def from_items(tape: Any, items: Any) -> Any:
         return apply(stored, items)._as(np.ndarray)
     if not tape.region:
         return tape.routine(np.array, (items,), {})
-    parts = {(): items}
-    counts = []
+    parts: dict[tuple[int, ...], Any] = {(): items}
+    counts: list[int] = []
     while all(type(x) in (list, tuple, List) for x in parts.values()):
         counts += {len(x) for x in parts.values()}
         parts = {(*at, n): item for at, x in parts.items() for n, item in enumerate(x)}

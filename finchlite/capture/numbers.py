@@ -27,7 +27,7 @@ from finchlite.symbolic.syntax import BY_SYNTAX, COMPARE, PRODUCT, SUM
 MAX_STEPS = 2000
 #: A deeper expression of integers gets a variable.
 MAX_DEPTH = 8
-_ON_INTEGERS = {
+_ON_INTEGERS: dict[Any, Any] = {
     x.python: x.op
     for x in BY_SYNTAX.values()
     if x.precedence in (COMPARE, SUM, PRODUCT) and x.op is not ops.divide

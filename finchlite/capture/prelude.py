@@ -172,7 +172,8 @@ def vectorized(function: Any, dtype: Any, /, *arguments: Any) -> Any:
 
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *arguments: Any, **options: Any) -> Any:
     lines = np.moveaxis(np.asarray(arr), axis, -1)
-    result, rank = None, lines.ndim - 1
+    result: Any = None
+    rank = lines.ndim - 1
     for at in np.ndindex(lines.shape[:-1]):
         value = np.asarray(func1d(lines[at], *arguments, **options))
         if result is None:

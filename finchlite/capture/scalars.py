@@ -49,7 +49,7 @@ def expression_of(value: Any, ftype: NumberFType | None = None) -> Expression:
     if isinstance(value, Number) and not value._fits():
         value = value._pinned()
     own = value._expression if isinstance(value, Number) else Literal(value)
-    return own if ftype in (None, ftype_of(value)) else Cast(own, ftype)  # type: ignore[arg-type]
+    return own if ftype in (None, ftype_of(value)) else Cast(own, ftype)
 
 
 def example_of(function: Any, arguments: Sequence[Any]) -> Any:

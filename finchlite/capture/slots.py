@@ -239,7 +239,7 @@ class ArrayMerger(Merger):
             isinstance(slot.path, tuple)
             and slot.path[0] in self.entry.holders
             and self.entry.value(slot.path) is value
-        )  # type: ignore[arg-type]
+        )
 
     def may_trade(self, name: str | None) -> bool:
         real = self.tape.values.get(name)
@@ -259,7 +259,7 @@ class ArrayMerger(Merger):
         )
 
     def fill(self, number: int, fixed: Collection[str]) -> dict[Slot, list[tuple[Any, Any, Any]]]:
-        """Plan the moves of one edge. Gives what each slot mirrors: a flag, a view, and its base."""
+        """Plan the moves of one edge. Gives each slot's mirrors: a flag, a view and its base."""
         edge = self.edges[number]
         values = {x: x.values[number] for x in self.slots if x.values[number] is not ABSENT}
         #: The slot that takes the place of each buffer, by a move or as its only copy.
@@ -336,7 +336,7 @@ class ArrayMerger(Merger):
         ]
 
     def join_mirrors(self, slot: Slot, edges: list[list[tuple[Any, Any, Any]]]) -> None:
-        def kind(mirror: tuple[Any, Any, Any]) -> Hashable:
+        def kind(mirror: tuple[Any, Any, Any]) -> tuple[Any, Any]:
             window = Window.of(mirror[1]._held)
             return mirror[2], window.axes if window else id(mirror[1])
 
@@ -374,7 +374,8 @@ class ArrayMerger(Merger):
             return Symbolic(Linear(), self.tape.solver).like(linearize(value))
 
         if view is not other:
-            a, b = (Window.of(x._held) for x in (view, other))
+            a: Any = Window.of(view._held)
+            b: Any = Window.of(other._held)
             starts, steps = (tuple(map(chosen, *x)) for x in zip(a[:2], b[:2], strict=True))
             view = self.viewed(view._base, a._replace(starts=starts, steps=steps), view._kind)
         both = Call(ops.bitwise_or, (flag._expression, other_flag._expression))

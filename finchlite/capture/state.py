@@ -108,6 +108,7 @@ class Snapshot:
 
     def adopt_outside(self) -> None:
         """Take in the outside objects that have been read since, as they were before any change."""
+        own: list[tuple[Any, dict[Any, Any]]]
         for mutable in self.tape.mutables:
             if isinstance(mutable, OutsideCell):
                 own = [(mutable.cell, {0: mutable.stored} if mutable.is_bound else {})]

@@ -154,7 +154,7 @@ def _scatter(tape: Any, array: Traced, key: Key, value: Any, ufunc: Any = None) 
     picks = [x for x in items if not shapes.is_slicing(x)]
     view = array[tuple(x if shapes.is_slicing(x) else slice(None) for x in items)]
     axes = [a for a, x in enumerate(items) if not shapes.is_slicing(x)]
-    indices = np.broadcast_arrays(*(tape.numeric(np.asarray, (x,), {}) for x in picks))
+    indices: Any = np.broadcast_arrays(*(tape.numeric(np.asarray, (x,), {}) for x in picks))
     value = tape.numeric(np.asarray, (value,), {})
     while value.ndim > chosen.ndim and value.shape[0] == 1:
         value = value[0]

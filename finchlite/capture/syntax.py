@@ -68,7 +68,7 @@ def _filled(template: str, at: ast.AST, **parts: Any) -> list[Any]:
 
 
 def _hook(name: str, at: ast.AST, *arguments: Any) -> ast.expr:
-    given = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
+    given: list[Any] = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
     call = ast.Call(ast.Attribute(ast.Name(FLOW, ast.Load()), name, ast.Load()), given, [])
     for node in (call, call.func):
         ast.copy_location(node, at)
@@ -369,7 +369,7 @@ class _Simplifier(ast.NodeTransformer):
             case ast.AnnAssign(target, _, value):
                 parts = _filled("T = V" if value else "pass", node, T=target, V=value)
             case _:
-                outer, self.before = self.before, (before := [])
+                outer, self.before = self.before, (before := list[ast.stmt]())
                 self.generic_visit(node)
                 self.before = outer
                 return [*before, node]

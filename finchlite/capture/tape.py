@@ -104,6 +104,13 @@ class Tape(ABC):
     solver: Any
     flow: Any
     region: Any = None
+    #: A `Memory`, and the methods through which arrays reach the modules that import them.
+    memory: Any
+    attempt: Callable[..., Any]
+    native: Callable[..., Any]
+    numeric: Callable[..., Any]
+    get_item: Callable[..., Any]
+    set_item: Callable[..., Any]
 
     def __init__(self, hints: Hints) -> None:
         self.hints, self.scope = hints, Scope()

@@ -190,7 +190,7 @@ class Trace(Tape):
             if type(example) is list:
                 name = self._checked(name, example)
             items = [self.late(f"{name}[{n}]", x) for n, x in enumerate(example)]
-            return items if type(example) is list else tuple.__new__(type(example), items)
+            return tuple.__new__(type(example), items) if isinstance(example, tuple) else items
         if is_scalar(example) and getattr(example, "dtype", np.dtype(bool)).name in ELEMENT_NAMES:
             text = self.call_text(_conformed, name, self.constant(_described(example)))
             if self.region:
@@ -401,6 +401,6 @@ def _conformed(value: Any, expected: Any) -> Any:
     ):
         return value.astype(expected[1])
     raise TraceError(
-        f"the type of a routine's result has changed since fl.jit traced the function, from {expected} to {found}; "
-        "convert it to one type, as with .astype(complex)"
+        f"the type of a routine's result has changed since fl.jit traced the function, from "
+        f"{expected} to {found}; convert it to one type, as with .astype(complex)"
     )

@@ -31,7 +31,7 @@ class Window(NamedTuple):
         starts = tuple(start + first * step for start, step, (first, _) in rows)
         return cls(starts, tuple(step * x for _, step, (_, x) in rows), inner.axes, view.shape)
 
-    def __call__(self, base: Term) -> Term:
+    def __call__(self, base: Term, /) -> Term:
         sizes = tuple(1 if a is None else self.shape[a] for a in self.axes)
         part = shapes.window(base, tuple(zip(self.starts, self.steps, strict=True)), sizes)
         return shapes.align(part, self.axes, self.shape)
@@ -44,4 +44,5 @@ def view_of(base: np.ndarray, *parts: Any) -> np.ndarray:
     for stride, step, axis in zip(base.strides, steps, axes, strict=True):
         if axis is not None:
             strides[axis] += stride * step
-    return as_strided(base[(*(slice(x, None) for x in starts), ...)], shape, strides)
+    corner: Any = *(slice(x, None) for x in starts), ...
+    return as_strided(base[corner], shape, strides)

@@ -204,7 +204,7 @@ def _call_back(frame_type: Any, layouts: dict[int, tuple[Callback, list[int]]], 
     try:
         node, own = layouts[frame[STATUS]]
         fields = [
-            np.frombuffer(_UNBOUNDED.from_address(frame[slot]), x.type.element_type)
+            np.frombuffer(memoryview(_UNBOUNDED.from_address(frame[slot])), x.type.element_type)
             if isinstance(x.type, BufferFType)
             else frame[slot]
             if x.type is INT64

@@ -33,7 +33,7 @@ def inlined(
     """Its statements and its result. An argument such as `A[i]` may stand for a row."""
     function = without_jumps(function)
     own = {name: names.variable(name) for name in sorted(function.names - WHILE_INDEX.names)}
-    tensors = {*ranks(function), *(x.tensor.name for x in find(function, Size | Rank | Elements))}  # type: ignore[arg-type, var-annotated]
+    tensors = {*ranks(function), *(x.tensor.name for x in find(function, Size | Rank | Elements))}  # type: ignore[arg-type]
     assigned, rows = assigned_scalars(function.body), dict[Expression, Access]()
     start: list[Statement] = []
 

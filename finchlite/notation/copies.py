@@ -11,6 +11,8 @@ between has changed that.
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
+from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.notation.nodes import (
@@ -55,16 +57,15 @@ def without_copies(function: Function, traced: Collection[str]) -> Function:
     for _ in range(2):  # once copies are gone, more scalars are read only once
         inliner = _Inliner(function, traced)
         body = inliner.block(function.body, {})
-        while (read := _reads(body)) is not None and (unread := inliner.replaced - read.keys()):
+        while unread := inliner.replaced - _reads(body).keys():
             inliner.replaced -= unread
-            body = rewrite(
-                body,
-                lambda x, dead=unread: (
-                    () if isinstance(x, Update) and x.variable.name in dead else None
-                ),
-            )
+            body = rewrite(body, partial(_without_assignments, unread))
         function = function.replace(body=body)
     return rewrite(function, _without_empty_branch)
+
+
+def _without_assignments(names: set[str], node: Node) -> Body | None:
+    return () if isinstance(node, Update) and node.variable.name in names else None
 
 
 def _read_parts(node: Statement) -> list[Node]:
@@ -88,14 +89,14 @@ class _Inliner:
         self.candidates = {*traced} - self.mutable
         self.replaced: set[str] = set()
         # Sizes and indices are worth their names: facts can be known only of what does not change.
-        about_sizes = [
+        about_sizes: list[Any] = [
             x.extent if isinstance(x, Loop) else x
             for x in statements(function.body)
             if isinstance(x, Loop | Declare)
         ]
         self.sizes = names_in(
             [*about_sizes, *(y for x in find(function, Access) for y in x.indices)]
-        )  # type: ignore[list-item]
+        )
 
     def block(self, body: Body, known: dict[str, Expression]) -> Body:
         done: list[Statement] = []

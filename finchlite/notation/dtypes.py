@@ -139,7 +139,7 @@ class Typing:
             if isinstance(statement, Declare | Reset | Update) and not _is_unset(statement):
                 variable = statement.variable if isinstance(statement, Update) else statement.tensor
                 sources.setdefault(variable.name, []).append(statement)
-        unset = names_in(filter(_is_unset, everything))
+        unset = names_in([x for x in everything if _is_unset(x)])
         for name in [*sources, *sources]:
             if name in self.given and name not in self.fixed:
                 self.types[name] = self.given[name]  # type: ignore[assignment]

@@ -149,7 +149,7 @@ class ExpressionParser:
                     ops.lazy_and, [applied(self.infix(t, node), a, b) for t, a, b in pairs]
                 )
             case ast.IfExp(test, body, orelse):
-                sides = (self.number(x, self.lazy(x)) for x in (body, orelse))
+                sides = [self.number(x, self.lazy(x)) for x in (body, orelse)]
                 return Conditional(self.operand(test), *sides)
             case ast.Subscript(ast.Attribute(owner, "shape"), axis):
                 return self.size(owner, self.integer(axis, "an axis"))

@@ -14,7 +14,7 @@ from finchlite.symbolic.linear import tidy
 
 
 class Items(NamedTuple):
-    count: Expression
+    length: Expression
     #: The item at a position: an expression, or a tuple of items.
     at: Callable[[Expression], Any]
 
@@ -35,9 +35,9 @@ def items_of(parser: ExpressionParser, node: ast.expr) -> Items:
     if callee is zip and arguments and options.keys() <= {"strict"}:
         parts = [items_of(parser, x) for x in arguments]
         for part in parts[1:] if options and parser.scope.value(options["strict"]) else ():
-            test = call(ops.equal, part.count, parts[0].count)
+            test = call(ops.equal, part.length, parts[0].length)
             _require(parser, test, "SizeError", "the arguments of zip differ in length", node)
-        count = chain(ops.minimum, [x.count for x in parts])
+        count = chain(ops.minimum, [x.length for x in parts])
         return Items(count, lambda k: tuple(x.at(k) for x in parts))
     match None if isinstance(node, ast.Call) and not notation_of(callee) else parser.operand(node):
         case Variable() as tensor:

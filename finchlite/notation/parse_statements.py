@@ -71,7 +71,7 @@ class StatementParser(ExpressionParser):
         self.aliases |= aliases
         outer, body = self.before, list[Statement]()
         for node in statements:
-            self.before = called = []
+            self.before = called = list[Statement]()
             own, position = self._statement(node), self.scope.source.position(node)
             body += [*called, *(x.replace(position=position) for x in own)]
         self.aliases, self.enclosing, self.before = self.enclosing, enclosing, outer
@@ -160,7 +160,7 @@ class StatementParser(ExpressionParser):
 
     def _while(self, test: ast.expr, statements: list[ast.stmt]) -> Body:
         position = self.scope.source.position(test)
-        self.before = called = []
+        self.before = called = list[Statement]()
         condition = self.expression(test)
         if isinstance(condition, Literal):
             condition = Literal(bool(condition.value))
@@ -331,7 +331,7 @@ class StatementParser(ExpressionParser):
                 rows[name.id] = item
             else:
                 first.append(assign(Variable(name.id), item, position=position))
-        return (Loop(index, Range(ZERO, items.count), (*first, *self.block(statements, **rows))),)
+        return (Loop(index, Range(ZERO, items.length), (*first, *self.block(statements, **rows))),)
 
     def _header(self, node: ast.expr) -> dict[str, Any] | None:
         """The extent and the tags of a loop, if it runs over a range with a constant step."""
@@ -349,10 +349,10 @@ class StatementParser(ExpressionParser):
             return {"extent": Range(bounds[0] if bounds[1:] else ZERO, bounds[-1], step)}
         if callee is reversed and len(node.args) == 1:
             match self._header(node.args[0]):
-                case {"extent": Range(start, stop, 1 | -1 as step), **tags} if not tags:
+                case {"extent": Range(start, stop, 1 | -1 as step), **rest} if not rest:
                     return {"extent": Range(tidy(stop - step), tidy(start - step), -step)}
             return None
-        tags = {}
+        tags: dict[str, Any] = {}
         if callee is _WORDS["parallel"]:
             given = self.arguments(node, "loop", "grain")
             tags["grain"] = self.expression(given["grain"]) if "grain" in given else Literal(1)

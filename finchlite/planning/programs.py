@@ -91,10 +91,11 @@ class ProgramWriter:
         known: dict[Term, Term] = {}
         done: list[Body] = []
         for target, value in work.defined.items():
-            done.append(self.assignment(target, *substituted([value], known), facts, is_new=True))
+            done.append(self.assignment(target, substituted([value], known)[0], facts, is_new=True))
             known[value] = target
         if work.store:
-            done.append(self.assignment(work.store[0], *substituted(work.store[1:], known), facts))
+            target, value = work.store
+            done.append(self.assignment(target, substituted([value], known)[0], facts))
         return splice(done)
 
     def assignment(self, target: Term, value: Term, facts: Facts, *, is_new: bool = False) -> Body:

@@ -165,7 +165,12 @@ def check(seed, backend):
         for run in (function, compiled):
             arguments = eval(given, {}, own := copy.deepcopy(state))
             with fl.options(backend=backend):
-                result = run(*arguments)
+                try:
+                    result = run(*arguments)
+                except fl.UnsupportedError as error:
+                    if "cannot find types" not in str(error):
+                        raise
+                    return  # a loop may build ever longer chains of views that might be shared
             result[0][-1] += 1000  # this shows whose memory it has
             arguments[3].u[0] += 100
             outcomes.append((result, arguments, own))

@@ -262,8 +262,8 @@ class _Writer:
             case Poll():
                 return [f"if (finchlite_poll(frame)) {self.leave}"]
             case Exchange(first, second):
-                held = self.module.names.fresh("held")
-                swap = [f"void *{held} = {first};", f"{first} = {second};", f"{second} = {held};"]
+                old = self.module.names.fresh("held")
+                swap = [f"void *{old} = {first};", f"{first} = {second};", f"{second} = {old};"]
                 return ["{", *(f"    {line}" for line in swap), "}"]
             case Callback(_, _, fields):
                 self.module.failures.append(node)

@@ -102,8 +102,8 @@ def _fused(body: Body, context: Context, rule: Rule) -> Body:
             not isinstance(node, Loop)
             or node.is_while
             or contains(node, Swap, Invoke, Assert)
-            or sparse_accesses(node, here.typing)
-        ):  # type: ignore[arg-type]
+            or sparse_accesses(node, here.typing)  # type: ignore[arg-type]
+        ):
             done.append(node)
             last = None
         elif last is not None and (both := rule(done[last], node, here)):  # type: ignore[arg-type]
