@@ -29,10 +29,10 @@ MAX_ATTEMPTS = 10
 
 
 def jit(function: Callable[..., Any], /) -> "Jitted":
-    """Compile a function of arrays, and fuse its operations. It means what it means in Python.
+    """Compile a NumPy function, with its loops and branches. It means what it means in Python.
 
     Each call reads the arguments, globals and attributes that the function uses, and makes its
-    updates. It is traced again only for new types, shapes and strides, or to take another branch.
+    updates. It is traced again for new types, but not for new sizes or trip counts.
     """
     if not callable(function):
         raise ArgumentError(f"fl.jit takes a function, not a {type(function).__name__}")

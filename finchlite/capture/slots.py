@@ -139,7 +139,7 @@ class ArrayMerger(Merger):
 
     def viewed(self, base: Any, window: Window, kind: type) -> Any:
         view = self.tape.memory.array(window(base._contents))._as(kind)
-        link(view, base, window)
+        link(view, base, window.__call__)
         return view
 
     def slot_array(self, slot: Slot, made: dict[Any, Any]) -> Any:

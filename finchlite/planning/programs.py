@@ -94,8 +94,8 @@ class ProgramWriter:
             done.append(self.assignment(target, substituted([value], known)[0], facts, is_new=True))
             known[value] = target
         if work.store:
-            target, value = work.store
-            done.append(self.assignment(target, substituted([value], known)[0], facts))
+            view, value = work.store
+            done.append(self.assignment(view, substituted([value], known)[0], facts))
         return splice(done)
 
     def assignment(self, target: Term, value: Term, facts: Facts, *, is_new: bool = False) -> Body:

@@ -108,7 +108,7 @@ def value_of(text: str, sizes: Mapping[str, int]) -> Any:
     return eval(_compiled(text), {"rounded": _rounded}, sizes)
 
 
-def concrete(value: Any, sizes: Mapping[str, int]) -> Any:
+def concrete(value: Any, sizes: Mapping[str, Any]) -> Any:
     """With an integer for each symbol, in nested tuples too."""
     if type(value) is tuple:
         return tuple(concrete(item, sizes) for item in value)
