@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import peaks
-from benchmarks.report import TARGETS, Row, draw, table
+from benchmarks.report import TARGETS, Row, draw, draw_peers, table
+from tests import npbench
 
 PEERS = {
     "PyTorch": "torch",
@@ -24,6 +25,8 @@ ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 5))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.
 PAUSE = float(os.environ.get("FINCHLITE_BENCH_PAUSE", 0.22))
 TURN = 0.04
+#: A peer that takes so many seconds, and four times as long as the fastest, has only one turn.
+SLOW = 0.5
 CHART = Path(__file__).parents[1] / "docs" / "performance.png"
 
 _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
@@ -40,10 +43,10 @@ def optional(module):
 @pytest.fixture
 def report(request, benchmark):
     def add(suite, workload, best, work=None):
-        peer = min(best.keys() - {"finchlite"}, key=best.get)
-        _suites[suite].append(Row(workload, best["finchlite"], peer, best[peer], work))
+        peers = {name: x for name, x in best.items() if name != "finchlite"}
+        _suites[suite].append(row := Row(workload, best["finchlite"], peers, work))
         benchmark.group = suite
-        benchmark.extra_info.update(best, ratio=best[peer] / best["finchlite"])
+        benchmark.extra_info.update(best, ratio=row.ratio)
 
     return add
 
@@ -53,9 +56,10 @@ def race(benchmark, report):
     """Time finchlite beside its peers. The caller has checked that their results agree.
 
     Several ways to write one workload, each for a suite of its own, are given as two tuples.
+    `fresh` makes the arguments of a contender from its name, outside the clock.
     """
 
-    def run(suite, workload, finchlite, peers, work=None, repeat=1):
+    def run(suite, workload, finchlite, peers, work=None, repeat=1, fresh=lambda name: ()):
         ours = (
             dict(zip(suite, finchlite, strict=True))
             if isinstance(suite, tuple)
@@ -68,9 +72,9 @@ def race(benchmark, report):
             time.sleep(PAUSE)
             function, end, calls = contenders[name], time.perf_counter() + TURN, 0
             while calls < 2 or time.perf_counter() < end:
-                start = time.perf_counter()
+                arguments, start = fresh(name), time.perf_counter()
                 for _ in range(repeat):
-                    function()
+                    function(*arguments)
                 best[name], calls = (
                     min(best[name], (time.perf_counter() - start) / repeat),
                     calls + 1,
@@ -78,7 +82,12 @@ def race(benchmark, report):
 
         def one_round():
             for name in contenders:
-                turn(name)
+                is_hopeless = SLOW < best[name] < float("inf") and best[name] > 4 * min(
+                    best.values()
+                )
+                if name in ours or not is_hopeless:
+                    turn(name)
+            return fresh(next(iter(ours))), {}
 
         # pytest-benchmark records one more warm call of finchlite after each round.
         benchmark.pedantic(next(iter(ours.values())), setup=one_round, rounds=ROUNDS)
@@ -104,6 +113,8 @@ def pytest_terminal_summary(terminalreporter):
     if _suites.keys() >= TARGETS.keys():
         draw(_suites, CHART)
         write(f"the chart is in {CHART}")
+    if len(programs := _suites.get("NumPy programs", ())) == len(npbench.NAMES) > 0:
+        draw_peers(programs, CHART.with_name("programs.png"))
     absent = [name for name, module in PEERS.items() if not importlib.util.find_spec(module)]
     write(f"\nabsent peers: {', '.join(absent) or 'none'}")
     _cache.cleanup()

@@ -9,7 +9,9 @@ from benchmarks import peaks
 
 #: The suites of the chart, each with the geometric mean and the floor that it aims at.
 TARGETS = {
+    "NumPy programs": (1.5, 0.7),
     "matmul": (1.0, 0.85),
+    "small products": (1.0, 0.8),
     "sparse": (1.3, 0.9),
     "contractions": (1.25, 0.9),
     "fused": (1.25, 0.9),
@@ -21,17 +23,21 @@ TARGETS = {
 class Row:
     workload: str
     seconds: float
-    peer: str
-    peer_seconds: float
+    peers: dict[str, float]
     work: peaks.Work | None
 
     @property
+    def peer(self):
+        """The fastest."""
+        return min(self.peers, key=self.peers.get)
+
+    @property
     def ratio(self):
-        return self.peer_seconds / self.seconds
+        return self.peers[self.peer] / self.seconds
 
     def __str__(self):
         share = "{:7.0%} of peak {}".format(*self.work.share(self.seconds)) if self.work else ""
-        times = f"{_duration(self.seconds)} {self.peer:16}{_duration(self.peer_seconds)}"
+        times = f"{_duration(self.seconds)} {self.peer:16}{_duration(self.peers[self.peer])}"
         return f"{self.workload:44}{times}{self.ratio:8.2f}{share}"
 
 
@@ -58,7 +64,7 @@ def table(suites):
 
 def draw(suites, path):
     """A dot for each workload, and a bar at each suite's geometric mean."""
-    figure = Figure(figsize=(8, 3.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(8, 0.6 * len(TARGETS)), dpi=110, layout="constrained")
     axes = figure.subplots()
     for place, suite in enumerate(TARGETS):
         ratios = [row.ratio for row in suites[suite]]
@@ -74,4 +80,24 @@ def draw(suites, path):
     axes.set_xlabel("the fastest peer's time over finchlite's: above 1 is ahead")
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def draw_peers(rows, path):
+    """A line for each workload, with a dot for each peer."""
+    figure = Figure(figsize=(8, 1 + 0.2 * len(rows)), dpi=110, layout="constrained")
+    axes, rows = figure.subplots(), sorted(rows, key=lambda row: -row.ratio)
+    for peer, marker in zip(
+        sorted({x for row in rows for x in row.peers}), "os^vD<>", strict=False
+    ):
+        dots = [(x.peers[peer] / x.seconds, n) for n, x in enumerate(rows) if peer in x.peers]
+        axes.scatter(*zip(*dots, strict=True), s=18, marker=marker, label=peer, linewidths=0)
+    axes.axvline(1, color="gray", linewidth=0.8, zorder=0)
+    axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 30, 100, 1000], map(str, ticks))
+    axes.set_yticks(range(len(rows)), [row.workload for row in rows], size=8)
+    axes.set_xlabel("the peer's time over finchlite's: above 1 is ahead")
+    axes.grid(axis="y", linewidth=0.3)
+    axes.legend(fontsize=8)
+    axes.minorticks_off()
     figure.savefig(path)

@@ -54,3 +54,24 @@ def test_min_plus(race, dtype, n=512):
 
     np.testing.assert_array_equal(min_plus(A, B), row_loop())
     race("min-plus", f"{dtype} {n}x{n}x{n}", lambda: min_plus(A, B), {"NumPy row loop": row_loop})
+
+
+SMALL = [
+    *((n, n, n) for n in (16, 24, 32, 48, 64, 96, 128, 144, 160)),
+    *((rows, 1024, 1024) for rows in (8, 16, 32)),
+    *((10000, 300, 4), (12, 700, 900), (1, 1500, 1200)),
+]
+
+
+@pytest.mark.parametrize(("m", "k", "n"), SMALL)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_products(race, dtype, m, k, n):
+    rng = np.random.default_rng(0)
+    A, B = rng.random((m, k), dtype), rng.random((k, n), dtype)
+    np.testing.assert_allclose(matmul(A, B), A @ B, rtol=200 * np.finfo(dtype).eps)
+    peers = {"NumPy": lambda: A @ B}
+    if torch := optional("torch"):
+        a, b = torch.from_numpy(A), torch.from_numpy(B)
+        peers["PyTorch"] = lambda: a @ b
+    repeat = max(2**22 // (m * k * n), 1)
+    race("small products", f"{dtype} {m}x{k}x{n}", lambda: matmul(A, B), peers, repeat=repeat)

@@ -42,9 +42,8 @@ def test_expressions_that_are_refused(expression, error):
         fl.kernel(returning(expression))
 
 
-def test_a_bare_return_does_not_hide_one_before_it():
-    with pytest.raises(fl.NotationError, match="last statement"):
-        fl.kernel("def f(x):\n    return\n    return")
+def test_a_bare_return_after_another():
+    assert fl.kernel("def f(x):\n    return\n    return")(1) is None
 
 
 def test_early_returns_that_double_the_paths():
@@ -54,8 +53,7 @@ def test_early_returns_that_double_the_paths():
 
     with fl.options(backend="notation"):
         assert [fl.kernel(text(3))(1, b) for b in (1, 0)] == [1, 2]
-    with pytest.raises(fl.UnsupportedError, match="paths"):
-        fl.kernel(text(60))
+        assert [fl.kernel(text(60))(1, b) for b in (1, 0)] == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -206,8 +206,8 @@ DISCONTINUOUS = (
 def needs_library(op: Operator, last: NumberFType, literal: Any) -> bool:
     """Given its last operand's type, and its value if that is known.
 
-    The polynomials are for real floats, and that of `pow` for float32.
+    The polynomials are for real floats, and serve the complex `exp` too.
     """
     if op is pow:
-        return last != FLOAT32 and literal != 2
-    return op.cost == "library" or (op.cost == "polynomial" and last.kind == "c")
+        return last.kind != "f" and literal != 2
+    return op.cost == "library" or (op.cost == "polynomial" and last.kind == "c" and op is not exp)

@@ -32,6 +32,7 @@ class Computation:
         self.sizes = size_names(outputs)
         self._varying = tuple(n for n, x in enumerate(self.names) if not tape.sources[x].is_guarded)
         self._stays_pending = stays_pending
+        tape.computed += outputs
         self._recordings: dict[Hashable, Recording] = {}
 
     def text(self, tape: Tape) -> str:

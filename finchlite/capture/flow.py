@@ -129,19 +129,23 @@ class Flow(Hooks):
                 "an array instead"
             )
 
-    def begin(self, site: Site, frame: "Frame | None", *roots: Any) -> Junction:
+    def open_region(self) -> None:
         tape = self.tape
         tape.memory.materialize_live()
         if tape.region is None:
             tape.region, self.last_sites = Region(tape), []
             tape.scope.statements = tape.region.statements
+
+    def begin(self, site: Site, frame: "Frame | None", *roots: Any) -> Junction:
+        self.open_region()
         self.last_sites.insert(0, site.key)
         self.open.append(junction := Junction(self, site, frame, roots))
         return junction
 
     def end(self) -> None:
         """Close the region, unless something has yet to join."""
-        if self.tape.region and not self.open and not any(x.junction for x in self.targets):
+        is_held = self.tape.hints.is_one_region or any(x.junction for x in self.targets)
+        if self.tape.region and not (self.open or is_held):
             close(self.tape)
 
     def side(

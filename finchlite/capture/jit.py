@@ -145,7 +145,11 @@ class Jitted:
         while True:
             trace = Trace(hints)
             try:
-                return trace, trace.record(self._function, arguments, keywords)
+                replay = trace.record(self._function, arguments, keywords)
+                if trace.gains_as_one_region:
+                    hints.is_one_region = True
+                    raise Restart
+                return trace, replay
             except Restart:
                 trace.release()
             except BaseException as error:

@@ -23,6 +23,7 @@ from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation, inputs_of, size_names
 from finchlite.capture.constants import Constants, read_only
 from finchlite.capture.containers import pinned
+from finchlite.capture.masks import Masks
 from finchlite.capture.numbers import Number, computed, variable
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import OUTSIDE, Source, Tape
@@ -56,9 +57,10 @@ class Memory:
         self._replaceable: list[Traced] = []
         self._constants = Constants()
         self._checked: set[Term] = set()
+        self.masks = Masks(tape)
 
     def array(self, value: Any, operands: Sequence[Any] = ()) -> Traced:
-        term = self._constants.term(value)
+        term = self.masks.without_selections(self._constants.term(value))
         if self.tape.region and (lowered := self._in_region(term)) is not None:
             return lowered._as(_kind(term, operands))
         array = object.__new__(Traced)
@@ -301,6 +303,7 @@ class Memory:
 
     def materialize_live(self) -> None:
         """Before a compiled block, since it may run many times or never."""
+        self.masks.counts.clear()
         for array in self._live.values():
             if (
                 array._link is None
@@ -401,6 +404,7 @@ class Memory:
         memories = {tape.sources[x._name].memory for x in bases}
         self.emit([*self._stale(memories), *self._parts_of(store or ())], store)
         tape.written |= memories  # type: ignore[arg-type]
+        self.masks.forget(memories)
 
     def store(
         self, bases: Sequence[Traced], lines: Callable[[dict[Term, Term]], list[str]]
@@ -412,6 +416,7 @@ class Memory:
             memories.add(OUTSIDE)
         self.materialize(self._stale(memories), lines)
         self.tape.written |= memories  # type: ignore[arg-type]
+        self.masks.forget(memories)
         for array in self._replaceable if OUTSIDE in memories else ():
             self._reload(array)
         for array in self._live.values():

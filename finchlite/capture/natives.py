@@ -254,7 +254,11 @@ def _vectorize(tape: Any, pyfunc: Any, otypes: Any = None) -> Any:
 
 
 def _traced_loops(name: str) -> Callable[..., Any]:
-    return lambda tape, /, *arguments, **options: tape.prelude(name, *arguments, **options)
+    def call(tape: Any, /, *arguments: Any, **options: Any) -> Any:
+        is_known = _binds(getattr(prelude, name), arguments, options)
+        return tape.prelude(name, *arguments, **options) if is_known else NotImplemented
+
+    return call
 
 
 def from_items(tape: Any, items: Any) -> Any:
@@ -335,6 +339,8 @@ _FUNCTIONS: dict[Any, Any] = {
     np.allclose: _allclose,
     np.array_equal: _array_equal,
     np.vectorize: _vectorize,
+    np.cov: _traced_loops("cov"),
+    np.histogram: _traced_loops("histogram"),
     np.fromfunction: _traced_loops("fromfunction"),
     np.apply_along_axis: _traced_loops("apply_along_axis"),
 }

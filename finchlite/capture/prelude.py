@@ -181,3 +181,39 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *arguments: Any, **option
         result[at] = value
     inner = tuple(range(rank, result.ndim))
     return np.moveaxis(result, inner, tuple(axis % lines.ndim + k for k in range(len(inner))))
+
+
+def cov(m: Any, /, *, rowvar: bool = True, ddof: int = 1) -> Any:
+    if not _is_real(m, 2) or 1 in m.shape:
+        return NotImplemented
+    rows = (m if rowvar else m.T).astype(float, copy=False)
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    result, scale = np.empty((len(rows), len(rows))), np.divide(1, max(rows.shape[1] - ddof, 0))
+    for i in range(len(rows)):  # half of the products
+        result[i, : i + 1] = rows[: i + 1] @ rows[i] * scale
+    for i in range(len(rows)):
+        result[i, i + 1 :] = result[i + 1 :, i]
+    return result
+
+
+def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    is_plain = _is_real(a, 1) and a.dtype == float and isinstance(bins, int) and len(a) > 0
+    if not is_plain or not (weights is None or (_is_real(weights, 1) and weights.shape == a.shape)):
+        return NotImplemented
+    edges = np.histogram_bin_edges(
+        np.array([a.min(), a.max()]) if range is None else (), bins, range
+    )
+    first, last = edges[0], edges[bins]
+    counts = np.zeros(bins, np.intp if weights is None else weights.dtype)
+    scale = bins / (last - first)
+    for i, x in enumerate(a):
+        if (x >= first) & (x <= last):
+            k = min(int(np.int64((x - first) * scale)), bins - 1)
+            # Rounding may have taken it to the next bin.
+            k += int((x >= edges[k + 1]) & (k < bins - 1)) - int(x < edges[k])
+            counts[k] += 1 if weights is None else weights[i]
+    return counts, edges
+
+
+def _is_real(x: Any, rank: int) -> bool:
+    return type(x) is np.ndarray and x.ndim == rank and x.dtype.kind == "f" and x.itemsize > 2

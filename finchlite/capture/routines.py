@@ -216,6 +216,7 @@ def _early(
 
     is_arithmetic = all(map(is_number, arguments)) and package_of(function) in PURE
     is_listed = not (is_arithmetic or function is getattr)
+    tape.has_calls |= is_listed and any(isinstance(x, Traced) for x in leaves(tuple(arguments)))
     subject = "" if hasattr(function, "cache_info") else what
     text = tape.spelled_call(
         located(function) if is_listed else function,

@@ -47,6 +47,16 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Traced) and item.dtype == bool
 
 
+def _leading_mask(array: Traced, key: Key) -> Key:
+    """The computed mask on the first axes, if that is all that a key selects by."""
+    first, *rest = key or (None,)
+    is_alone = all(x is Ellipsis or (type(x) is slice and x == slice(None)) for x in rest)
+    if not (_is_mask(first) and is_alone and first._held.is_traced and not first._held.has_sparse):
+        return ()
+    fits = 0 < first.ndim <= array.ndim - len(rest) and array._kind is not np.matrix
+    return (first,) if fits and all(map(agree, first.shape, array.shape)) else ()
+
+
 def _indices(array: Traced, key: Key) -> list[Any] | None:
     """In a region, those of one element of an array that is in memory."""
     if not (array._tape.region and len(key) == array.ndim > 0 and all(map(_is_index, key))):
@@ -99,6 +109,8 @@ def read(tape: Any, array: Traced, key: Any) -> Any:
         # The view keeps its subscript, which is resolved now so that it is checked only once.
         dots = [...] * any(x is Ellipsis for x in key)
         return Array.__getitem__(array, (*shapes.resolved(key, array.shape), *dots))
+    if mask := _leading_mask(array, key):
+        return tape.memory.masks.selected(array, *mask)
     if any(map(_is_mask, key)):
         if not tape.region:
             return tape.routine(operator.getitem, (array, key), {})
@@ -120,6 +132,10 @@ def write(tape: Any, array: Traced, key: Any, value: Any) -> None:
         )
     if is_basic(key) or is_filled:
         return Array.__setitem__(array, key, value)
+    if isinstance(value, Traced) and (mask := _leading_mask(array, key)):
+        indexing.require_storable(value._held, array._held)
+        if whole := memory.masks.stored(array, *mask, value._held):
+            return Array.__setitem__(array, ..., memory.array(whole))
     if tape.region:
         return _scatter(tape, array, _without_masks(tape, array, key), value)
     memory.materialize([array._base])

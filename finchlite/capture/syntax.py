@@ -137,7 +137,8 @@ class _Expressions(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = getattr(node.func, "id", None)
         if name == "super" and not node.args and self.first:
-            node.args = [ast.Name(x, ast.Load()) for x in ("__class__", self.first)]
+            names = (ast.Name(x, ast.Load()) for x in ("__class__", self.first))
+            node.args = [ast.copy_location(x, node) for x in names]
         self.generic_visit(node)
         node.func = _hook("callee", node.func, node.func)
         return _hook("load", node, self.new_list(node) if name == "list" else node)

@@ -75,6 +75,8 @@ class Hints:
     late_lists: set[Hashable] = field(default_factory=set)
     #: Whether variables that exchange arrays from outside may do so without copying.
     swaps_outside_arrays: bool = True
+    #: Whether the whole function is one region.
+    is_one_region: bool = False
 
 
 @dataclass
@@ -129,6 +131,9 @@ class Tape(ABC):
         #: A replay is of no more use once one of these is dead.
         self.weak_references: list[weakref.ref[Any]] = []
         self.number_steps = 0
+        #: The terms that plans compute, and whether the function also has routines or effects.
+        self.computed: list[Term] = []
+        self.has_calls = False
         self._prologue: list[str] = []
         self._constants: dict[int, str] = {}
         self._reads: dict[str, str] = {}

@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import ELEMENT_NAMES, is_scalar, number
+from finchlite.algebra.ftypes import ELEMENT_NAMES, WEAK_INT, is_scalar, number
 from finchlite.arrays.array import Array, as_array, held
 from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import tracing
 from finchlite.capture import examples, library, natives, prelude, reading, stores, subscripts
 from finchlite.capture.arrays import Traced
 from finchlite.capture.callbacks import Callbacks
+from finchlite.capture.closing import close
 from finchlite.capture.containers import leaves
 from finchlite.capture.flow import Flow, Jump
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import is_number, variable
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import Outputs, converted
+from finchlite.capture.passes import reads_both_ways
 from finchlite.capture.raising import is_inside_try, raise_again, raising, require_own
 from finchlite.capture.routines import call_routine, located
 from finchlite.capture.solver import Solver
@@ -39,7 +41,7 @@ from finchlite.logic.terms import Input, Routine, Term
 from finchlite.notation.nodes import Assert, Wrapped
 from finchlite.planning.programs import EMPTY
 from finchlite.routines.indexing import checked_indices
-from finchlite.symbolic.expressions import Call, Expression, Variable
+from finchlite.symbolic.expressions import Call, Cast, Expression, Variable
 
 
 class Trace(Tape):
@@ -61,6 +63,8 @@ class Trace(Tape):
         with tracing(self), located_at(_definition(function)):
             given = [self.stand_in(name, is_argument=True) for name in names]
             named = dict(zip(keywords, given[len(arguments) :], strict=True))
+            if self.hints.is_one_region:
+                self.flow.open_region()
             try:
                 result = self.stand_in(self.constant(function))(*given[: len(arguments)], **named)
             except Jump:  # a compiled block raises on every path
@@ -72,7 +76,19 @@ class Trace(Tape):
             if self.refusal:
                 raise self.refusal
             self.has_returned = True
+            if self.hints.is_one_region:
+                self.memory.materialize_live()
+                close(self)
             return self._finished(self.outputs.real(result, self._wraps))
+
+    @property
+    def gains_as_one_region(self) -> bool:
+        is_straight = self.has_returned and not (self.flow.last_sites or self.hints.is_one_region)
+        return (
+            is_straight
+            and not (self.has_calls or self._has_pending)
+            and reads_both_ways(self.computed)
+        )
 
     def _finished(self, result: str) -> Replay:
         self.outputs.flush()
@@ -177,6 +193,13 @@ class Trace(Tape):
         self.sources[name] = Source(is_late=True)
         return self.solver.size(name, None)
 
+    def late_integer(self, number: Any) -> str:
+        """A variable with a NumPy integer as Python's. Unlike `int`, it is dropped if unused."""
+        if self.region:
+            return self.region.scalar(Cast(number._expression, WEAK_INT), 2, "count")._name
+        self.values[name := self.assign(f"int({number._name})")] = 2
+        return variable(self, name, is_late=True)._name
+
     def scalar(self, array: Any) -> Any:
         return self.memory.scalar(array)
 
@@ -264,6 +287,7 @@ class Trace(Tape):
         *,
         retains: bool = True,
     ) -> str:
+        self.has_calls = True
         if not all(isinstance(x, Traced) for x in writes):
             raise self.refuse(
                 "fl.jit cannot update this array; make it with np.array, or pass it in"

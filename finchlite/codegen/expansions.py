@@ -328,6 +328,17 @@ def _(z: Expression) -> Expression:
     return where(both(isinf(x), isinf(y)), nowhere, where(isinf(size), infinite, finite))
 
 
+@_defines(ops.exp, "c")
+def _(z: Expression) -> Expression:
+    x, y = re(z), im(z)
+    # A part may be finite where exp(x) is not.
+    is_large = gt(x, 80)
+    size, scale = exp(where(is_large, x - 64, x)), where(is_large, like(x, math.exp(64)), 1)
+    usual = pair(size * cos(y) * scale, where(eq(y, 0), y, size * sin(y) * scale))
+    no_angle = where(lt(x, 0), pair(size, copysign(0, y)), pair(x, y - y))
+    return where(both(isinf(x), no(call(ops.isfinite, y))), no_angle, usual)
+
+
 @_defines(ops.expm1, "c")
 def _(z: Expression) -> Expression:
     half = sin(im(z) * like(im(z), 0.5))

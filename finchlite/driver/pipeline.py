@@ -27,6 +27,7 @@ from finchlite.schedule import automatic
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.legality import check_tags
 from finchlite.schedule.analysis.size_classes import SizeClass
+from finchlite.schedule.contraction.hoisting import hoist_products
 from finchlite.schedule.dense.reductions import split_reductions
 from finchlite.schedule.fusion.loops import fuse_epilogues, fuse_loops
 from finchlite.schedule.precision.overflow import with_checks
@@ -69,7 +70,8 @@ def analyse(function: Function, ftypes: Sequence[FType], steps: Steps, regroups:
     require_within_limits(function)
     function = elaborate(function, ftypes)
     if steps is None:
-        function = fuse_loops(function, typed(function))
+        function = hoist_products(function, typed(function))
+        function = fuse_loops(function, typed)
     nests = nests_of(function, typed(function)) if regroups else None
     function = widen(function, typed(function))
     return Analysis(function, Variants(function, typed(function), steps is None), nests)
@@ -102,7 +104,7 @@ def translate(
         function = hoist_gathers(function, typed(function))
         function = insert_workspaces(function, typed(function))
     if steps is None:
-        function = fuse_loops(function, typed(function))  # with those that round wider sums
+        function = fuse_loops(function, typed)  # with those that round wider sums
         function = fuse_epilogues(function, typed, variant.class_of)
     else:
         check_tags(function, typed(function))

@@ -48,7 +48,7 @@ from finchlite.symbolic.expressions import (
 )
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import difference
-from finchlite.symbolic.node import Node, contains, names_in, rewrite, walk
+from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, walk
 from finchlite.symbolic.statements import statements as all_statements
 
 #: Once a kernel has this many loops, masks and padding are tested instead of split on.
@@ -248,7 +248,11 @@ class LoopLowering:
         loop = self.loop
         if piece.tagged:
             # Lanes cannot search or append. The schedule's check refuses that where it shows.
-            vectorized = loop.vectorized and not contains(result.body, While, Resize)
+            vectorized = (
+                loop.vectorized
+                and not contains(result.body, Resize)
+                and len(find(result.body, While)) <= sum(x.is_while for x in find(piece.body, Loop))
+            )
             reductions = self.statements.reductions(piece.body) if vectorized else ()
             result = result.replace(
                 grain=self.grain,
@@ -264,8 +268,6 @@ class LoopLowering:
 
     def early_exit(self, body: Body) -> Body:
         """Leave a loop once its only accumulator has reached its annihilator."""
-        if self.statements.in_lanes:
-            return ()
         guard = self.loop.guard
         if guard and not contains(guard.condition, Access) and guard.condition.names & self.inner:
             tests: list[Expression] = []
@@ -274,6 +276,8 @@ class LoopLowering:
             )
             ended = If(call(ops.logical_not, tests[0]), (Break(),), position=self.code.position)
             return () if before else (ended,)
+        if self.statements.in_lanes:
+            return ()
         effects = [
             s
             for s in all_statements(body)

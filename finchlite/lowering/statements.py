@@ -225,10 +225,15 @@ class StatementLowering(ExpressionLowering):
 
         def step() -> None:
             tests.append(test := code.simplify(self.expression(guard.condition)))
-            if code.body:  # the test takes statements
+            if self.in_lanes:  # a lane that is done waits there for the others
+                test = code.bind("running", test)
+            if code.body or self.in_lanes:  # the test takes statements
                 code.emit(If(call(ops.logical_not, test), (Break(),)))
                 tests.append(TRUE)
-            self.block(guard.then)
+            if self.in_lanes:
+                code.emit(If(test, code.block(lambda: self.block(guard.then))))
+            else:
+                self.block(guard.then)
 
         self.depth += 1
         body = code.block(step)

@@ -87,8 +87,8 @@ def parse_operator(function: Callable[..., Any], algebra: dict[str, Any]) -> Use
 
 def _kernel(function: Function) -> Function:
     check(function)
-    if function.result == Return(()):
-        return function.replace(body=function.body[:-1])
+    while function.result == Return(()):
+        function = function.replace(body=function.body[:-1])
     return function
 
 

@@ -9,9 +9,11 @@ Each statement on arrays is planned like any other expression. Its stages become
 become subscripts, and a right side goes through memory only if it may overlap its target.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from finchlite.logic.instances import is_stretch
 from finchlite.logic.positions import Indices, in_operand
 from finchlite.logic.statements import Compute, Work
 from finchlite.logic.terms import Constant, Input, Keep, Procedure, Routine, Term
-from finchlite.notation.nests import loops_over
+from finchlite.notation.nests import length_of, loops_over
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Update, Wrapped, assign
 from finchlite.notation.queries import facts_after
 from finchlite.planning.emit import loops_of
@@ -51,11 +53,13 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import find, rewrite, splice
+from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, splice
 from finchlite.symbolic.statements import map_blocks
 
-#: The routines that need no Python here: an element of each is an expression of its operands.
-NATIVE_ROUTINES = "gather", "stretch", "full", "empty"
+#: The routines that need no Python here.
+NATIVE_ROUTINES = "gather", "stretch", "full", "empty", "compress"
+#: `x[mask]`, for a mask on the first axes.
+COMPRESS = Procedure("compress", operator.getitem, None, ())
 #: An array whose elements are not set.
 EMPTY = Procedure("empty", np.empty, None, ())
 #: The element at some indices.
@@ -124,6 +128,14 @@ def _positioned(source: Statement, node: Any) -> Any:
     return node.replace(position=source.position) if isinstance(node, Statement) else None
 
 
+def _reading(reads: dict[Node, Node], node: Node) -> Node | None:
+    return (
+        node.replace(value=rewrite(node.value, before=reads.get))
+        if isinstance(node, Update)
+        else None
+    )
+
+
 def _is_scalar(term: Term) -> bool:
     """A tensor, even of rank 0, has a tuple as its detail."""
     return isinstance(term, Input) and not term.has_sparse and not isinstance(term.detail, tuple)
@@ -157,9 +169,15 @@ class _Assignment:
                 and not value.operands[0].operands + value.operands[0].shape
             ):
                 return (program.declaration(target, self.element(value, (ZERO,) * value.ndim)),)
+            if value.detail is COMPRESS and all(isinstance(x, Input) for x in value.operands):
+                return self.compressed(value, target)
         whole = Keep((value,), None, value.shape, value.type.strong)
         *before, last = stages(optimize([whole], self.estimates, False), self.estimates)
-        done = [self.temporary(x) for x in before if isinstance(x, Stage)]
+        done = [
+            self.temporary(x) if isinstance(x, Stage) else self.compressed(x)
+            for x in before
+            if isinstance(x, Stage) or x.detail is COMPRESS
+        ]
         if isinstance(last, Stage) and (nest := self.in_place(last, is_new)) is not None:
             return splice([*done, nest])
         if isinstance(last, Stage):
@@ -170,9 +188,7 @@ class _Assignment:
 
     def everywhere(self, value: Reader) -> Body:
         """Loops that set each element of the target."""
-        indices = tuple(
-            x for _, x in zip(self.target.shape, index_names(self.program.names), strict=False)
-        )
+        indices = self.indices(self.target.ndim)
         element: Any = self.element(self.target, indices)
         extents = zip(indices, map(self.program.size, self.target.shape), strict=True)
         return loops_over(extents, assign(element, value(indices)))
@@ -252,6 +268,23 @@ class _Assignment:
         )
         return Declare(name, first, tuple(shape), stored_type(term), format), *body
 
+    def compressed(self, term: Term, target: Any = None) -> Body:
+        """Loops that copy the selected elements to a new tensor."""
+        program, (source, mask) = self.program, term.operands
+        name = Variable(target.token) if target else program.names.variable("selected")
+        count, indices = program.names.variable("count"), self.indices(source.ndim)
+        self.readers[term] = lambda at: Access(name, at, is_in_range=True)
+        extents, rank = list(zip(indices, map(program.size, source.shape), strict=True)), mask.ndim
+        element: Any = self.element(term, (count, *indices[rank:]))
+        copy = loops_over(extents[rank:], assign(element, self.element(source, indices)))
+        step = If(self.element(mask, indices[:rank]), (*copy, Update(count, ops.add, Literal(1))))
+        declare = Declare(name, None, tuple(map(program.size, term.shape)), term.type)
+        start = program.declaration(target, None) if target else declare
+        return start, assign(count, ZERO), *loops_over(extents[:rank], step)
+
+    def indices(self, rank: int) -> tuple[Variable, ...]:
+        return tuple(islice(index_names(self.program.names), rank))
+
     def in_place(self, stage: Stage, is_new: bool) -> Body | None:
         """The last stage, if it can write straight to the target."""
         first = next((identity(x) for x, _ in stage.nest.sums), None)
@@ -262,12 +295,37 @@ class _Assignment:
             return (assign(element, first), *body) if first else body
         if is_new:
             return self.program.declaration(self.target, first), *body
-        if any(x.has_sparse for x, _ in stage.reads) or self.overlaps(body, element, bool(first)):
+        if any(x.has_sparse for x, _ in stage.reads):
             return None
+        if conflicts := self.overlaps(body, element, bool(first)):
+            loops = {x.index: x for x in find(body, Loop)}
+            axes = {x: [y for y in loops if y.name in x.names] for x in conflicts}
+            if (
+                first
+                or contains(conflicts, Wrapped)
+                or any(len(own) >= len(element.names & names_in(loops)) for own in axes.values())
+            ):
+                return None
+            copies = {x: self.copied(x, [loops[y] for y in own]) for x, own in axes.items()}
+            reads: dict[Node, Node] = {x: cell for x, (_, cell) in copies.items()}
+            body = (
+                *splice(x for x, _ in copies.values()),
+                *rewrite(body, before=partial(_reading, reads)),
+            )
         return (*self.everywhere(lambda _: first), *body) if first else body
 
-    def overlaps(self, body: Body, target: Access, accumulates: bool) -> bool:
-        """Whether an element may be read after another iteration has written it."""
+    def copied(self, read: Access, loops: list[Loop]) -> tuple[Body, Access]:
+        """A row or a column of the target is cheaper to copy than the whole right side."""
+        name, indices = self.program.names.variable(f"{read.base}_old"), self.indices(len(loops))
+        own = {x.index.name: y for x, y in zip(loops, indices, strict=True)}
+        shape = tuple(map(length_of, loops))
+        copy = assign(Access(name, indices, is_in_range=True), substitute(read, own))
+        fill = loops_over(zip(indices, shape, strict=True), copy)
+        cell = Access(name, tuple(x.index for x in loops), is_in_range=True)
+        return (Declare(name, None, shape, read.base), *fill), cell
+
+    def overlaps(self, body: Body, target: Access, accumulates: bool) -> list[Access]:
+        """The reads of elements that another iteration may have written."""
         memory = self.program.memories.get(target.base.name, target.base.name)
         values = [x.value for x in find(body, Update)]
         reads = {
@@ -276,7 +334,7 @@ class _Assignment:
             if self.program.memories.get(x.base.name, x.base.name) == memory
         }
         if not (reads := reads - ({target} if not accumulates else set())):
-            return False
+            return []
         loops, facts = find(body, Loop), self.facts
         primed = {x.index.name: Variable(f"{x.index.name}'") for x in loops}
         for loop in loops:
@@ -289,4 +347,4 @@ class _Assignment:
             pairs = zip(target.indices, substitute(read.indices, primed), strict=True)
             return any(facts.ordered(a, b, 1) or facts.ordered(b, a, 1) for a, b in pairs)
 
-        return not all(x.base == target.base and is_apart(x) for x in reads)
+        return sorted((x for x in reads if x.base != target.base or not is_apart(x)), key=str)

@@ -13,7 +13,7 @@ from finchlite.algebra import ops
 from finchlite.codegen.target import Target
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import Function, Loop
+from finchlite.notation.nodes import Function, Loop, Update
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.bounds import in_bounds
 from finchlite.schedule.analysis.context import Context
@@ -26,12 +26,14 @@ from finchlite.schedule.contraction.recipe import packed
 from finchlite.schedule.contraction.recognize import Contraction, find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense import initialization
+from finchlite.schedule.dense.chunks import summed_tensors, with_own_vectors
 from finchlite.schedule.dense.initialization import Pending
+from finchlite.schedule.dense.splitting import split_at_pivot
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
 from finchlite.schedule.sparse.strips import in_strips
 from finchlite.symbolic.expressions import Body, If, chain
-from finchlite.symbolic.node import splice
+from finchlite.symbolic.node import contains, find, splice
 from finchlite.symbolic.statements import map_blocks
 
 #: The nest as it is scheduled, and the tensors that it now initializes itself.
@@ -116,9 +118,31 @@ class _Scheduler:
             body = (*self.block(pairing.search, context), choice)
         return body, initialized
 
+    def in_chunks(self, nest: list[Loop], context: Context) -> Body | None:
+        """Threads for a loop that does several things, or scatters, and so sums into vectors."""
+        is_one_sum = len(nest) > 1 and len(find(nest[0], Update)) == 1
+        is_hot = context.depth and not contains(nest[0].body, Loop)
+        if context.is_threaded or is_one_sum or is_hot:
+            return None
+        if not (updates := summed_tensors(nest[0], context)):
+            return None
+        pays, body = with_own_vectors(nest[0], updates, context)
+        serial = self.tag(nest, replace(context, is_threaded=True))
+        return (If(pays, self.block(body, context), serial, position=nest[0].position),)
+
     def tag(self, nest: list[Loop], context: Context) -> Body:
         """Tag the loops in the order that they have, and schedule what is inside them."""
+        if pieces := split_at_pivot(nest[0], context):
+            before, after = (self.tag(perfect_nest(x), context) for x in pieces[::2])
+            middle = self.block(
+                pieces[1].body, replace(context.inside(pieces[1]), is_threaded=True)
+            )
+            return *before, pieces[1].replace(body=middle), *after
         loop = tagged(nest[0], context)
+        if loop.vectorized:
+            return (loop,)
+        if loop.grain is None and (summed := self.in_chunks(nest, context)):
+            return summed
         inside = context.inside(loop)
         loop = loop.replace(
             body=self.tag(nest[1:], inside) if nest[1:] else self.block(loop.body, inside)

@@ -215,13 +215,16 @@ class Search:
             if (all if every else any)(self.prove(case, known) for case in cases):
                 return True
         c = goal.terms[term]
-        for fact in (*self._definition(term), *known[::-1]):
-            if (d := fact.terms.get(term, 0)) * c > 0:
-                # Between integers, d * goal > -d is enough for goal >= 0.
-                rest = tuple(other for other in known if other is not fact)
-                if self.prove(goal * abs(d) - fact * abs(c) + (abs(d) - 1), rest):
-                    return True
-        return False
+        # Between integers, d * goal > -d is enough for goal >= 0.
+        options = [
+            (goal * abs(d) - fact * abs(c) + (abs(d) - 1), fact)
+            for fact in (*self._definition(term), *known[::-1])
+            if (d := fact.terms.get(term, 0)) * c > 0
+        ]
+        return any(
+            self.prove(new, tuple(other for other in known if other is not fact))
+            for new, fact in sorted(options, key=lambda pair: len(pair[0].terms))
+        )
 
     def rank(self, term: Expression) -> tuple[int, int]:
         """Eliminate what was defined last first, and a compound before its parts."""

@@ -644,7 +644,6 @@ def test_matrices_keep_their_operators(kind, text):
         "z = x * 1j; z.real[0] = 1",
         "x.shape = 2, 2",
         "print(f'{x.sum():.2f}'.replace('.', ','))",
-        "state['k'] = rng.bit_generator.state",
         "x *= random.choice([1, 2.5])",
         "engine.random(1)",
         "return x * len(f'{x} ')",
@@ -673,6 +672,14 @@ def test_a_refusal_names_the_line_and_changes_nothing(statement):
         else: raise AssertionError
     """
     assert run(script + attempt, fl.jit) == run(script, fl.jit)
+
+
+def test_the_state_of_a_generator_is_read_after_its_draws():
+    assert_same_as_python("""
+        rng = np.random.default_rng(0)
+        f = jit(lambda: (rng.random(), rng.bit_generator.state))
+        see(f(), f())
+    """)
 
 
 def test_new_numbers_and_arrays_are_not_traced_again(traces):

@@ -11,8 +11,7 @@ REFUSED = [
     ("for i in fl.loops():\n  t = x[i]\nreturn t", 3, "t may have no value"),
     ("if x[0]:\n  t = 1\nreturn t", 3, "t may have no value"),
     ("s += 1", 1, "s may have no value"),
-    ("while x[0]:\n  pass", 1, r"\(while\)"),
-    ("for i in fl.loops():\n  x[i] = 1\n  break", 3, r"\(break\)"),
+    ("with x:\n  pass", 1, r"\(with\)"),
     ("x[0] = [v for v in A]", 1, "cannot hold the expression"),
     ("x[0] = print(1)", 1, "cannot call `print`"),
     ("x[0] = __import__('os')", 1, "cannot call"),
@@ -21,7 +20,7 @@ REFUSED = [
     ("x[0] = A @ A", 1, "no `@`"),
     ("x[0] = fl.exp(1, 2)", 1, "takes 1 scalar"),
     ("x[0] = fl.nothing(1)", 1, "fl.nothing is not defined"),
-    ("for v in x:\n  pass", 1, "loops over"),
+    ("for v in 3:\n  pass", 1, "loops over"),
     ("for i in range(0, 4, 0):\n  x[i] = 1", 1, "a step is"),
     ("for i in fl.loops():\n  x[i + 1] = 0", 1, "nothing gives the extent of i"),
     ("for i in fl.loops():\n  x[0] += fl.padded(x, 0)[i]", 1, "nothing gives the extent of i"),
@@ -33,7 +32,6 @@ REFUSED = [
     ("T = fl.declare(0, size=3)", 1, "takes"),
     ("fl.padded(x, 0)[0] = 1", 1, "cannot assign"),
     ("s = 1\nreturn s[0]", 2, "s is a scalar"),
-    ("if x[0]:\n  return 1\nreturn 2", 2, "last statement"),
     ("x[0] = (1", 1, "invalid syntax"),
 ]
 ILL_TYPED = [

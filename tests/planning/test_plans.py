@@ -130,7 +130,7 @@ def test_the_kernels_of_a_plan_are_one_native_call(native, idle, monkeypatch):
     monkeypatch.setattr(evaluate, "_bound", {})
 
     def steps(x, a):
-        for _ in range(3):
+        for _ in "abc":  # unrolled
             x = np.exp(x[::-1] * a - x.sum(0)).T[:, ::-1]
         return x, x[1:].max()
 

@@ -8,10 +8,22 @@ from collections.abc import Callable, Mapping
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BOOL, INT64
-from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Lanes, Load, Ramp, Store
+from finchlite.assembly.nodes import (
+    Assign,
+    Break,
+    Broadcast,
+    Check,
+    For,
+    Lanes,
+    Load,
+    Ramp,
+    Store,
+    While,
+)
 from finchlite.assembly.queries import operands, reads_memory
 from finchlite.errors import ScheduleError
 from finchlite.symbolic.expressions import (
+    TRUE,
     Body,
     Call,
     Cast,
@@ -20,6 +32,7 @@ from finchlite.symbolic.expressions import (
     Statement,
     Variable,
     call,
+    chain,
     constant,
 )
 from finchlite.symbolic.linear import affine_in
@@ -73,7 +86,7 @@ class Widener:
                     )
                 case If(_, then, otherwise):
                     self.find_varying(then + otherwise, masked or varies)
-                case For():
+                case For() | While():
                     self.find_varying(node.body, masked or varies)
 
     def vector(self, node: Expression, mask: Mask) -> Expression:
@@ -141,6 +154,10 @@ class Widener:
                 return (Store(buffer, place, self.vector(value, mask), mask),)
             case Check():
                 return self.check(node, mask)
+            case If(condition, (Break(),), ()):
+                return self.leave(node, self.value(condition, mask), mask)
+            case While(condition, body) if condition == TRUE:
+                return (node.replace(body=self.scoped(body, mask)),)
             case If():
                 return self.branch(node, mask)
             case For():
@@ -176,6 +193,17 @@ class Widener:
             return (node.replace(condition=Lanes(passes, lane), values=values),)
 
         return (*body, self.each_lane(one))
+
+    def leave(self, node: If, ended: Expression, mask: Mask) -> Body:
+        """A loop ends once all lanes would leave it. Until then its body does nothing in those."""
+        if mask:
+            ended = call(ops.bitwise_or, self.spread(ended), call(ops.logical_not, mask))
+        if ended.type == BOOL:
+            return (node.replace(condition=ended),)
+        body: list[Statement] = []
+        ended = self.held("ended", ended, body)
+        lanes: list[Expression] = [Lanes(ended, constant(n)) for n in range(self.lanes)]
+        return *body, node.replace(condition=chain(ops.bitwise_and, lanes))
 
     def branch(self, node: If, mask: Mask) -> Body:
         condition = self.value(node.condition, mask)

@@ -11,7 +11,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import number
-from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Load, Ramp, Store
+from finchlite.assembly.nodes import Assign, Broadcast, Check, For, Load, Ramp, Store, While
 from finchlite.symbolic.expressions import Body, Cast, Variable, call, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, contains, find, rewrite
@@ -25,7 +25,7 @@ def suits_masks(body: Body, vector_bytes: int) -> bool:
     stores = [x.target for x in find(body, Store)]
     return not (
         vector_bytes < 32
-        or contains(body, Check, For)
+        or contains(body, Check, For, While)
         or any(x.lanes == 1 or x.type.kind == "c" for x in loads + stores)
         or (vector_bytes < 64 and (stores or any(x.type.dtype.itemsize < 4 for x in loads)))
         # A masked store is not forwarded to the load of the next pass, which would wait for it.

@@ -21,6 +21,7 @@ from finchlite.assembly.nodes import (
     Reduction,
     Store,
     TaggedFor,
+    While,
 )
 from finchlite.assembly.passes.gathers import MOST_LANES, Gathers
 from finchlite.assembly.passes.lanes import Widener
@@ -29,13 +30,15 @@ from finchlite.assembly.passes.unroll import split
 from finchlite.assembly.queries import iterations, rewrite_loops, trip_count
 from finchlite.symbolic.expressions import Body, If, Statement, Variable, call, constant, substitute
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import find, splice
+from finchlite.symbolic.node import contains, find, splice, walk
 
 #: A reduction fills several registers, so that its additions overlap: so many, or so many bytes.
 INTERLEAVE, INTERLEAVED_BYTES = 4, 128
 #: A reduction over gathered elements takes so many lanes, if it has so many iterations. In a
 #: shorter one, as over most sparse fibers, a second loop costs more by being mispredicted.
 GATHERED_LANES, LEAST_GATHERED = 4, 24
+#: A body with more nodes than this would run out of registers.
+MAX_INTERLEAVED_NODES = 100
 #: A loop that stores a narrow type fills this many, since an instruction that packs takes two.
 PACKED = 2
 #: A loop of at most this many vector steps becomes straight-line code.
@@ -58,9 +61,15 @@ def vectorize(function: Function, vector_bytes: int) -> Function:
     return rewrite_loops(function, rule)
 
 
-def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace) -> Body:
+def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace, copies: int = 0) -> Body:
+    """Around other loops, it takes several registers at a time, since each waits for itself."""
     gathers = Gathers(loop)
     register, lanes = _lanes(loop, vector_bytes, bool(gathers.indices))
+    if contains(loop.body, For, While) and not (gathers.indices or loop.reductions):
+        is_large = sum(1 for _ in walk(loop.body)) > MAX_INTERLEAVED_NODES
+        copies = copies or (INTERLEAVE // 2 if is_large else INTERLEAVE)
+        copies = min(copies, max((trip_count(loop) or 64) // register, 1), 64 // register)
+        lanes = min(lanes, register) << (copies.bit_length() - 1)
     setup, main, rest = split(loop, lanes, names)
     if (steps := trip_count(main)) == 0:
         return (rest,)
@@ -86,6 +95,12 @@ def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace) -> Body:
         tail = masked(rest, widened(register, partials), register, partials.values(), names)
         return (*setup, *result, *folding, tail, *_merged(partials, names))
     result += _merged(partials, names)
+    if copies > 1:
+        return (
+            *setup,
+            *result,
+            *_vectorized(loop.replace(start=rest.start, grain=None), vector_bytes, names, 1),
+        )
     if partials and gathers.indices and isinstance(middle := rest.start, Variable) and setup:
         is_long = call(ops.greater_equal, iterations(loop), LEAST_GATHERED)
         return Assign(middle, loop.start), If(is_long, (*setup, *result)), rest

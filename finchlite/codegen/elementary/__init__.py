@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 from finchlite.algebra import ops
 from finchlite.algebra.operator import Operator
-from finchlite.codegen.elementary import angles, exponentials, logarithms
+from finchlite.codegen.elementary import angles, exponentials, logarithms, powers
 from finchlite.symbolic.expressions import Call, Expression
 
 _FUNCTIONS: dict[Operator, Callable[..., Expression | None]] = {
     op: function
-    for module in (angles, exponentials, logarithms)
+    for module in (angles, exponentials, logarithms, powers)
     for name, op in ops.TABLE.items()
     if op.cost == "polynomial" and (function := getattr(module, name, None))
 }

@@ -85,11 +85,16 @@ def _octaves(x: Expression, offset: int) -> tuple[Expression, Expression]:
 
 
 def _scaled(rounded: Expression, r: Expression) -> Expression:
-    """2**n exp(r). Two factors make up 2**n, so that it overflows and underflows as it should."""
-    exponents, place = bits_of(rounded), fraction_bits(r)
+    """2**n exp(r)"""
+    return times_octaves(fma(polynomial(r, pick(r, *_EXP)), r, 1), rounded)
+
+
+def times_octaves(x: Expression, rounded: Expression) -> Expression:
+    """2**n x. Two factors make up 2**n, so that it overflows and underflows as it should."""
+    exponents, place = bits_of(rounded), fraction_bits(x)
     first = shl(shr(exponents, 1), place)
     second = shl(exponents, place) - first
-    return fma(polynomial(r, pick(r, *_EXP)), r, 1) * float_of(first) * float_of(second)
+    return x * float_of(first) * float_of(second)
 
 
 def _quarter(x: Expression) -> Expression:

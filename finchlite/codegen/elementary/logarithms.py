@@ -1,11 +1,10 @@
-"""The logarithms, and what is computed through them."""
+"""The logarithms, and the inverse hyperbolic functions."""
 
 import math
 from fractions import Fraction
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, FLOAT64
-from finchlite.codegen.elementary.exponentials import exp
+from finchlite.algebra.ftypes import FLOAT32
 from finchlite.codegen.elementary.tools import (
     LN2,
     bias,
@@ -18,22 +17,19 @@ from finchlite.codegen.elementary.tools import (
 from finchlite.codegen.expansions import (
     all_ones,
     bits_of,
-    both,
     copysign,
     div,
-    either,
     eq,
     fabs,
     float_of,
     gt,
-    isinf,
     like,
     lt,
     neg,
     shr,
     where,
 )
-from finchlite.symbolic.expressions import Expression, call, cast
+from finchlite.symbolic.expressions import Expression, call
 
 _LN10 = Fraction(0x24D763776AAA2B05BA95B58AE0B4C28A3, 2**128)
 
@@ -51,16 +47,21 @@ _LOG_DOUBLE = (
 # fmt: on
 
 
-def _parts(x: Expression) -> tuple[Expression, Expression, Expression, Expression]:
-    """n, f, a and b, for which log(x) = n ln(2) + f + ab."""
+def octave(x: Expression) -> tuple[Expression, Expression]:
+    """n and f, for which x = 2**n * (1 + f), and sqrt(1/2) <= 1 + f < sqrt(2)."""
     place = fraction_bits(x)
     subnormal = lt(x, like(x, 2.0 ** (1 - bias(x))))
-    # x = 2**n * (1 + f). The offset moves the step between exponents from 1 to sqrt(1/2).
+    # The offset moves the step between exponents from 1 to sqrt(1/2).
     one, least = (bits_of(like(x, value)) for value in (1, math.sqrt(0.5)))
     bits = bits_of(where(subnormal, x * like(x, 2.0**place), x)) + (one - least)
     f = float_of(call(ops.bitwise_and, bits, 2**place - 1) + least) - 1
     biased = float_of(call(ops.bitwise_or, shr(bits, place), bits_of(rounder(x))))
-    n = biased - where(subnormal, rounder(x, bias(x) + place), rounder(x, bias(x)))
+    return biased - where(subnormal, rounder(x, bias(x) + place), rounder(x, bias(x))), f
+
+
+def _parts(x: Expression) -> tuple[Expression, Expression, Expression, Expression]:
+    """n, f, a and b, for which log(x) = n ln(2) + f + ab."""
+    n, f = octave(x)
     if x.type == FLOAT32:
         return n, f, polynomial(f, _LOG_SINGLE), f * f
     # log(1 + f) = 2 atanh(s), and 2s = f - sf keeps the rounding of s out of the first term.
@@ -68,7 +69,7 @@ def _parts(x: Expression) -> tuple[Expression, Expression, Expression, Expressio
     return n, f, fma(polynomial(s * s, _LOG_DOUBLE), s * s, neg(f)), s
 
 
-def _with_ends(x: Expression, value: Expression) -> Expression:
+def with_ends(x: Expression, value: Expression) -> Expression:
     """A logarithm of `x`, from its value for positive, finite numbers."""
     value = where(lt(x, like(x, math.inf)), value, x)
     return where(lt(x, 0), all_ones(x), where(eq(x, 0), like(x, -math.inf), value))
@@ -76,20 +77,20 @@ def _with_ends(x: Expression, value: Expression) -> Expression:
 
 def log(x: Expression) -> Expression:
     n, f, a, b = _parts(x)
-    return _with_ends(x, fma(n, float(LN2), fma(a, b, f)))
+    return with_ends(x, fma(n, float(LN2), fma(a, b, f)))
 
 
 def log2(x: Expression) -> Expression:
     n, f, a, b = _parts(x)
-    return _with_ends(x, fma(fma(a, b, f), float(1 / LN2), n))
+    return with_ends(x, fma(fma(a, b, f), float(1 / LN2), n))
 
 
 def log10(x: Expression) -> Expression:
     """Each constant is in two pieces, so that a power of ten gives its exponent exactly."""
     n, f, a, b = _parts(x)
-    (octave, octave_rest), (unit, unit_rest) = (_pieces(c / _LN10) for c in (LN2, Fraction(1)))
-    small = fma(a * b, float(1 / _LN10), fma(f, unit_rest, n * like(x, octave_rest)))
-    return _with_ends(x, fma(n, octave, fma(f, unit, small)))
+    (step, step_rest), (unit, unit_rest) = (_pieces(c / _LN10) for c in (LN2, Fraction(1)))
+    small = fma(a * b, float(1 / _LN10), fma(f, unit_rest, n * like(x, step_rest)))
+    return with_ends(x, fma(n, step, fma(f, unit, small)))
 
 
 def _pieces(value: Fraction) -> tuple[float, float]:
@@ -100,7 +101,7 @@ def _pieces(value: Fraction) -> tuple[float, float]:
 def log1p(x: Expression) -> Expression:
     n, f, a, b = _parts(rounded := x + 1)
     lost = div(x - (rounded - 1), rounded)
-    return where(eq(x, 0), x, _with_ends(rounded, fma(n, float(LN2), fma(a, b, lost) + f)))
+    return where(eq(x, 0), x, with_ends(rounded, fma(n, float(LN2), fma(a, b, lost) + f)))
 
 
 def _area(x: Expression, excess: Expression) -> Expression:
@@ -121,18 +122,3 @@ def acosh(x: Expression) -> Expression:
 def atanh(x: Expression) -> Expression:
     size = fabs(x)
     return copysign(log1p(div(size + size, like(x, 1) - size)) * like(x, 0.5), x)
-
-
-def pow(x: Expression, y: Expression) -> Expression | None:
-    """Only float32, which float64 has the digits to spare for."""
-    if x.type != FLOAT32:
-        return None
-
-    def is_whole(value: Expression) -> Expression:
-        return eq(call(ops.floor, value), value)
-
-    size = cast(exp(log(cast(fabs(x), FLOAT64)) * cast(y, FLOAT64)), FLOAT32)
-    is_odd = both(is_whole(y), call(ops.logical_not, is_whole(y * like(y, 0.5))))
-    is_real = either(is_whole(y), either(isinf(x), call(ops.logical_not, lt(x, 0))))
-    is_one = either(either(eq(y, 0), eq(x, 1)), both(eq(x, -1), isinf(y)))
-    return where(is_one, 1, where(is_real, where(is_odd, copysign(size, x), size), all_ones(x)))

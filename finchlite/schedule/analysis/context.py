@@ -16,6 +16,7 @@ from finchlite.symbolic.expressions import Body, If, Statement
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, splice
+from finchlite.symbolic.statements import map_blocks
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,16 @@ def with_loop(facts: Facts, loop: Loop, mutable: set[str]) -> Facts:
     if extent is None or not is_stable(extent, mutable):
         return facts.with_small(loop.index)
     return facts.with_range(loop.index, extent.start, extent.stop, extent.step)
+
+
+def rewrite_blocks(body: Body, context: Context, rule: Callable[[Body, Context], Body]) -> Body:
+    """Rewrite every block, from the inside out."""
+
+    def statement(node: Statement, here: Context) -> Statement:
+        inside = here.inside(node) if isinstance(node, Loop) else replace(here, is_top=False)
+        return map_blocks(node, lambda inner: rewrite_blocks(inner, inside, rule))
+
+    return rule(tuple(statement(*pair) for pair in context.along(body)), context)
 
 
 def rewrite_loops(

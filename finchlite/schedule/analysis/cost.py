@@ -71,6 +71,10 @@ def grain(loop: Loop, context: Context) -> Expression:
     )
 
 
+def iteration_work(loop: Loop, context: Context) -> Expression:
+    return _work(loop.body, context, _longest(loop, {})).expression(None)
+
+
 def _longest(loop: Loop, ends: dict[str, Expression]) -> dict[str, Expression]:
     assert loop.extent is not None
     end = loop.extent.stop if loop.extent.step > 0 else loop.extent.start

@@ -6,7 +6,8 @@ the prover shows that in the two iterations they touch different elements.
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
+from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64
@@ -153,6 +154,38 @@ class Dependences:
                 raise self._conflict(action, a, b, f"different iterations of {loop.index}")
             found[id(a.statement)] = a.statement  # type: ignore[assignment]
         return list(found.values())
+
+    def are_local(self, first: Body, second: Body) -> bool:
+        """Whether two parts of the body share an element only within one iteration of the nest."""
+        ones, others = (list(self._effects(x, ())) for x in (first, second))
+        pairs = [
+            (a, b) for a in ones for b in others if a.name == b.name and (a.writes or b.writes)
+        ]
+        for depth, loop in enumerate(self.nest):
+            same = {x.index.name for x in self.nest[:depth]}
+            for (a, b), is_earlier in product(pairs, (True, False)):
+                is_plain = any(
+                    x == y == loop.index for x, y in zip(a.indices, b.indices, strict=False)
+                )
+                if not (is_plain or self._apart(a, b, same, [(loop, is_earlier)])):
+                    return False
+        return True
+
+    def summed_tensors(self) -> list[Update] | None:
+        """An update of each tensor that one loop's iterations share, if all only accumulate."""
+        (loop,) = self.nest
+        found: dict[str, Any] = {}
+        for a, b in self._pairs():
+            if not self._apart(a, b, (), [(loop, True)]):
+                found[a.name] = a
+        for effect in self.effects:
+            if (first := found.get(effect.name)) and not (
+                isinstance(effect.target, Access)
+                and self.commute(first, effect)
+                and self.has_identity(first, first.statement.op.merge)
+            ):
+                return None
+        return [x.statement for x in found.values()]
 
     def check_order(self, order: Sequence[Loop], action: str) -> None:
         """Raise a `ScheduleError` unless the nest can run with its loops in this order."""

@@ -56,8 +56,6 @@ def check_vectorizable(loop: Loop) -> None:
     for inner in statements(loop.body):
         if isinstance(inner, Declare | Reset):
             reason = f"each lane would need a {inner.tensor} of its own"
-        elif isinstance(inner, Loop) and inner.is_while:
-            reason = "its lanes would leave the `while` inside it at different times"
         elif isinstance(inner, Loop) and (inner.vectorized or inner.grain is not None):
             reason = (
                 f"{inner.index}, inside it, is {'vectorized' if inner.vectorized else 'parallel'}"

@@ -65,8 +65,9 @@ def why_not_consecutive(loop: Loop, typing: Typing) -> str | None:
 def _why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
     if not _is_reached(access, loop, typing):
         return "is searched for or appended"
+    varying = bound_names(loop.body) - {x.index.name for x in find(loop.body, Loop)}
     for axis, index in enumerate(access.indices):
-        if (affine := affine_in(index, loop.index, bound_names(loop.body))) is None:
+        if (affine := affine_in(index, loop.index, varying)) is None:
             return "has an index that is computed"
         if affine[0] not in (0, int(axis == storage_of(access, typing).unit_axis)):
             listed = is_listed(loop, access, typing)

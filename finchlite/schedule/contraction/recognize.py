@@ -13,6 +13,7 @@ from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
 from finchlite.schedule.contraction.groups import summand_of
 from finchlite.symbolic.expressions import Body, Call, Expression, Statement, Variable
+from finchlite.symbolic.linear import affine_in
 from finchlite.symbolic.node import contains, find, walk
 
 
@@ -74,15 +75,26 @@ def _written_by(
     indices = {loop.index for loop in nest[:-1]}
     only_stores = (
         len(updates) == len(epilogue)
-        and len(written)
-        == len(targets)
-        == sum(x.base.name in written for x in find(nest[0], Access))
-        and all(set(x.indices) == indices for x in targets)
+        and len(written) == len(targets)
+        and all(x in targets for x in find(nest[0], Access) if x.base.name in written)
+        and written.isdisjoint(nest[-1].names)
+        and all({*_indices(x, nest)} == indices for x in targets)
         and context.defined.isdisjoint({total.name, *scalars})
         and context.mutable.isdisjoint(scalars)
         and not context.typing.types[total.name].weak
     )
     return targets if only_stores else []
+
+
+def _indices(target: Access, nest: Sequence[Loop]) -> list[Expression | None]:
+    """The loop index on each axis that moves. None if it is not one index plus an offset."""
+    own = {loop.index.name for loop in nest}
+
+    def index_on(subscript: Expression) -> Expression | None:
+        index = Variable(min(subscript.names & own))
+        return index if (affine_in(subscript, index, own) or (0,))[0] == 1 else None
+
+    return [index_on(x) for x in target.indices if x.names & own]
 
 
 def _recognized(
@@ -93,7 +105,8 @@ def _recognized(
     typing = context.typing
     assert typing is not None
     by_index = {loop.index: loop for loop in nest}
-    axes = [target.indices[axis] for axis in reversed(storage_of(target, typing).axes)]
+    in_memory = (target.indices[axis] for axis in reversed(storage_of(target, typing).axes))
+    axes = _indices(target.replace(indices=tuple(in_memory)), nest)
     kept = [by_index[index] for index in axes if index in by_index]  # type: ignore[index]
     summed = sorted(
         (x for x in nest if x.index.name not in target.names),

@@ -22,7 +22,7 @@ MAX_INLINED_NODES = 64
 def respelled(loop: Loop, context: Context) -> tuple[Loop | None, Loop]:
     """Split a nest into one that initializes the result, if any, and one that accumulates."""
     changed = written_tensors(loop.body) | assigned_scalars(loop.body).keys()
-    nest = perfect_nest(loop.replace(body=_inlined(loop.body, changed, context)))
+    nest = perfect_nest(loop.replace(body=inlined(loop.body, changed, context)))
     match nest[-1].body:
         case Update(Access() as cell, ops.overwrite, value) as first, Loop() as rest if (
             set(cell.indices) == {x.index for x in nest}
@@ -41,7 +41,7 @@ def _only_updates(loop: Loop, cell: Access) -> bool:
     return False
 
 
-def _inlined(body: Body, changed: set[str], context: Context) -> Body:
+def inlined(body: Body, changed: set[str], context: Context) -> Body:
     """The block, with each scalar that is assigned once replaced by its value."""
     assert context.typing is not None
     done: list[Statement] = []
@@ -57,7 +57,7 @@ def _inlined(body: Body, changed: set[str], context: Context) -> Body:
             ):
                 rest = list(substitute(tuple(rest), {name: value}))
             case Loop():
-                done.append(statement.replace(body=_inlined(statement.body, changed, context)))
+                done.append(statement.replace(body=inlined(statement.body, changed, context)))
             case _:
                 done.append(statement)
     return tuple(done)

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 
+from finchlite.algebra import ops
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Access, Loop, Update
 from finchlite.schedule.analysis import strides
-from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.cost import grain, has_library_calls
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses
@@ -26,7 +27,9 @@ def tagged(loop: Loop, context: Context) -> Loop:
     # A launch costs too much for a short innermost loop that runs again and again.
     wants_threads = not (context.is_threaded or (is_innermost and context.depth))
     wants_threads = wants_threads and not _reduces_entries(loop, context)
-    wants_vectors = is_innermost and not why_scalar(loop, context.typing)
+    wants_vectors = not why_scalar(loop, context.typing) and (
+        is_innermost or _has_scalar_loops(loop, context)
+    )
     if (wants_threads or wants_vectors) and is_independent(loop, context):
         loop = loop.replace(
             vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
@@ -36,11 +39,35 @@ def tagged(loop: Loop, context: Context) -> Loop:
     return loop
 
 
+def _has_scalar_loops(loop: Loop, context: Context) -> bool:
+    """Whether a loop that moves through memory is the only one in it that can have vectors."""
+    typing, inner = context.typing, find(loop.body, Loop)
+    assert typing is not None
+    moves = any(loop.index.name in x.names for x in find(loop.body, Access))
+    if (
+        not moves
+        or sparse_accesses(loop, typing)
+        or any(loop.index.name in x.extent.names for x in inner if x.extent)
+    ):
+        return False
+    is_scalar = []
+
+    def note(own: Loop, here: Context) -> None:
+        if not contains(own.body, Loop):
+            is_strided = strides.why_not_consecutive(own, typing)
+            is_short = own.extent and 0 < (short_count(own) or 0) < 8
+            is_scalar.append(is_strided or is_short or not is_independent(own, here))
+
+    rewrite_loops(loop.body, context.inside(loop), note)
+    return all(is_scalar)
+
+
 def all_tagged(body: Body, context: Context) -> Body:
     """Tag every loop of a block that holds only loops and updates."""
 
     def each(loop: Loop) -> Loop:
-        loop = tagged(loop, context)
+        if (loop := tagged(loop, context)).vectorized:
+            return loop
         return loop.replace(body=all_tagged(loop.body, context.inside(loop)))
 
     return tuple(each(node) if isinstance(node, Loop) else node for node in body)
@@ -81,12 +108,13 @@ def _reduces_entries(loop: Loop, context: Context) -> bool:
 
 
 def why_scalar(loop: Loop, typing: Typing) -> str | None:
-    """Why an innermost loop would gain nothing from vectors, whatever its dependences."""
+    """Why a loop would gain nothing from vectors, whatever its dependences."""
     try:
         check_vectorizable(loop)
     except ScheduleError as error:
         return error.message.partition(": ")[2]
-    if (reason := strides.why_not_consecutive(loop, typing)) and not _sums_a_list(loop, typing):
+    reason = strides.why_not_consecutive(loop, typing)
+    if reason and not (_sums_a_list(loop, typing) or _sums_a_column(loop, typing)):
         return reason
     if has_library_calls(loop.body, typing):
         return "it calls the C library, which takes one element at a time"
@@ -103,6 +131,20 @@ def _sums_a_list(loop: Loop, typing: Typing) -> bool:
                 and fiber.indices[format.order[-1]] == loop.index
                 and typing.type_of(target).kind == "f"
                 and all(map(_is_bare, find(loop.body, Access)))
+            )
+    return False
+
+
+def _sums_a_column(loop: Loop, typing: Typing) -> bool:
+    """Whether it only reduces dense elements at fixed strides, each step waiting for the last."""
+    match loop.body:
+        case (Update(target, op, value),) if loop.index.name not in target.names:
+            reads = find(value, Access)
+            return (
+                op is not ops.overwrite
+                and not sparse_accesses(loop, typing)
+                and all(x.tensor is x.base and not contains(x.indices, Access) for x in reads)
+                and typing.type_of(target).kind in "fiu"
             )
     return False
 

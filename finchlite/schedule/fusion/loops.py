@@ -1,4 +1,4 @@
-"""Fuse adjacent loops that use the same elements, as the planner fuses array operations.
+"""Fuse nearby loops that use the same elements, as the planner fuses array operations.
 
     for i, j in ...: T[i, j] = A[i, j] * 2        for i, j in ...:
     for i, j in ...: y[i] += T[i, j]                  T = A[i, j] * 2
@@ -9,10 +9,12 @@ that a row is used again while it is in cache. A contraction takes the nest afte
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from finchlite.algebra import ops
+from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nests import nested, perfect_nest
+from finchlite.notation.nests import nest_of, nested, perfect_nest
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -22,32 +24,56 @@ from finchlite.notation.nodes import (
     Invoke,
     Loop,
     Reset,
+    Return,
     Swap,
     Update,
+    Wrapped,
 )
-from finchlite.notation.queries import assigned_scalars, bound_names, values_read, written_tensors
-from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.dependence import reordered
+from finchlite.notation.queries import (
+    assigned_scalars,
+    bound_names,
+    used_whole,
+    values_read,
+    written_tensors,
+)
+from finchlite.schedule.analysis.context import Context, rewrite_blocks
+from finchlite.schedule.analysis.dependence import Dependences, reordered
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.analysis.strides import by_strides, crossed
 from finchlite.schedule.contraction.recognize import Contraction, find_contraction
 from finchlite.schedule.contraction.spelling import respelled
-from finchlite.schedule.dense.tags import is_independent
+from finchlite.schedule.dense.chunks import summed_tensors
+from finchlite.schedule.dense.tags import is_independent, why_scalar
 from finchlite.schedule.fusion.temporaries import localized
 from finchlite.symbolic.expressions import Body, Statement, substitute
-from finchlite.symbolic.node import contains, find, names_in
+from finchlite.symbolic.node import contains, find, walk
+from finchlite.symbolic.statements import blocks, statements
 
 #: Gives two loops as one, or None.
 Rule = Callable[[Loop, Loop, Context], Loop | None]
 
 
-def fuse_loops(function: Function, typing: Typing) -> Function:
-    if sum(isinstance(x, Loop) for x in function.body) < 2 or sparse_accesses(function, typing):
+#: A loop is fused with one of so many statements before it, while the two have so few nodes.
+WINDOW, MAX_NODES = 12, 1500
+
+
+def fuse_loops(function: Function, typed: Callable[[Function], Typing]) -> Function:
+    """Inner blocks go first, since they may then be perfect nests, which fuse in turn."""
+    bodies = (function.body, *(x for node in statements(function.body) for x in blocks(node)))
+    if all(sum(isinstance(x, Loop) for x in body) < 2 for body in bodies):
         return function
-    typing.typed()  # type errors are reported in the program as it was written
-    body = _fused(function.body, Context.of(function, typing), _nests)
-    return function if body == function.body else localized(function.replace(body=body), typing)
+    typed(function).typed()  # type errors are reported in the program as it was written
+    while True:
+        typing = typed(function)
+        body = rewrite_blocks(function.body, Context.of(function, typing), _fused_nests)
+        if body == function.body:
+            return function
+        function = localized(function.replace(body=body), typing)
+
+
+def _fused_nests(body: Body, context: Context) -> Body:
+    return _fused(body, context, _nests)
 
 
 def fuse_epilogues(
@@ -93,35 +119,52 @@ def fuse_epilogues(
 
 def _fused(body: Body, context: Context, rule: Rule) -> Body:
     done: list[Statement] = []
-    last = None  # the number of a loop that nothing but declarations has followed
     for node, here in context.along(body):
-        if last is not None and _can_precede(node, done[last]):
-            done.insert(last, node)
-            last += 1
-        elif (
-            not isinstance(node, Loop)
-            or node.is_while
-            or contains(node, Swap, Invoke, Assert)
-            or sparse_accesses(node, here.typing)  # type: ignore[arg-type]
-        ):
-            done.append(node)
-            last = None
-        elif last is not None and (both := rule(done[last], node, here)):  # type: ignore[arg-type]
-            done[last] = both
-        else:
-            done.append(node)
-            last = len(done) - 1
+        done = (_may_fuse(node, here) and _taken_in(done, node, here, rule)) or [*done, node]  # type: ignore[arg-type]
     return body if len(done) == len(body) else tuple(done)
 
 
-def _can_precede(node: Statement, loop: Statement) -> bool:
-    is_new = not isinstance(node, Reset) or node.tensor.name not in loop.names
+def _may_fuse(node: Statement, context: Context) -> bool:
+    assert context.typing is not None
     return (
-        isinstance(node, Declare | Reset | Agree)
-        and is_new
-        and not contains(node, Access)
-        and node.names.isdisjoint(bound_names((loop,)))
+        isinstance(node, Loop)
+        and not (node.is_while or contains(node, Swap, Invoke, Assert))
+        and not sparse_accesses(node, context.typing)
     )
+
+
+def _taken_in(
+    done: list[Statement], loop: Loop, context: Context, rule: Rule
+) -> list[Statement] | None:
+    """The statements, with a loop joined to one of them. Those in between move out of the way."""
+    for number in reversed(range(max(len(done) - WINDOW, 0), len(done))):
+        if not _may_fuse(first := done[number], context):
+            continue
+        before, after = list[Statement](), list[Statement]()
+        for node in done[number + 1 :]:
+            (before if all(_commute(x, node) for x in (first, *after)) else after).append(node)
+        # A check may be what keeps the loop's subscripts in range.
+        can_pass = all(_commute(x, loop) for x in after) and not contains(
+            after, Assert, Agree, Wrapped
+        )
+        is_small = sum(1 for _ in walk((first, loop))) <= MAX_NODES
+        if can_pass and is_small and (both := rule(first, loop, context)):  # type: ignore[arg-type]
+            return [*done[:number], *before, both, *after]
+    return None
+
+
+def _commute(a: Statement, b: Statement) -> bool:
+    def disturbs(x: Statement, y: Statement) -> bool:
+        declared = {z.tensor.name for z in find(x, Declare)} | used_whole((x,))
+        return not (
+            declared.isdisjoint(y.names) and _changed(x).isdisjoint(_changed(y) | values_read((y,)))
+        )
+
+    return not (contains((a, b), Invoke, Return) or disturbs(a, b) or disturbs(b, a))
+
+
+def _changed(node: Statement) -> set[str]:
+    return written_tensors((node,)) | assigned_scalars((node,)).keys()
 
 
 def _contraction(loop: Loop, context: Context) -> Contraction | None:
@@ -143,16 +186,31 @@ def _nests(first: Loop, second: Loop, context: Context) -> Loop | None:
         for x in map(perfect_nest, (first, second))
     )
     if len(a) == len(b) and (both := _joined(a, a[-1].body, b, b[-1].body, context)):
-        sums = _summed(perfect_nest(both), context)
-        if sums is not None and len(sums - {frozenset()}) <= 1:
+        nest = perfect_nest(both)
+        if (sums := _summed(nest, context)) is None:
+            is_regular = not contains(nest[-1].body, Loop) and _is_pointwise(nest, context)
+        else:
+            is_regular = len(sums - {frozenset()}) <= 1
+        # One that is kept from vectors would take them from the other.
+        is_alike = bool(why_scalar(a[-1], typing)) == bool(why_scalar(b[-1], typing))
+        if is_regular and (is_alike or not written_tensors(first.body).isdisjoint(second.names)):
             return both
     has_rows = all(
-        contains(x[0].body, Loop) and not crossed(x, typing) and is_independent(x[0], context)
+        contains(x[0].body, Loop)
+        and not crossed(x, typing)
+        and (is_independent(x[0], context) or summed_tensors(x[0], context))
         for x in (a, b)
     )
     if has_rows and (both := _joined(a[:1], a[0].body, b[:1], b[0].body, context)):
         return both.replace(body=_fused(both.body, context.inside(both), _nests))
     return None
+
+
+def _is_pointwise(nest: Sequence[Loop], context: Context) -> bool:
+    with suppress(ScheduleError):
+        loops = (Dependences([x], context.inside(*nest[:n])) for n, x in enumerate(nest))
+        return not any(x.reductions("fuse") for x in loops)
+    return False
 
 
 def _summed(nest: Sequence[Loop], context: Context) -> set[frozenset[str]] | None:
@@ -195,12 +253,5 @@ def _joined(
     second = substitute(
         second, renamed | {y.index.name: x.index for x, y in zip(a, b, strict=True)}
     )
-    both = (*first, *second)
-    changed = written_tensors(both) | (assigned_scalars(both).keys() & context.defined)
-    for name in changed & names_in(first) & names_in(second):
-        accesses = [x for x in find(both, Access) if x.base.name == name]
-        axes = list(zip(*(x.indices for x in accesses), strict=True))
-        if contains(both, Reset) or not all({loop.index} in map(set, axes) for loop in a):
-            return None
-    (loop,) = nested(a, both)
-    return loop  # type: ignore[return-value]
+    nest = nest_of(a, (*first, *second))
+    return nest[0] if Dependences(nest, context).are_local(first, second) else None

@@ -9,6 +9,7 @@ One that shrinks to a single element becomes a scalar.
 """
 
 from finchlite.algebra import ops
+from finchlite.algebra.formats import Format
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import (
     ZERO,
@@ -17,12 +18,13 @@ from finchlite.notation.nodes import (
     Declare,
     Function,
     Loop,
+    Return,
     Size,
     Update,
     assign,
 )
 from finchlite.schedule.analysis.bounds import covered_axis
-from finchlite.schedule.analysis.context import Context
+from finchlite.schedule.analysis.context import Context, rewrite_blocks
 from finchlite.schedule.dense.initialization import overwrites
 from finchlite.symbolic.expressions import (
     Body,
@@ -40,24 +42,29 @@ from finchlite.symbolic.node import Node, find, rewrite, splice
 
 def localized(function: Function, typing: Typing, *, with_results: bool = False) -> Function:
     """`with_results` also holds each element of a returned tensor in a scalar until the end."""
-    for declare in (x for x in function.body if isinstance(x, Declare)):
-        is_result = declare.tensor.name in typing.returned
-        if declare.format is None and (with_results or not is_result):
-            function = _localized(function, declare.tensor, is_result, typing) or function
-    return function
+
+    def rule(body: Body, context: Context) -> Body:
+        for node, here in context.along(body):
+            if isinstance(node, Declare) and typing.variable(node.tensor).type.format.is_dense:
+                is_result = node.tensor.name in typing.returned
+                if with_results or not is_result:
+                    body = _localized(body, node.tensor, is_result, here.after(node)) or body
+        return body
+
+    return function.replace(body=rewrite_blocks(function.body, Context.of(function, typing), rule))
 
 
-def _localized(
-    function: Function, tensor: Variable, is_result: bool, typing: Typing
-) -> Function | None:
-    context, ftype = Context.of(function, typing), typing.types[tensor.name].strong
-    (declare,) = (x for x in function.body if isinstance(x, Declare) and x.tensor == tensor)
+def _localized(block: Body, tensor: Variable, is_result: bool, context: Context) -> Body | None:
+    typing = context.typing
+    assert typing is not None
+    ftype, result = typing.types[tensor.name].strong, block[-1:] * isinstance(block[-1], Return)
+    (declare,) = (x for x in block if isinstance(x, Declare) and x.tensor == tensor)
     shape = declare.shape
     assert isinstance(shape, tuple)
     if not (isinstance(declare.init, Literal | None) and all(map(context.is_stable, shape))):
         return None
     sizes: dict[Node, Node] = {Size(tensor, axis): size for axis, size in enumerate(shape)}
-    body = rewrite(function.body[: -1 if function.result else None], before=sizes.get)
+    body = rewrite(block[: len(block) - len(result)], before=sizes.get)
     accesses = [x for x in find(body, Access) if x.base == tensor]
     # The loops that hold all its uses, and in which an index stands alone on an axis.
     path: dict[int, Loop] = {}
@@ -69,15 +76,17 @@ def _localized(
             break
         path[axis], users = loop, [x for x in loop.body if tensor.name in x.names]
     uses = sum(x == tensor for x in find(body, Variable))
-    is_read_last = any(x.base == tensor for x in find(function.result or (), Access))
+    is_read_last = any(x.base == tensor for x in find(result, Access))
     if not path or uses != len(accesses) + 1 or is_read_last:
         return None
     innermost, rest = [*path.values()][-1], [a for a in range(len(shape)) if a not in path]
     if rest and not is_result:
         parts: dict[Node, Node] = {
-            x: Access(tensor, tuple(x.indices[a] for a in rest)) for x in accesses
+            x: x.replace(indices=tuple(x.indices[a] for a in rest)) for x in accesses
         }
-        local = declare.replace(shape=tuple(shape[a] for a in rest), dtype=ftype)
+        order = [rest.index(a) for a in typing.variable(tensor).type.axes if a in rest]
+        format = declare.format and Format(*["dense"] * len(rest), order=order)
+        local = declare.replace(shape=tuple(shape[a] for a in rest), dtype=ftype, format=format)
         inside: Body | None = (local, *rewrite(innermost.body, parts.get))
     elif rest or (
         is_result and not any(tensor in find(x, Variable) for x in find(innermost.body, Loop))
@@ -101,11 +110,11 @@ def _localized(
     checks = (
         Agree(size, call(ops.maximum, size, 0), f"{axis} of {tensor}", position=declare.position)
         for axis, size in enumerate(shape)
-        if not Facts().with_sizes(*find(size, Size)).ordered(ZERO, size)
+        if not accesses[0].is_in_range
+        and not Facts().with_sizes(*find(size, Size)).ordered(ZERO, size)
     )
     left = (declare.replace(dtype=ftype),) if is_result else tuple(checks)
-    end = rewrite((function.result,) if function.result else (), before=sizes.get)
-    return function.replace(body=(*splice(left if x == declare else x for x in body), *end))
+    return *splice(left if x == declare else x for x in body), *rewrite(result, before=sizes.get)
 
 
 def _in_scalar(

@@ -35,6 +35,8 @@ from finchlite.symbolic.statements import blocks
 _LIMIT = 2.0**63
 #: An integer argument counts as at least this large, so that small ones share a version.
 _SMALL = 2**15
+#: No statement runs more often than this, which would take years.
+_MAX_STEPS = 2**56
 
 
 def with_checks(function: Function, typing: Typing) -> Function:
@@ -137,7 +139,7 @@ class Overflows:
             if isinstance(node, Loop):
                 largest = max(largest, reach(node))
             elif node.op in (ops.add, ops.subtract):
-                added += of(node.value) * math.prod(map(reach, around))
+                added += of(node.value) * min(math.prod(map(reach, around)), _MAX_STEPS)
             elif node.op in (ops.overwrite, ops.minimum, ops.maximum):
                 largest = max(largest, of(node.value))
             else:

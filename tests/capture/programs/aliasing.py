@@ -237,3 +237,42 @@ def scatters(a, index, values, n):
         a[a < 0] = -a[a < 0]
         b[a > 1, 0] = 5
     return b
+
+
+@given(signed(4, 5), signed(4, 5), 3)
+def masked_updates(z, c, steps):
+    totals = np.zeros(4)
+    z[z < 0] = 0.5 * c[z < 0]
+    for _ in range(steps):
+        m = abs(z) < 1
+        z[m] = z[m] ** 2 + c[m]
+        c[z > 1] *= z[z > 1] / 2
+        totals += z[m].sum(), c[~m].mean(), (z[m] * c[m]).max(), len(z[m])
+    return totals, z[z > 0.5].sum(), c[c > 0]
+
+
+@given(signed(9, 3), integers(3, 9))
+def masked_rows(points, labels):
+    centers = np.zeros((3, 3))
+    for k in range(3):
+        m = labels == k
+        centers[k] = points[m].sum(axis=0)
+        points[m, :] -= centers[k] / 2
+        points[m] = points[m][::-1]
+    return centers, points[labels > 0]
+
+
+@given(integers(9, 6), integers(9, 6))
+def mask_that_changes(a, b):
+    for _ in range(2):
+        chosen = a[a > 3]
+        a[a > 3] = chosen - 4
+        b[a > 3] = b[a > 3] ** (a[a > 3] - 4)
+        b[: len(chosen)] += chosen
+
+
+@given(signed(5, 5))
+def rank_one_updates_of_itself(a):
+    for k in range(5):
+        a[:] = np.minimum(a, np.add.outer(a[:, k], a[k]))
+        a[1:] -= a[k] / 4
