@@ -13,6 +13,7 @@ from tests import test_generated_values as values
 from tests.capture import test_generated_programs as programs
 from tests.schedule import test_fusion as fusion
 from tests.schedule import test_regroup as regroup
+from tests.schedule import test_restructuring as restructuring
 
 
 def _sizes(seed, backend, small, large):
@@ -50,6 +51,7 @@ FAMILIES = {
     ),
     "fusion": _regrouped(fusion.check_program),
     "regrouping": _regrouped(regroup.check_kernel),
+    "restructuring": restructuring.check,
     "programs": programs.check,
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),

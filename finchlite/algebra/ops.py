@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import BOOL, FLOAT32, INT64, UINT32, NumberFType
+from finchlite.algebra.ftypes import BOOL, FLOAT32, INT64, UINT32, NumberFType, number
 from finchlite.algebra.operator import (
     Element,
     Operator,
     Rule,
     Signature,
+    Types,
     common,
     comparison,
     component,
@@ -65,6 +66,18 @@ def _erf(x: Any) -> Any:
     _, dtype = np.cbrt.resolve_dtypes((x.dtype, None))
     values = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
     return values.reshape(x.shape).astype(dtype)[()]
+
+
+def _make_complex(real: Any, imag: Any) -> Any:
+    real, imag = np.broadcast_arrays(real, imag)
+    result = np.empty(real.shape, np.result_type(real, 1j))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+def _from_parts(types: Types) -> Signature:
+    whole = number(np.result_type(like(np.hypot)(types).result.widened.dtype, np.complex64))
+    return Signature((number(np.empty(0, whole.dtype).real.dtype),) * 2, whole)
 
 
 def _pair(first: Any, second: Any) -> Any:
@@ -179,6 +192,8 @@ trailing_zeros = _fixed(
 )
 #: `0 <= index < size`, for a size that is not negative.
 within = _fixed("within", lambda index, size: (index >= 0) & (index < size), INT64, INT64, BOOL)
+#: From a real and an imaginary part. Unlike `a + b * 1j`, it keeps infinite ones apart.
+make_complex = _row("make_complex", _make_complex, 2, _from_parts)
 #: Two float32, each cut to a bfloat16, in one word.
 pair = _fixed("pair", _pair, FLOAT32, FLOAT32, UINT32)
 #: The sum of the two products of two such pairs.

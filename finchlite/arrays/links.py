@@ -13,12 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra import ops
+from finchlite.algebra.operator import Operator
 from finchlite.driver.values import input_term
-from finchlite.errors import FormatError, UnsupportedError
+from finchlite.errors import FormatError
 from finchlite.logic import shapes
+from finchlite.logic.elementwise import elementwise
+from finchlite.logic.graph import ordered
 from finchlite.logic.instances import typical
 from finchlite.logic.sizes import Span, Symbolic, estimate, is_late, with_sizes
-from finchlite.logic.terms import Align, Convert, Input, Reshape, Routine, Slice, Term
+from finchlite.logic.terms import Align, Convert, Input, Map, Reshape, Routine, Slice, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.routines import indexing
 from finchlite.tensors.strides import packed
@@ -138,7 +142,17 @@ def written_back(view: Term, value: Term) -> Term:
             raise FormatError(
                 "it is written, but its elements share memory, as in a broadcast array"
             )
-    raise UnsupportedError(
-        "the real or imaginary part of this array cannot be updated by itself; "
-        "assign to the whole, as in z[...] = 1j * z.imag"
-    )
+    parts = [value if op is view.detail else elementwise(op, source) for op in (ops.real, ops.imag)]
+    return elementwise(ops.make_complex, *parts)
+
+
+def without_part(view: Term) -> tuple[Term, Operator | None]:
+    """For a view of real or imaginary parts: the same view of whole numbers, and which part."""
+    chain = ordered([view])
+    part = next((x for x in chain if isinstance(x, Map) and x.detail in (ops.real, ops.imag)), None)
+    if part is None or behind_views(view) is not part:
+        return view, None
+    whole = part.operands[0]
+    for term in chain[chain.index(part) + 1 :]:
+        whole = type(term)((whole,), term.detail, term.shape, whole.type)
+    return whole, part.detail

@@ -172,8 +172,8 @@ class Traced(Proxy, Array):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "shape" and not (self._origin or self._tape.region):
             return self._reshape_in_place(value)
-        if name == "flat":
-            self.flat[:] = value
+        if name in ("flat", "real", "imag"):
+            getattr(self, name)[...] = value
         elif not name.startswith("_"):
             raise self._tape.refuse(f"fl.jit cannot set this array's {name}; make a new array")
         return object.__setattr__(self, name, value) if name.startswith("_") else None

@@ -4,8 +4,10 @@ import builtins
 import functools
 import operator
 from abc import ABCMeta
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from finchlite.algebra.ftypes import is_scalar
 from finchlite.capture import scalars
 from finchlite.capture.arrays import Traced
+from finchlite.capture.characters import Character
 from finchlite.capture.containers import List, leaves
 from finchlite.capture.iterables import MAKERS
 from finchlite.capture.library import LibraryFunction
@@ -21,7 +24,7 @@ from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import package_of
 from finchlite.capture.proxy import Maybe, kind_of
 from finchlite.capture.state import UNBOUND
-from finchlite.capture.tape import Signal
+from finchlite.capture.tape import Restart, Signal
 from finchlite.errors import DTypeError, ShapeError, UnboundError
 from finchlite.logic.sizes import agree, is_late
 
@@ -46,6 +49,7 @@ class Hooks:
         }
         own |= {x: partial(self._extreme, x) for x in (min, max)}
         own |= {x: partial(self._reduced, x) for x in (any, all)}
+        own |= {range: self._range, ord: lambda x: x._code if type(x) is Character else ord(x)}
         own[np.ndarray] = partial(self._numeric, np.ndarray)
         self._callees |= {id(function): hook for function, hook in own.items()}
 
@@ -94,23 +98,27 @@ class Hooks:
     def negated(self, truth: Any) -> Any:
         return computed(self.tape, operator.not_, truth) if isinstance(truth, Number) else not truth
 
+    def compared(self, is_equal: bool, a: Any, b: Any) -> Any:
+        """`==` or `!=`, which for tuples would ask for the truth of each comparison."""
+        if not (type(a) is type(b) is tuple and len(a) == len(b) and _has_late((a, b))):
+            return a == b if is_equal else a != b
+        tests = (self.truth(self.compared(True, x, y)) for x, y in zip(a, b, strict=True))
+        same = self._bool(functools.reduce(operator.and_, tests))
+        return same if is_equal else self.negated(same)
+
     def contains(self, item: Any, items: Any) -> Any:
         if isinstance(items, Traced):
             return self._bool((items == item).any())
-        is_late_item = isinstance(item, Traced) or (isinstance(item, Number) and item._is_late)
-        if (
-            is_late_item
-            and type(items) in (tuple, list, set, frozenset)
-            and all(map(is_number, items))
-        ):
-            return self._bool(functools.reduce(operator.or_, (item == x for x in items), False))
+        is_listed = type(items) in (tuple, list, set, frozenset)
+        if (is_listed and _has_late(item)) or (type(item) is Character and type(items) is str):
+            tests = (self.truth(self.compared(True, item, x)) for x in items)
+            return self._bool(functools.reduce(operator.or_, tests, False))
         if isinstance(items, Opaque) and not issubclass(items._kind, Iterator):
             return items._read(operator.contains, item)
         return item in items
 
     def formatted(self, text: str, values: Any) -> Any:
-        found = leaves(values)
-        if any(isinstance(x, Traced) or (isinstance(x, Number) and x._is_late) for x in found):
+        if _has_late(values):
             return self.tape.text(operator.mod, text, values)
         return text % values
 
@@ -122,11 +130,10 @@ class Hooks:
 
     def item(self, owner: Any, key: Any) -> Any:
         """A table of numbers can be indexed by what is only known at run time."""
-        if type(owner) not in (list, tuple, List, np.ndarray):
+        if type(owner) not in (list, tuple, List, np.ndarray, str) or not _has_late(key):
             return owner[key]
-        parts = leaves(key)
-        if not any(isinstance(x, Traced) or (isinstance(x, Number) and x._is_late) for x in parts):
-            return owner[key]
+        if type(owner) is str:
+            return owner[key] if type(key) is slice else Character.of(self.tape, owner, key)
         if type(owner) is np.ndarray:
             return self.tape.constant_array(owner)[key]
         is_outside = type(owner) is List and owner._is_numeric()
@@ -145,10 +152,16 @@ class Hooks:
 
     def new_list(self, site: Hashable, items: Any) -> Any:
         site = self.tape.flow.located(site)
-        if type(items) is list and site in self.tape.hints.late_lists:
+        if type(items) in (list, deque, set) and site in self.tape.hints.late_lists:
             return self.tape.late_list(items)
         self.lists[id(items)] = items, site
         return items
+
+    def leave_to_python(self, items: Any) -> None:
+        """For a set or a heap that a compiled loop uses, since it orders its items by value."""
+        if self.tape.region and (known := self.lists.get(id(items))):
+            self.tape.hints.late_lists.add(known[1])
+            raise Restart
 
     def is_builtin(self, value: Any, name: str) -> bool:
         return value is getattr(builtins, name)
@@ -162,6 +175,8 @@ class Hooks:
     def callee(self, function: Any) -> Any:
         if hook := self._callees.get(id(function)):
             return hook
+        if type(function) is BuiltinMethodType and type(function.__self__) is set:
+            self.leave_to_python(function.__self__)
         is_class = type(function) is type or isinstance(function, ABCMeta)
         if (
             is_class
@@ -192,6 +207,9 @@ class Hooks:
         result = computed(self.tape, kind, *given, **options)
         self.tape.flow.note_derived(result, kind, given[0])
         return result
+
+    def _range(self, *bounds: Any) -> Any:
+        return MAKERS[range](self.tape, *bounds) if _has_late(bounds) else range(*bounds)
 
     def _length(self, value: Any) -> Any:
         if isinstance(value, Traced) and value.ndim:
@@ -236,3 +254,11 @@ class Hooks:
         if not any(isinstance(x, Number | Traced) for x in items):
             return function(items)
         return functools.reduce(partial(scalars.extreme, self.tape, function), given)
+
+
+def _has_late(value: Any) -> bool:
+    """Whether it is, or holds, an array or a scalar that only the body knows."""
+    parts = leaves(value)
+    return any(
+        isinstance(x, Traced | Character) or (isinstance(x, Number) and x._is_late) for x in parts
+    )

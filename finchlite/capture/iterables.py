@@ -11,6 +11,9 @@ from finchlite.capture.numbers import Number, number_of
 from finchlite.capture.opaque import Opaque
 from finchlite.logic.sizes import agree, as_size, at_least_zero, is_late, least, surely
 
+#: A loop over a longer string is compiled.
+MAX_UNROLLED_TEXT = 8
+
 
 class Counted:
     """Items that depend on the indices of a nest of loops, each with its start, stop and step.
@@ -49,6 +52,12 @@ def counted(tape: Any, value: Any) -> Counted | None:
         return Counted([(value.start, value.stop, value.step)], number_of)
     if isinstance(value, Traced) and value.ndim:
         return Counted([(0, value.shape[0], 1)], lambda i: value[number_of(i)], [value])
+    if (
+        type(value) is str
+        and len(value) > MAX_UNROLLED_TEXT
+        and not tape.outputs.has_placeholder(value)
+    ):
+        return Counted([(0, len(value), 1)], lambda i: tape.flow.item(value, number_of(i)))
     if isinstance(value, Opaque) and value._is_late and value._kind is list:
         return Counted([(0, as_size(value._size()), 1)], lambda i: value[number_of(i)])
     return value if isinstance(value, Counted) else None

@@ -280,9 +280,9 @@ class Merger(ABC):
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, Traced) and not (
-        value.ndim or value._link or value._origin or value._kind is np.ndarray
-    )
+    if not isinstance(value, Traced) or value.ndim or value._link:
+        return False
+    return issubclass(value._kind, np.generic) or not (value._origin or value._kind is np.ndarray)
 
 
 def _holder_of(value: Any) -> Any:

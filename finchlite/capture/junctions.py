@@ -256,13 +256,12 @@ class Junction:
         tape.scope.statements[self.position : self.position] = merger.declarations()
         tape.region.emit(*statements())
         result = merged.install(has_run=has_run)
-        for holder, _ in merged.templates.keys() - {_RESULT}:
-            values = contents(self.entry.holders[holder]).values()
-            if type(self.entry.holders[holder]) is not CellType and any(
-                type(x) is Maybe and x.absent is UNBOUND for x in values
-            ):
+        for holder, key in merged.templates.keys() - {_RESULT}:
+            value = contents(self.entry.holders[holder]).get(key)
+            is_variable = type(self.entry.holders[holder]) is CellType
+            if not is_variable and type(value) is Maybe and value.absent is UNBOUND:
                 raise tape.refuse(
-                    "fl.jit cannot add an attribute or an item on only some paths; set it "
+                    f"fl.jit cannot add the attribute or item {key!r} on only some paths; set it "
                     "before this statement"
                 )
         return result

@@ -28,6 +28,7 @@ from finchlite.capture.origins import (
     LOGGING,
     NUMERIC,
     PURE,
+    is_fortran,
     is_library,
     module_of,
     package_of,
@@ -77,7 +78,7 @@ def is_transparent(real: Any) -> bool:
         is_numeric = package in NUMERIC and "random" not in module_of(real)
         is_pure = (package in PURE or is_numeric) and real.__name__ not in IMPURE
         return is_pure or real is timedelta or issubclass(real, BaseException)
-    is_listed = getattr(real, "__name__", "") in IMPURE or real is print
+    is_listed = getattr(real, "__name__", "") in IMPURE or real is print or is_fortran(real)
     return package in PURE - _BY_VALUE and not is_listed and not hasattr(real, "cache_info")
 
 
@@ -114,6 +115,10 @@ class LibraryFunction(Proxy):
             if any(isinstance(x, Number | Traced) for x in leaves(arguments)):
                 return computed(tape, real, *arguments, **options)
             return real(*arguments, **options)
+        if package == "heapq":
+            tape.flow.leave_to_python(arguments[0])
+        if package in ("heapq", "bisect") and isinstance(arguments[0], Opaque):
+            return arguments[0]._update(name, real, *arguments[1:], **options)
         if package in ("heapq", "bisect"):
             return real(*(x._all() if isinstance(x, List) else x for x in arguments), **options)
         if package in _BY_VALUE and name not in IMPURE:
@@ -127,7 +132,7 @@ class LibraryFunction(Proxy):
                 f"fl.jit cannot call the cached function {name} after an update that it might "
                 "read; call it first, or pass it the values that it needs"
             )
-        if hasattr(real, "cache_info") or package == "numba":
+        if hasattr(real, "cache_info") or package == "numba" or is_fortran(real):
             return tape.routine(real, arguments, options)
         if package in NUMERIC and name not in IMPURE and not _is_random(real):
             return numeric(tape, real, arguments, options)

@@ -74,6 +74,8 @@ class Liveness:
                 return read_in(node)
             case ast.Assign(targets):
                 return live - bound_in(*targets) | read_in(node)
+            case ast.FunctionDef(name):
+                return live - {name} | read_in(node)
             case ast.With(items, body):
                 return self.block(body, live, at_jump) | live | read_in(*items)
         live |= read_in(node)

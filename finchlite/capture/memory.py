@@ -305,16 +305,16 @@ class Memory:
         """Before a compiled block, since it may run many times or never."""
         self.masks.counts.clear()
         for array in self._live.values():
-            if (
-                array._link is None
-                and not array._origin
-                and array._contents.has_sparse
-                and self.has_dense_value(array)
-            ):
-                self.make_dense(array)
+            self.densify(array)
         self.materialize(
             [x for x in self._pending() if not (self.tape.region and x._contents.has_sparse)]
         )
+
+    def densify(self, array: Traced) -> None:
+        """Compute it now if it is dense, but comes from a sparse array."""
+        is_pending = array._link is None and not array._origin and array._contents.has_sparse
+        if is_pending and self.has_dense_value(array):
+            self.make_dense(array)
 
     def make_dense(self, array: Traced) -> None:
         array._held, array._name = elementwise.stored(array._contents, "dense"), None

@@ -18,7 +18,7 @@ from finchlite.capture.tape import OUTSIDE, Tape
 #: Methods whose result does not matter. They are called in the body.
 _UPDATES = {"append", "appendleft", "extend", "add", "update", "discard", "put", "clear"}
 _UPDATES |= {"write", "writelines", "flush", *LOGGING}
-_GROWING = "append", "extend", "insert"
+_GROWING = "append", "appendleft", "add", "extend", "insert", "heappush", "insort_right"
 #: The example of a list is made at least this long, so that its last few items can be read.
 _EXAMPLE_LENGTH = 8
 #: Methods that change nothing, in whichever library. They are called in the prologue.
@@ -82,7 +82,9 @@ class Opaque(Proxy):
             if name not in _GROWING:
                 return member(copy.deepcopy(own), *rest, **named)
             member(own, *rest, **named)
-            return own.extend(own[-1:] * (_EXAMPLE_LENGTH - len(own)))
+            if self._kind is not set:
+                own.extend([*own][-1:] * (_EXAMPLE_LENGTH - len(own)))
+            return None
 
         example = tape.example_result(on_example, (self, *arguments), options, name)
         return tape.late(tape.effect(member, (self, *arguments), options), example)

@@ -58,3 +58,8 @@ def is_library(value: Any) -> bool:
     scope = value.__globals__ if isinstance(value, FunctionType) else {}
     scope = vars(value) if isinstance(value, ModuleType) else scope
     return (scope.get("__file__") or sys.base_prefix).startswith(_STANDARD_FOLDERS)
+
+
+def is_fortran(value: Any) -> bool:
+    """Whether it is one of SciPy's wrappers of BLAS and LAPACK."""
+    return type(value).__name__ == "fortran"

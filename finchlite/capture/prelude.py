@@ -197,20 +197,30 @@ def cov(m: Any, /, *, rowvar: bool = True, ddof: int = 1) -> Any:
 
 
 def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
-    is_plain = _is_real(a, 1) and a.dtype == float and isinstance(bins, int) and len(a) > 0
+    is_plain = (
+        _is_real(a, 1)
+        and a.dtype == float
+        and isinstance(bins, int)
+        and bins < 2**30
+        and len(a) > 0
+    )
     if not is_plain or not (weights is None or (_is_real(weights, 1) and weights.shape == a.shape)):
         return NotImplemented
-    edges = np.histogram_bin_edges(
-        np.array([a.min(), a.max()]) if range is None else (), bins, range
-    )
-    first, last = edges[0], edges[bins]
+    low, high = a[0], a[0]
+    for x in a if range is None else ():
+        low, high = np.minimum(low, x), np.maximum(high, x)
+    edges = np.histogram_bin_edges(np.array([low, high]) if range is None else (), bins, range)
+    first, last = float(edges[0]), float(edges[bins])
     counts = np.zeros(bins, np.intp if weights is None else weights.dtype)
     scale = bins / (last - first)
+    # So near to an edge, rounding may take an element to the next bin.
+    margin = 0.5 - 2.0**-48 * (bins + max(abs(first), abs(last)) * scale)
     for i, x in enumerate(a):
         if (x >= first) & (x <= last):
-            k = min(int(np.int64((x - first) * scale)), bins - 1)
-            # Rounding may have taken it to the next bin.
-            k += int((x >= edges[k + 1]) & (k < bins - 1)) - int(x < edges[k])
+            k = np.int32(position := (x - first) * scale)
+            if abs(position - k - 0.5) >= margin:
+                k = np.minimum(k, bins - 1)
+                k += np.int32((x >= edges[k + 1]) & (k < bins - 1)) - np.int32(x < edges[k])
             counts[k] += 1 if weights is None else weights[i]
     return counts, edges
 

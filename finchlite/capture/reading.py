@@ -32,7 +32,7 @@ from finchlite.capture.kernels import call_kernel
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import variable
 from finchlite.capture.opaque import Opaque
-from finchlite.capture.origins import PURE, is_library, package_of
+from finchlite.capture.origins import PURE, is_fortran, is_library, package_of
 from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import MISS, Tape
 from finchlite.kernels.compiled import CompiledKernel
@@ -136,6 +136,8 @@ def _is_library_function(real: Any) -> bool:
     kind = type(real)
     if kind is FunctionType:
         return is_library(real) and is_library(getattr(real, "__wrapped__", real))
+    if is_fortran(real):
+        return True
     if kind.__module__ == "numpy.lib._index_tricks_impl":  # np.r_, np.mgrid and their kin
         return hasattr(kind, "__getitem__")
     if not (callable(real) and is_library(kind)) or package_of(kind) == "finchlite":

@@ -28,7 +28,10 @@ from finchlite.notation.nodes import Conditional
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, call
 from finchlite.symbolic.syntax import BY_SYNTAX
 
-_OPERATORS = {x.python: x.op for x in BY_SYNTAX.values()} | {math.pow: ops.pow}
+_OPERATORS = {x.python: x.op for x in BY_SYNTAX.values()} | {
+    math.pow: ops.pow,
+    complex: ops.make_complex,
+}
 _OPERATORS |= {getattr(cmath, name): op for name, op in ops.TABLE.items() if hasattr(cmath, name)}
 _METHODS = {"real": ops.real, "imag": ops.imag, "conjugate": ops.conj, "conj": ops.conj}
 _DIVISIONS = ops.divide, ops.floor_divide, ops.remainder
@@ -118,6 +121,8 @@ def native(tape: Tape, function: Any, arguments: Sequence[Any]) -> tuple[Express
 def _operand_types(
     function: Any, op: Any, types: list[NumberFType], result: NumberFType
 ) -> list[NumberFType]:
+    if function is complex:
+        return [WEAK_FLOAT if x.kind != "c" else x for x in types]
     if (package := package_of(function)) in ("math", "cmath") and result != WEAK_INT:
         return [WEAK_FLOAT if package == "math" else WEAK_COMPLEX] * len(types)
     if not all(x.weak for x in types) or isinstance(function, np.ufunc) or result.kind == "b":

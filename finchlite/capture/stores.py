@@ -36,13 +36,13 @@ def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any)
         raise memory.tape.refuse("fl.jit cannot update this array; pass it as an argument")
     if not memory.is_dense(base) or (key is None and array is base and base._name is None):
         return False
-    if key is not None and not _is_view(array._held, base._contents):
+    if key is not None and not _is_view(links.without_part(array._held)[0], base._contents):
         return False
     memory.materialize([base])
     require_writable(memory, array)
     if key is None:
         _write_term(memory, array, value._held)
-    elif _is_fusable(key, value) or memory.tape.region:
+    elif _is_fusable(key, value) or memory.tape.region or links.without_part(array._held)[1]:
         part = array[key if any(x is Ellipsis for x in key) else (*key, ...)]
         _write_term(memory, part, _fitted(as_array(value)._held, part._held))
     else:
@@ -76,6 +76,9 @@ def require_writable(memory: Memory, array: Array) -> None:
 
 def _write_term(memory: Memory, array: Array, value: Term) -> None:
     tape, view, base = memory.tape, array._held, array._base
+    whole, part = links.without_part(view)
+    if part:
+        view = elementwise.elementwise(part, whole)
     while not _is_view(view, base._contents):
         value, view = links.written_back(view, value), view.operands[0]
     if tape.region:
@@ -89,8 +92,8 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
 
     def lines(materialized: dict[Term, Term]) -> list[str]:
         (term,) = substituted([value], materialized | {view: target})
-        whole = elementwise.stored(term, "dense") if term.has_sparse else term
-        buffered = f"{name}[...] = {Computation(tape, [whole]).text(tape)}[0]"
+        dense = elementwise.stored(term, "dense") if term.has_sparse else term
+        buffered = f"{name}[...] = {Computation(tape, [dense]).text(tape)}[0]"
         is_copy = isinstance(links.behind_views(term), Input)
         if is_copy or term.has_sparse or not (is_usable and _reads_in_step(term, target)):
             return [buffered]

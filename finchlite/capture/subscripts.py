@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays import links
 from finchlite.arrays.array import Array
 from finchlite.capture import scalars, stores
 from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import List, pinned
+from finchlite.capture.iterables import Counted
 from finchlite.capture.mirrors import after_store
 from finchlite.capture.numbers import Number, is_integer, is_number, number_of
+from finchlite.capture.proxy import Maybe
 from finchlite.capture.region import element
 from finchlite.errors import BoundsError
 from finchlite.logic import shapes
@@ -20,6 +23,8 @@ from finchlite.notation.nodes import assign
 from finchlite.routines import indexing
 
 Key = tuple[Any, ...]
+#: Past the end of any axis.
+_FAR = 2**47
 
 
 def _items(tape: Any, key: Any) -> Key:
@@ -30,9 +35,23 @@ def _items(tape: Any, key: Any) -> Key:
             return tape.scalar(x)
         if type(x) in (list, tuple, List) and (array := tape.from_items(x)) is not None:
             return array
+        if isinstance(x, Counted) and x.item is number_of:  # a range of a computed length
+            return tape.numeric(np.arange, tuple(map(number_of, x.ranges[0])), {})
+        if type(x) is slice and Maybe in (type(x.start), type(x.stop)):
+            ends = (0, _FAR) if x.step is None or x.step > 0 else (_FAR, -_FAR)
+            return slice(_or_else(tape, x.start, ends[0]), _or_else(tape, x.stop, ends[1]), x.step)
+        if _is_mask(x):
+            tape.memory.densify(x._base)
         return number_of(x)
 
     return tuple(map(item, key if isinstance(key, tuple) and type(key) is not Span else (key,)))
+
+
+def _or_else(tape: Any, bound: Any, default: int) -> Any:
+    """For the end of a slice that may be None."""
+    if type(bound) is not Maybe:
+        return bound
+    return tape.flow.choose((0, 0, "slice"), bound.flag, lambda: bound.value, lambda: default)
 
 
 def _is_index(item: Any) -> bool:
@@ -62,6 +81,8 @@ def _indices(array: Traced, key: Key) -> list[Any] | None:
     if not (array._tape.region and len(key) == array.ndim > 0 and all(map(_is_index, key))):
         return None
     array._tape.memory.materialize([array._base])
+    if links.without_part(array._held)[1]:
+        return None
     return [
         index_within(as_size(x), *pair) for x, pair in zip(key, enumerate(array.shape), strict=True)
     ]
@@ -95,7 +116,9 @@ def _without_masks(tape: Any, array: Traced, key: Key) -> Key:
 
 
 def read(tape: Any, array: Traced, key: Any) -> Any:
-    key, is_dense = _items(tape, key), tape.memory.is_dense(array._base)
+    if any(map(_is_mask, key := _items(tape, key))):
+        tape.memory.densify(array._base)
+    is_dense = tape.memory.is_dense(array._base)
     if not is_dense and (tape.region or any(map(_is_mask, key))):
         return tape.routine(operator.getitem, (array, key if len(key) > 1 else key[0]), {})
     if not is_dense:
@@ -120,6 +143,8 @@ def read(tape: Any, array: Traced, key: Any) -> Any:
 
 def write(tape: Any, array: Traced, key: Any, value: Any) -> None:
     key, memory = _items(tape, key), tape.memory
+    if any(map(_is_mask, key)):
+        memory.densify(array._base)
     if type(value) in (list, tuple, List) and (made := tape.from_items(value)) is not None:
         value = made
     is_one = is_number(value) or (isinstance(value, Traced) and not value.ndim)
@@ -138,6 +163,9 @@ def write(tape: Any, array: Traced, key: Any, value: Any) -> None:
             return Array.__setitem__(array, ..., memory.array(whole))
     if tape.region:
         return _scatter(tape, array, _without_masks(tape, array, key), value)
+    if links.without_part(array._held)[1]:  # NumPy cannot be given it in place
+        (own := array.copy())[key] = value
+        return Array.__setitem__(array, ..., own)
     memory.materialize([array._base])
     stores.require_writable(memory, array)
     tape.effect(stores.set_item, (array, key, value), {}, writes=[array])

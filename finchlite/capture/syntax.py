@@ -135,13 +135,15 @@ class _Expressions(ast.NodeTransformer):
         return _hook("load", node, _hook("item", node, node.value, node.slice))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name = getattr(node.func, "id", None)
+        name = getattr(node.func, "id", getattr(node.func, "attr", None))
         if name == "super" and not node.args and self.first:
             names = (ast.Name(x, ast.Load()) for x in ("__class__", self.first))
             node.args = [ast.copy_location(x, node) for x in names]
         self.generic_visit(node)
         node.func = _hook("callee", node.func, node.func)
-        return _hook("load", node, self.new_list(node) if name == "list" else node)
+        return _hook(
+            "load", node, self.new_list(node) if name in ("list", "deque", "set") else node
+        )
 
     def new_list(self, node: ast.expr) -> ast.expr:
         return _hook("new_list", node, _site(node), node)
@@ -158,6 +160,10 @@ class _Expressions(ast.NodeTransformer):
     def visit_List(self, node: ast.List) -> ast.expr:
         self.generic_visit(node)
         return self.new_list(node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        self.generic_visit(node)
+        return self.new_list(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)
@@ -202,6 +208,13 @@ class _Expressions(ast.NodeTransformer):
             case ast.Compare(left, [ast.In() | ast.NotIn() as op], [right]):
                 test = _hook("contains", node, self.visit(left), self.visit(right))
                 return test if isinstance(op, ast.In) else _hook("negated", node, test)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]) if ast.Tuple in (
+                type(left),
+                type(right),
+            ):
+                return _hook(
+                    "compared", node, isinstance(op, ast.Eq), *map(self.visit, (left, right))
+                )
             case ast.Compare(left, [op, *others], [middle, *rest]) if others and _can_wait(node):
                 held = ast.Name("__middle__", ast.Load())
                 pair = (

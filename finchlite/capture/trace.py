@@ -1,5 +1,6 @@
 """Tracing one call of a function."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -265,9 +266,11 @@ class Trace(Tape):
         self.memory.give_origin(array, origin)
         return array
 
-    def late_list(self, items: list[Any]) -> Opaque:
-        name = self.effect(list, [tuple(items)], {})
-        self.values[name] = self.example(items)
+    def late_list(self, items: Any) -> Opaque:
+        """A list, a deque or a set that Python holds."""
+        kind, limit = type(items), [items.maxlen] if isinstance(items, deque) else []
+        name = self.effect(kind, [tuple(items), *limit], {})
+        self.values[name] = kind(self.example(tuple(items)), *limit)
         return Opaque(self, name, is_late=True, is_own=True)
 
     def example(self, value: Any) -> Any:

@@ -24,6 +24,7 @@ from finchlite.codegen.hardware import (
     shift_left,
     shift_right,
 )
+from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import (
     FALSE,
     TRUE,
@@ -268,11 +269,6 @@ for _op in (ops.add, ops.subtract, ops.negative, ops.rint, ops.byteswap):
 for _strict, _loose in ((ops.less, ops.less_equal), (ops.greater, ops.greater_equal)):
     _define(_strict, "c", _lexicographic(_strict, _strict))
     _define(_loose, "c", _lexicographic(_strict, _loose))
-_define(
-    ops.multiply,
-    "c",
-    lambda a, b: pair(re(a) * re(b) - im(a) * im(b), re(a) * im(b) + im(a) * re(b)),
-)
 _define(ops.conj, "c", lambda z: pair(re(z), neg(im(z))))
 _define(ops.abs, "c", lambda z: hypot(re(z), im(z)))
 _define(ops.equal, "c", lambda a, b: both(eq(re(a), re(b)), eq(im(a), im(b))))
@@ -288,6 +284,14 @@ _define(ops.exp2, "c", lambda z: exp(_scaled(z, math.log(2))))
 _define(
     ops.log1p, "c", lambda z: pair(log(hypot(re(z) + 1, im(z))), call(ops.atan2, im(z), re(z) + 1))
 )
+
+
+@_defines(ops.multiply, "c")
+def _(a: Expression, b: Expression) -> Expression:
+    if not host().has_fma:
+        return pair(re(a) * re(b) - im(a) * im(b), re(a) * im(b) + im(a) * re(b))
+    fused = _builder(ops.multiply_add)  # with the roundings of NumPy's own vector loops
+    return pair(fused(re(a), re(b), neg(im(a) * im(b))), fused(re(a), im(b), im(a) * re(b)))
 
 
 @_defines(ops.multiply_add, "c")

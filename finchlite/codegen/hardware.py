@@ -28,9 +28,7 @@ def _giving(name: str, dtype: Any) -> Operator:
 # What hardware does. Each is undefined for the operands that NumPy treats specially.
 quotient, modulus = _machine("quotient"), _machine("modulus")
 shift_left, shift_right = _machine("shift_left"), _machine("shift_right")
-make_complex = _machine(
-    "make_complex", lambda types: Signature(types, number(np.result_type(types[0].dtype, 1j)))
-)
+make_complex = ops.make_complex
 #: C's `cpow`, without NumPy's special cases.
 complex_power = _machine("pow")
 #: The same bits, as the unsigned integer or the float of their size.

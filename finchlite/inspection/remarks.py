@@ -1,6 +1,7 @@
 """What the schedule decided for a kernel, and why, in a line each."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.assembly.nodes import Store
@@ -32,6 +33,7 @@ _PURPOSES = {
     "_work": "is a workspace, since the result is not written in the order of its storage",
     "_row": "keeps one row at hand, since it is used several times",
     "_column": "holds one of a contraction's few columns, so that vectors can run along it",
+    "_product": "holds a block of rows of a product, which is taken out of its loop to be packed",
     "_sum": "accumulates in a wider type, so that the result rounds once",
 }
 Remark = tuple[str, Statement | None]
@@ -75,6 +77,8 @@ class _Remarks:
         if not self.is_planned and any(isinstance(x, MappedFType) for x in self.program.ftypes):
             merged = ", ".join(x.index.name for x in find(self.program.request.function, Loop))
             yield f"Loops: regrouped into {merged}, for the strides of these arguments.", None
+        elif self.is_automatic:
+            yield from self.fusions()
         yield from self.block(function.body, Context.of(function, self.typing))
         types = (x.type for x in find(self.program.stages.assembly, Expression))
         vectors = {x for x in types if isinstance(x, NumberFType)}
@@ -91,6 +95,22 @@ class _Remarks:
             )
         for node in find(function, Declare):
             yield from self.declaration(node, node in made)
+
+    def fusions(self) -> Iterator[Remark]:
+        fused = self.program.request.function
+        (old, before), (new, after) = (
+            (len(find(x, Loop)), {y.tensor.name for y in find(x, Declare)})
+            for x in (self.written, fused)
+        )
+        # A product that is taken out of a loop brings three loops, and one over its blocks.
+        if (count := old - new + 4 * len(after - before)) > 0:
+            gone = f", and {', '.join(sorted(before - after))} need no memory" * bool(
+                before - after
+            )
+            yield (
+                f"Fusion: {count} loops are merged with others over the same elements{gone}.",
+                None,
+            )
 
     def declaration(self, node: Declare, is_made: bool) -> Iterator[Remark]:
         name, format = node.tensor.name, self.typing.variable(node.tensor).type.format
@@ -124,9 +144,20 @@ class _Remarks:
                     break
 
     def block(self, body: Body, context: Context) -> Iterator[Remark]:
+        for a, b, c in zip(body, body[1:], body[2:], strict=False):
+            if all(
+                isinstance(x, Loop) and x.position == a.position for x in (a, b, c)
+            ) and _are_pieces(a, b, c):
+                yield (
+                    f"Split: {a.index} is cut at the iteration whose results the others read, so "  # type: ignore[attr-defined]
+                    "that those before it and after it are independent.",
+                    a,
+                )
         for node, here in context.along(body):
             if isinstance(node, Loop):
                 yield from self.loop(node, here)
+                if node.vectorized:
+                    continue
                 here = here.inside(node)
             for inner in blocks(node):
                 yield from self.block(inner, here)
@@ -156,7 +187,8 @@ class _Remarks:
                 loop,
             )
         if loop.vectorized and not self.is_recipe:
-            yield f"Vectors: {name} runs in lanes.", loop
+            around = ", each with its own run of the loops inside" * contains(loop.body, Loop)
+            yield f"Vectors: {name} runs in lanes{around}.", loop
         elif is_own and self.appends_vectors(loop):
             yield f"Vectors: {name} appends in lanes, where each entry's place is known.", loop
         elif is_own and not loop.vectorized and not contains(loop.body, Loop):
@@ -184,6 +216,12 @@ class _Remarks:
         except ScheduleError as error:
             return error.message.partition(": ")[2]
         return None
+
+
+def _are_pieces(*loops: Any) -> bool:
+    return (
+        len({(x.index, x.extent.step) for x in loops}) == 1 and len({x.extent for x in loops}) == 3
+    )
 
 
 def _perfect_nests(body: Body) -> Iterator[list[str]]:

@@ -641,7 +641,6 @@ def test_matrices_keep_their_operators(kind, text):
         "x[0] = 1 if rng.random() > 0.5 else 2",
         "state['k'] = random.choice(['a', 'b'])",
         "sp.random_array((2, 2))",
-        "z = x * 1j; z.real[0] = 1",
         "x.shape = 2, 2",
         "print(f'{x.sum():.2f}'.replace('.', ','))",
         "x *= random.choice([1, 2.5])",

@@ -10,6 +10,7 @@ from finchlite.assembly.passes.copies import propagate_copies
 from finchlite.assembly.passes.dead_code import remove_dead_code
 from finchlite.assembly.passes.hoist import hoist_invariants
 from finchlite.assembly.passes.multiply_add import contract_multiply_adds
+from finchlite.assembly.passes.selects import select_values
 from finchlite.assembly.passes.share import share_loads
 from finchlite.assembly.passes.simplify import simplify
 from finchlite.assembly.passes.unroll import unroll
@@ -26,6 +27,7 @@ def pipeline(vector_bytes: int) -> list[Callable[[Function], Function]]:
         propagate_copies,
         remove_dead_code,
         partial(vectorize_appends, vector_bytes=vector_bytes),
+        select_values,
         contract_multiply_adds,
         share_loads,
         hoist_invariants,

@@ -13,17 +13,19 @@ from finchlite.algebra import ops
 from finchlite.notation.nests import length_of, loops_over, nest_of, nested
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Size, Update, assign
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.cost import THREAD_WORK, iteration_work
+from finchlite.schedule.analysis.cost import iteration_work
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.strides import why_not_consecutive
 from finchlite.schedule.dense.reductions import identity
 from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, call, chain
 from finchlite.symbolic.linear import tidy
-from finchlite.symbolic.node import Node, rewrite
+from finchlite.symbolic.node import Node, contains, rewrite
 
-#: The least work of a chunk for each element of its own vectors, and the most chunks.
-WORK_PER_ELEMENT, MAX_CHUNKS = 64, 64
+#: The iterations that share their own vectors, in an innermost loop and in a loop around others.
+INNER_CHUNK, OUTER_CHUNK = 2**16, 2**7
+#: The least work of such a chunk, for each element of its vectors.
+WORK_PER_ELEMENT = 64
 
 #: The code that sets one partial result, from its update and its stretch of the summed loop.
 Task = Callable[[Update, Loop, Context], Body]
@@ -88,13 +90,13 @@ def with_own_vectors(
     """
     typing, extent, at = context.typing, loop.extent, loop.position
     assert typing is not None and extent is not None
-    chunk, size, count = (
-        context.names.variable(f"{loop.index.name}_{x}") for x in ("chunk", "chunk_size", "chunks")
+    size = OUTER_CHUNK if contains(loop.body, Loop) else INNER_CHUNK
+    chunk, count = (
+        context.names.variable(f"{loop.index.name}_chunk"),
+        (length_of(loop) + (size - 1)) // size,
     )
-    typing.add_indices(chunk, size, count)
-    lengths = [Size(x.variable, 0) for x in updates]
-    work = call(ops.maximum, chain(ops.add, list(lengths)) * WORK_PER_ELEMENT, THREAD_WORK)
-    least = work // (iteration_work(loop, context) + 1) + 1
+    typing.add_indices(chunk)
+    lengths: list[Expression] = [Size(x.variable, 0) for x in updates]
     chunks = Loop(chunk, Range(ZERO, count), (), position=at)
     declarations, starts, merges = (list[Statement]() for _ in range(3))
     cells = {}
@@ -116,19 +118,9 @@ def with_own_vectors(
             return None
         return node.replace(tensor=cells[node.base], indices=(chunk, *node.from_start()))
 
-    first = context.names.variable(f"{loop.index.name}_first")
-    typing.add_indices(first)
+    first = tidy(extent.start + chunk * size)
     stretch = Range(first, call(ops.minimum, first + size, extent.stop))
-    task = (
-        *starts,
-        assign(first, extent.start + chunk * size, position=at),
-        loop.replace(extent=stretch, body=rewrite(loop.body, rule)),
-    )
-    body = (
-        assign(size, call(ops.maximum, least, length_of(loop) // MAX_CHUNKS + 1), position=at),
-        assign(count, (length_of(loop) + size - 1) // size, position=at),
-        *declarations,
-        chunks.replace(body=task),
-        *merges,
-    )
-    return call(ops.greater, length_of(loop), least), body
+    task = *starts, loop.replace(extent=stretch, body=rewrite(loop.body, rule))
+    work = iteration_work(loop, context) * (size // WORK_PER_ELEMENT)
+    pays = call(ops.greater, count, 1), call(ops.greater_equal, work, chain(ops.add, lengths))
+    return call(ops.bitwise_and, *pays), (*declarations, chunks.replace(body=task), *merges)

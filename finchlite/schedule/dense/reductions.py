@@ -101,7 +101,7 @@ class _Partial:
 
     def merged(self, value: Expression) -> Statement:
         merge = self.update.replace(op=self.update.op.merge, value=value)
-        if isinstance(self.target, Variable):
+        if isinstance(self.target, Variable) or self.target.is_in_range:
             return merge
         sizes = (Size(self.target.base, axis) for axis in range(len(self.target.indices)))
         if all(map(self.context.facts.within, self.target.from_start(), sizes)):

@@ -1,11 +1,14 @@
 """Loops, branches and calls as Python has them."""
 
+import heapq
 import itertools
 import math
-from collections import namedtuple
+from collections import deque, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import blas, lapack
 
 import finchlite as fl
 from tests.capture.programs import floats, generator, given, integers, signed
@@ -380,3 +383,116 @@ def sizes_from_data(x):
         y[i] = x[i % 5]
     picked = y[y > 0.3]
     return picked * 2, picked.size, np.ones((len(picked), 2)).sum(), y[int(x.argmax()) % n :]
+
+
+@given(floats(6))
+def parts_of_complex_numbers(x):
+    w, z = np.fft.fft(x), np.empty(6, complex)
+    z.real, z.imag = x, -np.inf
+    w.imag[0], w.real[x > 0.5], w.real[[1, 2]] = 3, 0, x[:2]
+    for n in range(3):
+        w = w * 0.5
+        w.imag[n] = w.real[n + 1] + complex(x[n], n).imag
+        w[1:].real[::2] *= 2
+    return w, z
+
+
+@given(floats(5))
+def history_with_a_sentinel(x):
+    old, history = -np.inf, []
+    for _ in range(4):
+        x = x / 2
+        history.append(total := x.sum())
+        if abs(total - old) < 0.3:
+            break
+        old = total
+    return history
+
+
+@given(floats(12, 2), 3)
+def comprehension_after_a_break(points, k):
+    centers, labels = points[:k], np.zeros(len(points), int)
+    for _ in range(20):
+        new = np.linalg.norm(points[:, None] - centers, axis=2).argmin(1)
+        if np.array_equal(new, labels):
+            break
+        labels = new
+        centers = np.array([points[labels == j].mean(axis=0) for j in range(k)])
+    return centers
+
+
+@given(floats(6))
+def comprehension_after_a_test_for_none(x):
+    c, old = np.array([0.2, 0.7]), None
+    for _ in range(10):
+        if old is not None and np.allclose(old, c):
+            break
+        old = c
+        c = np.array([c[j] / 2 + x.mean() for j in range(2)])
+    return c
+
+
+@given(lambda rng: sp.csr_array(1.0 * (rng.random((6, 6)) < 0.3)))
+def inverse_degrees(A):
+    d = A.sum(axis=1)
+    d[d != 0] = 1 / d[d != 0]
+    return d
+
+
+@given(floats(6))
+def slice_that_may_end_at_none(x):
+    return sum(x[k or None : k - 2 or None].sum() for k in range(3))
+
+
+@given(floats(6))
+def lapack_and_blas(d):
+    return lapack.dgtsv(d[1:] * 0.1, d + 1, d[:-1] * 0.1, d)[3], blas.ddot(d, d)
+
+
+@given(floats(6, 6))
+def queues(W):
+    hops, waiting, seen = np.full(len(W), -1), deque([0]), {0}
+    while waiting:
+        u = waiting.popleft()
+        for v in np.flatnonzero(W[u] < 0.4):
+            if v not in seen:
+                hops[v] = hops[u] + 1
+                waiting.append(v)
+                seen.add(v)
+    heap, total = [(0.0, 0)], 0.0
+    while heap:
+        d, u = heapq.heappop(heap)
+        total += d
+        if u < 3:
+            heapq.heappush(heap, (d + W[u, 0], u + 1))
+    return hops, total
+
+
+@given("GATTACAGATTACA" * 8, "GCATGCUACAGGA" * 8)
+def edit_distance_of_strings(s, t):
+    d = np.add.outer(np.arange(len(s) + 1), np.arange(len(t) + 1))
+    for i, a in enumerate(s, 1):
+        for j in range(1, len(t) + 1):
+            cost = 0 if a == t[j - 1] else 1 + (a in "AG") + ord(a) % 2
+            d[i, j] = min(d[i - 1, j] + 1, d[i, j - 1] + 1, d[i - 1, j - 1] + cost)
+    return d[-1, -1]
+
+
+@given(floats(4, 5))
+def compared_tuples(a):
+    out = np.zeros_like(a)
+    for i, j in np.ndindex(a.shape):
+        for ii in range(max(i - 1, 0), min(i + 2, len(a))):
+            if (ii, j) != (i, j) and (ii, j) not in [(0, 0), (1, 2)]:
+                out[i, j] += a[ii, j]
+    return out
+
+
+@given(floats(10, 3), integers(3, 10))
+def minibatches(X, y):
+    state, total = {"m": 0}, 0.0
+    for s in range(0, len(X), 4):
+        p, labels = X[s : s + 4] * 2, y[s : s + 4]
+        total += p[range(len(labels)), labels].mean()
+        state["m"] = 0.9 * state["m"] + p.sum(0)
+    return total, state
