@@ -13,6 +13,8 @@ from tests import npbench
 if jax := optional("jax"):
     jax.config.update("jax_enable_x64", True)
 
+#: These are checked at preset S. At M, one ulp in an argument changes NumPy's own result by 30%.
+CHAOTIC = {"nbody"}
 PEERS = {
     "NumPy": "numpy_version.py",
     "Numba": "numba_n_version.py",
@@ -49,7 +51,8 @@ def contenders(name, arguments):
 @pytest.mark.parametrize("name", npbench.NAMES)
 def test_program(race, name):
     function, arguments = npbench.version(name), npbench.arguments(name, "M")
-    ours, (mine, theirs) = fl.jit(function), (copy.deepcopy(arguments) for _ in range(2))
+    checked = npbench.arguments(name, "S") if name in CHAOTIC else arguments
+    ours, (mine, theirs) = fl.jit(function), (copy.deepcopy(checked) for _ in range(2))
     npbench.assert_agree((ours(*mine), mine), (function(*theirs), theirs))
     del mine, theirs
     peers, fresh = contenders(name, arguments)

@@ -113,6 +113,7 @@ class Junction:
     def _take(self, scope: Scope) -> None:
         own = self.tape.scope
         own.known, own.bound, own.mirrors = scope.known, scope.bound.copy(), scope.mirrors.copy()
+        own.checked = {*scope.checked}
 
     def _changed(self, edges: Sequence[Edge]) -> Iterator[tuple[Location, str]]:
         names = {id(cell): name for name, cell in self.cells.items()}

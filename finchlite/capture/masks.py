@@ -6,12 +6,12 @@
 The selection and its count are still traced, and are then dropped as dead code.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.logic import elementwise, shapes
-from finchlite.logic.graph import fingerprint, ordered
+from finchlite.logic.graph import fingerprint, ordered, substituted
 from finchlite.logic.terms import Convert, Map, Reduce, Routine, Term
 from finchlite.planning.programs import COMPRESS
 
@@ -21,23 +21,42 @@ class Masks:
         self.tape = tape
         #: How many elements each mask selects, until memory is written or a block ends.
         self.counts: dict[Any, Any] = {}
+        #: What each array that was computed since then was computed from.
+        self._definitions: dict[Term, Term] = {}
         #: The terms that have no reduction of a selection left in them. None before the first mask.
         self._done: set[Term] | None = None
 
-    def count(self, mask: Any) -> Any:
-        tape, before = self.tape, _key(mask._held)
-        if before not in self.counts:
-            number = tape.scalar(mask.sum())
-            name = tape.late_integer(number)
-            self.counts[before] = self.counts[_key(mask._held)] = tape.solver.size(name)
-        return self.counts[before]
+    def define(self, array: Term, value: Term) -> None:
+        (self._definitions[array],) = substituted([value], self._definitions)
 
-    def forget(self, memories: set[Any]) -> None:
-        """The counts of the masks that read this memory."""
-        stale = {name for name, x in self.tape.sources.items() if x.memory in memories}
-        for key in list(self.counts):
-            if any(row[3] in stale for row in key[:-1]):
-                del self.counts[key]
+    def count(self, mask: Any) -> Any:
+        tape, before = self.tape, self._key(mask._held)
+        if (size := self.counts.get(_key(mask._held), self.counts.get(before))) is None:
+            size = tape.solver.size(tape.late_integer(tape.scalar(mask.sum())))
+        self.counts[before] = self.counts[_key(mask._held)] = size
+        return size
+
+    def _key(self, mask: Term) -> Any:
+        """Equal for two masks that are spelled alike, whichever of their parts are in memory."""
+        return _key(*substituted([mask], self._definitions))
+
+    def forget(self, memories: set[Any] | None = None) -> None:
+        """What depends on this memory, or on any."""
+        if not (self.counts or self._definitions):
+            return
+        sources = self.tape.sources
+
+        def is_stale(tokens: Iterable[Any]) -> bool:
+            return not memories or any(
+                x in sources and sources[x].memory in memories for x in tokens
+            )
+
+        self.counts = {x: n for x, n in self.counts.items() if not is_stale(y[3] for y in x[:-1])}
+        self._definitions = {
+            array: value
+            for array, value in self._definitions.items()
+            if not is_stale(getattr(x, "token", 0) for x in ordered([array, value]))
+        }
 
     def selected(self, array: Any, mask: Any) -> Any:
         """The mask is for the first axes of the array."""
@@ -49,7 +68,7 @@ class Masks:
     def stored(self, array: Any, mask: Any, value: Term) -> Term | None:
         """What the array holds after `array[mask] = value`, if that needs no selection."""
         rank = array.ndim - mask.ndim + 1
-        is_selection = value.ndim == rank and value.shape[0] is self.counts.get(_key(mask._held))
+        is_selection = value.ndim == rank and value.shape[0] is self.count(mask)
         if not is_selection or (whole := _spread(value, rank, mask._held)) is None:
             return None
         value = elementwise.convert(whole, array._held.type)

@@ -32,7 +32,7 @@ from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.instances import is_stretch, typical
 from finchlite.logic.interpreter import interpret
 from finchlite.logic.statements import Compute, Work
-from finchlite.logic.terms import Input, Reduce, Routine, Term
+from finchlite.logic.terms import Input, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.programs import NATIVE_ROUTINES
 from finchlite.routines.calls import routine
@@ -134,6 +134,8 @@ class Memory:
         term.has_sparse, term.is_traced = old.has_sparse, True
         self.tape.sources[name] = source
         array._held, array._name = term, name
+        if isinstance(old, Map):
+            self.masks.define(term, old)
         return term
 
     def give_origin(self, array: Traced, origin: str) -> None:
@@ -303,7 +305,7 @@ class Memory:
 
     def materialize_live(self) -> None:
         """Before a compiled block, since it may run many times or never."""
-        self.masks.counts.clear()
+        self.masks.forget()
         for array in self._live.values():
             self.densify(array)
         self.materialize(

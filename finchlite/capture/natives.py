@@ -347,6 +347,7 @@ _FUNCTIONS: dict[Any, Any] = {
 _FUNCTIONS = {id(function): own for function, own in _FUNCTIONS.items()}
 #: In a region, `prelude` has loops for these, which save a call of Python.
 _NAMES = (
-    "nonzero flatnonzero roll cross searchsorted linspace bincount deg2rad radians rad2deg degrees"
+    "nonzero flatnonzero roll repeat cross searchsorted linspace bincount "
+    "deg2rad radians rad2deg degrees"
 )
 _WITH_LOOPS = {id(getattr(np, name)): name for name in _NAMES.split()}

@@ -16,7 +16,8 @@ def range_length(start: Any, stop: Any, step: Any) -> Any:
 
 
 def nonzero(a: Any) -> Any:
-    found = np.empty((a.ndim, np.count_nonzero(a)), np.intp)
+    a = a if a.dtype == bool else a != 0
+    found = np.empty((a.ndim, len(a[a])), np.intp)
     count = 0
     for at in np.ndindex(a.shape):
         if a[at]:
@@ -96,6 +97,20 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     )
     target[: size - cut] = source[cut:]
     target[size - cut :] = source[:cut]
+    return result
+
+
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    if not (isinstance(a, np.ndarray) and isinstance(repeats, int | np.integer)):
+        return NotImplemented
+    a, axis = (
+        (a.ravel(), 0)
+        if axis is None
+        else (a, np.lib.array_utils.normalize_axis_index(axis, a.ndim))
+    )
+    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    result = np.empty((*before, size * int(repeats), *after), a.dtype)
+    result.reshape((*before, size, repeats, *after))[...] = np.expand_dims(a, axis + 1)
     return result
 
 

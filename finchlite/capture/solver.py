@@ -152,7 +152,9 @@ class Solver:
     def require(
         self, condition: Expression, error: type[FinchError], message: str, *values: Any
     ) -> None:
-        self.tape.require(condition, error, message, *values)
+        if condition not in self.tape.scope.checked:
+            self.tape.require(condition, error, message, *values)
+            self.tape.scope.checked.add(condition)
         self.assume(condition, True)
 
 

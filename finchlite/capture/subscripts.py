@@ -70,7 +70,9 @@ def _leading_mask(array: Traced, key: Key) -> Key:
     """The computed mask on the first axes, if that is all that a key selects by."""
     first, *rest = key or (None,)
     is_alone = all(x is Ellipsis or (type(x) is slice and x == slice(None)) for x in rest)
-    if not (_is_mask(first) and is_alone and first._held.is_traced and not first._held.has_sparse):
+    if not (_is_mask(first) and is_alone) or first._held.has_sparse:
+        return ()
+    if not (first._held.is_traced or array._tape.region):  # a constant gives a size that is known
         return ()
     fits = 0 < first.ndim <= array.ndim - len(rest) and array._kind is not np.matrix
     return (first,) if fits and all(map(agree, first.shape, array.shape)) else ()

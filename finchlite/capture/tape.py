@@ -91,9 +91,13 @@ class Scope:
     bound: dict[Expression, str] = field(default_factory=dict)
     #: For each buffer that may stand for another array: when it does, and that array.
     mirrors: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+    #: The conditions that have been checked.
+    checked: set[Expression] = field(default_factory=set)
 
     def inner(self, statements: list[Any] | None) -> "Scope":
-        return Scope(statements, self.known, self.bound.copy(), self.mirrors.copy())
+        return Scope(
+            statements, self.known, self.bound.copy(), self.mirrors.copy(), {*self.checked}
+        )
 
 
 class Mutable(Protocol):

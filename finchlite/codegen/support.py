@@ -30,9 +30,11 @@ class Support:
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
         # Without AMX its routine is left out, and no kernel calls it.
-        modules = [text, _module("blocks")] if host().has("amx-bf16") else [text]
-        exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain")
-        self.library = machine.Library(cached(text, lambda: machine.build(modules, exported)))
+        modules = [text, _module("shortcut"), *[_module("blocks")] * host().has("amx-bf16")]
+        exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain", "finchlite_shortcut")
+        self.library = machine.Library(
+            cached("".join(modules), lambda: machine.build(modules, exported))
+        )
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))
         for name in _LINKED:

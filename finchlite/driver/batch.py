@@ -7,7 +7,7 @@ allocates the results and fills in new addresses and scalars. That is most of a 
 import math
 import struct
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -20,6 +20,7 @@ from finchlite.codegen.frame import (
     address_of,
     scalar_writer,
 )
+from finchlite.codegen.shortcut import Shortcut, shortcut
 from finchlite.driver.call import Allocation, Call, flattened
 from finchlite.driver.watch import note, watchers
 from finchlite.errors import IndexOverflowError
@@ -195,6 +196,26 @@ class Batch:
         ]
         return self._compiled(lines)
 
+    def shortcut(self) -> Shortcut | None:
+        """For one kernel that only reads dense arrays, and gives one new array."""
+        ((call, frame, arguments),), given = self._kernels, list(self._given.values())
+        is_plain = given and all(type(x) is np.ndarray and x.flags.aligned for x in given)
+        if not is_plain or call.guard or call.program.lowered.returned or len(call.outputs) != 1:
+            return None
+        if call.outputs[0].axes or not call.outputs[0].shape:
+            return None
+        memory, executable = self._buffers | self._given, cast(Any, call.program.executable)
+        patches = [
+            (
+                [*memory].index(x.owner),
+                executable.slots[n],
+                address_of(field) - address_of(memory[x.owner]),
+            )
+            for x, field, n in arguments
+            if x.owner
+        ]
+        return shortcut(executable, frame, given, self._buffers["b0"], patches)
+
     def _compiled(self, body: list[str]) -> Replay:
         head = "def replay(given, threads, arguments=None):", f"[{', '.join(self._given)}] = given"
         exec(compile("\n    ".join([*head, *body]), "<finchlite call>", "exec"), self._scope)
@@ -218,13 +239,22 @@ def replay_of(
     call: Call, arguments: Sequence[Any], written: Collection[int] = (), **options: Any
 ) -> Replay:
     """The replay of one call. It gives the outputs and what is returned."""
+    batch, given, outputs = _alone(call, arguments)
+    return batch.replay(
+        outputs, [given[n] for n in written if type(arguments[n]) is np.ndarray], **options
+    )
+
+
+def shortcut_of(call: Call, arguments: Sequence[Any]) -> Shortcut | None:
+    return _alone(call, arguments)[0].shortcut()
+
+
+def _alone(call: Call, arguments: Sequence[Any]) -> tuple[Batch, list[Operand], list[Operand]]:
     batch = Batch()
     given = list(map(batch.given, arguments))
     outputs = [batch.allocate(x, is_temporary=False) for x in call.outputs]
     batch.add(call, given + outputs)
-    return batch.replay(
-        outputs, [given[n] for n in written if type(arguments[n]) is np.ndarray], **options
-    )
+    return batch, given, outputs
 
 
 def _address(name: str) -> str:

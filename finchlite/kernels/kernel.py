@@ -10,10 +10,12 @@ from finchlite.algebra.ftypes import FType, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.driver.batch import DECLINED, Replay
 from finchlite.driver.specializer import Specializer
+from finchlite.driver.watch import watchers
 from finchlite.errors import DTypeError, FinchError
+from finchlite.execution.evaluate import remember
 from finchlite.kernels.arguments import bind, blame, call_signature, ftype, signature, wrap
 from finchlite.kernels.compiled import CompiledKernel
-from finchlite.kernels.running import first_call, written_parameters
+from finchlite.kernels.running import first_call, shortcut_for, written_parameters
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.checker import check
 from finchlite.notation.elaborate import elaborate
@@ -49,6 +51,9 @@ class Kernel:
         bare = written.replace(defaults={}, closure=None)
         self._specializer = Specializer(bare, steps, regroups=True)
         self._replays: dict[Any, Replay] = {}
+        #: For small calls, by signature: the backend, a `Shortcut`, and its call. And the latest.
+        self._shortcuts: dict[Any, Any] = {}
+        self._shortcut: Any = None, None, None
         self.__name__ = self.__qualname__ = written.name
         self.__doc__ = written.doc
         self.__signature__ = call_signature(written)
@@ -100,16 +105,24 @@ class Kernel:
         if keywords or len(arguments) != len(function.parameters):
             arguments = bind(function, arguments, keywords)
         options = config.current()
+        backend, shortcut, _ = self._shortcut
+        if backend is options.backend and not watchers:
+            result = shortcut(options.threads, *arguments)
+            if result is not None:
+                return result
         shapes, raw = signature(arguments)
         key = options.backend, shapes
         if (known := self._replays.get(key)) and (
             result := known(raw, options.threads, arguments)
         ) is not DECLINED:
+            self._shortcut = self._shortcuts.get(key, self._shortcut)
             return result
         # `s += e` writes an array of rank 0.
         written = written_parameters(function, assigned_scalars(function.body))
         wrapped = wrap(function, arguments, written)
         call = self._specializer.call(wrapped.values, options.backend)
+        if shortcut := shortcut_for(function, call, arguments, wrapped):
+            remember(self._shortcuts, key, (options.backend, shortcut, call))
         return first_call(function, call, arguments, wrapped, self._replays, key)
 
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:

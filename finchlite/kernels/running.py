@@ -1,5 +1,6 @@
 """The first call of a kernel for some shapes, and the results that any call gives."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from finchlite.arrays.array import holding
-from finchlite.driver.batch import Replay, can_replay, replay_of
+from finchlite.codegen.shortcut import Shortcut
+from finchlite.driver.batch import Replay, can_replay, replay_of, shortcut_of
 from finchlite.driver.call import Call
 from finchlite.driver.reference import run
 from finchlite.errors import located
@@ -18,6 +20,8 @@ from finchlite.tensors.sparse import SparseFType
 
 #: How many signatures a kernel remembers.
 MAX_REPLAYS = 256
+#: Beside a larger result, the time that Python takes for a call does not show.
+MAX_SHORTCUT_ELEMENTS = 2**16
 
 
 def written_parameters(function: Function, also: Collection[str] = ()) -> frozenset[int]:
@@ -43,6 +47,16 @@ def first_call(
         values = run(call, wrapped.values)
     wrapped.write_back()
     return finish([*given, *values[len(given) :]])
+
+
+def shortcut_for(
+    function: Function, call: Call, given: Sequence[Any], wrapped: Arguments
+) -> Shortcut | None:
+    is_pure = not (wrapped.written or wrapped.copied) and can_replay(call, given)
+    has_one_result = function.result and not isinstance(function.result.value, tuple)
+    is_small = sum(math.prod(x.shape) for x in call.outputs) <= MAX_SHORTCUT_ELEMENTS
+    is_new = call.results == [len(given)]
+    return shortcut_of(call, given) if is_pure and has_one_result and is_small and is_new else None
 
 
 def _finisher(function: Function, call: Call, has_array: bool) -> Callable[[list[Any]], Any]:

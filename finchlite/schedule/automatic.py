@@ -28,6 +28,7 @@ from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense import initialization
 from finchlite.schedule.dense.chunks import summed_tensors, with_own_vectors
 from finchlite.schedule.dense.initialization import Pending
+from finchlite.schedule.dense.quotients import without_division
 from finchlite.schedule.dense.splitting import split_at_pivot
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
@@ -132,6 +133,8 @@ class _Scheduler:
 
     def tag(self, nest: list[Loop], context: Context) -> Body:
         """Tag the loops in the order that they have, and schedule what is inside them."""
+        if counted := without_division(nest[0], context):
+            return self.tag(perfect_nest(counted), context)
         if pieces := split_at_pivot(nest[0], context):
             before, after = (self.tag(perfect_nest(x), context) for x in pieces[::2])
             middle = self.block(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finchlite.algebra.ftypes import is_scalar
+from finchlite.algebra.ftypes import FLOAT32, FLOAT64, is_scalar
 from finchlite.errors import Position
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import length_of, perfect_nest
@@ -20,7 +20,7 @@ from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.intervals import Intervals, definitions_of
 from finchlite.schedule.analysis.size_classes import SizeClass, of_contraction, of_row_sums
-from finchlite.schedule.analysis.strides import by_strides, stride_cost
+from finchlite.schedule.analysis.strides import by_strides, stride_cost, why_jumps
 from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.precision.long_sums import Sums
@@ -69,6 +69,7 @@ class _Reduction(NamedTuple):
     dtypes: list[np.dtype]
     #: If it adds up rows: the loop over them, and the loops along them.
     row_sums: list[Expression]
+    is_plain: bool = False
 
     def size_class(self, intervals: Intervals) -> SizeClass:
         product, sums = (
@@ -82,7 +83,7 @@ class _Reduction(NamedTuple):
             return found
         rows, depth, columns, *batch = product
         sizes = math.prod(batch), rows, depth, columns
-        own = of_contraction(sizes, self.right_runs_deep, self.dtypes)
+        own = of_contraction(sizes, self.right_runs_deep, self.dtypes, self.is_plain)
         return found if not own.is_packed and not found.is_packed else own
 
 
@@ -105,7 +106,18 @@ def _reductions(function: Function, typing: Typing) -> Iterator[tuple[NestKey, _
                 stride_cost(x.index, found.right, typing) for x in (found.k, found.n)
             )
             dtypes = [typing.types[x.base.name].dtype for x in find(found.update.value, Access)]
-            yield nest_key(loop), _Reduction(lengths, along_k < along_n, dtypes, row_sums)
+            total = typing.type_of(found.update.target)
+            is_plain = (
+                not (found.epilogue or found.outer)
+                and total in (FLOAT32, FLOAT64)
+                and {*dtypes} == {total.dtype}
+                and all(
+                    isinstance(x, Access) and not why_jumps(x, found.n, typing) for x in found.right
+                )
+                and all(isinstance(x, Access) for x in found.left)
+                and not why_jumps(found.results[0], found.n, typing)
+            )
+            yield nest_key(loop), _Reduction(lengths, along_k < along_n, dtypes, row_sums, is_plain)
         elif row_sums and not found:
             yield nest_key(loop), _Reduction([], False, [], row_sums)
 

@@ -5,6 +5,7 @@ integer of its size.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -138,7 +139,7 @@ class Emitter:
     def primitive(self, op: Operator, values: list[Value], ftype: NumberFType) -> Value:
         builder, kind = self.builder, ftype.kind
         if op is ops.where:
-            return self.by_parts(ftype, lambda a, b: builder.select(values[0], a, b), *values[1:])
+            return self.by_parts(ftype, partial(_selected, builder, values[0]), *values[1:])
         if op is hardware.make_complex:
             return self.pair(*values)
         if op in (hardware.as_unsigned, hardware.as_float):
@@ -279,3 +280,10 @@ class Emitter:
         if not wider:
             return value if value.type == llvm else builder.trunc(value, llvm)
         return (builder.sext if source.kind == "i" else builder.zext)(value, llvm)
+
+
+def _selected(builder: ir.IRBuilder, condition: Value, a: Value, b: Value) -> Value:
+    """LLVM would turn some selections into branches, which data mispredicts."""
+    result = builder.select(condition, a, b)
+    result.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return result

@@ -25,7 +25,7 @@ from finchlite.symbolic.node import Node, find, rewrite, walk
 #: The least work that is handed to another thread: a few microseconds.
 THREAD_WORK = 32768
 LIBRARY_CALL_COST = 32
-POLYNOMIAL_COST = 8
+POLYNOMIAL_COST = DIVISION_COST = 8
 #: The length assumed for a loop whose range is not known beforehand.
 UNKNOWN_LENGTH = 16
 #: The cost of visiting a stored entry.
@@ -42,6 +42,14 @@ def _calls(tree: Node | Body, wanted: Cost) -> int:
                 else node.op.cost == wanted
             )
     return count
+
+
+def arithmetic(body: Body) -> int:
+    """The operations outside subscripts, weighted by their time in scalar code."""
+    values = rewrite(body, before=lambda x: Literal(0) if isinstance(x, Access) else None)
+    calls = [x.op for x in find(values, Call)]
+    slow = sum(x in (ops.divide, ops.sqrt) for x in calls)
+    return len(calls) + DIVISION_COST * slow + LIBRARY_CALL_COST * _calls(body, "polynomial")
 
 
 def has_library_calls(body: Body, typing: Typing) -> bool:

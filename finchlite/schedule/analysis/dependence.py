@@ -18,9 +18,17 @@ from finchlite.notation.nests import nest_of
 from finchlite.notation.nodes import ZERO, Access, Declare, Invoke, Loop, Reset, Size, Swap, Update
 from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
 from finchlite.schedule.analysis.context import Context, with_loop
-from finchlite.symbolic.expressions import Body, Expression, If, Statement, Variable, substitute
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    If,
+    Statement,
+    Variable,
+    substitute,
+)
 from finchlite.symbolic.facts import Facts
-from finchlite.symbolic.linear import Linear, atom, linearize
+from finchlite.symbolic.linear import Linear, atom, difference, linearize
 from finchlite.symbolic.node import Node, contains, find, rewrite, walk
 from finchlite.symbolic.statements import own_parts, statements
 
@@ -274,9 +282,38 @@ class Dependences:
             step = loop.extent.step if loop.extent else 1
             low, high = (loop.index, primed[loop.index.name])[:: 1 if earlier == (step > 0) else -1]
             facts = facts.with_order(low, high, abs(step))
-        return any(
-            self._differ(x, y, primed, facts) for x, y in zip(a.indices, b.indices, strict=False)
-        )
+        pairs = list(zip(a.indices, b.indices, strict=False))
+        for x, y in pairs:  # it grows
+            if self._differ(x, y, primed, facts):
+                return True
+            (size, *one), (other_size, *other) = self._as_two(x, a), self._as_two(y, b)
+            pairs += zip(one, other, strict=True) if size and size == other_size else ()
+        return False
+
+    def _as_two(self, index: Expression, effect: Effect) -> tuple[Any, ...]:
+        """`n`, `i` and `j`, for a subscript `i * n + j` in which `j` counts up to at most `n`."""
+        match substitute(index, self.definitions):
+            case Call(ops.add, (Call(ops.multiply, (row, size)), column)) if column.names:
+                own = (x.extent for x in (*self.nest, *effect.loops) if x.index == column)
+                if (
+                    (extent := next(own, None))
+                    and extent.step > 0
+                    and self.context.facts.ordered(ZERO, extent.start)
+                ):
+                    stop = extent.stop
+                    bounds = (
+                        stop.operands
+                        if isinstance(stop, Call) and stop.op is ops.minimum
+                        else (stop,)
+                    )
+                    is_fixed = self.context.is_stable(
+                        size
+                    ) and size.names <= self.context.defined - {x.index.name for x in self.nest}
+                    if is_fixed and any(
+                        (difference(size, x) or 0) > 0 or x == size for x in bounds
+                    ):
+                        return size, row, column
+        return (None,)
 
     def _differ(
         self, x: Expression, y: Expression, primed: dict[str, Variable], facts: Facts

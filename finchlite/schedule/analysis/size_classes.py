@@ -20,6 +20,8 @@ DEPTH_CHUNK, CHUNK_ROWS = 4 * DEPTH, 512
 MAX_EPILOGUE_DEPTH = 16384
 #: Up to this many terms, scalar loops finish before the operands would be packed.
 MAX_TINY_TERMS = 512
+#: The same holds however long a product is, if it has so few terms for each row or each column.
+MAX_THIN_TERMS = 12
 #: A product with no side this long, or with fewer terms, reuses too little to pay for packing.
 MIN_PACKED_SIDE, MIN_PACKED_TERMS = 6, 1024
 #: The least terms in all for which a product gets unpacked vector loops, or a tuned tile.
@@ -28,6 +30,8 @@ MIN_UNPACKED_WORK, MIN_TUNED_WORK = 2**12, 2**22
 MIN_PAIRED_SIDE = 32
 #: Up to this many rows or columns, use matrix-vector loops instead of the packed tile.
 MAX_MATVEC_SIDE = 2
+#: Up to this many rows, the other operand is read once, where it lies, instead of being packed.
+MAX_STREAMED_ROWS = 16
 
 Shared = Literal["rows", "columns", "depth", "batch"]
 
@@ -72,15 +76,22 @@ def of_row_sums(depth: int, columns: int) -> SizeClass:
 
 
 def of_contraction(
-    sizes: tuple[int, int, int, int], right_runs_deep: bool, dtypes: Iterable[np.dtype]
+    sizes: tuple[int, int, int, int],
+    right_runs_deep: bool,
+    dtypes: Iterable[np.dtype],
+    is_plain: bool,
 ) -> SizeClass:
-    """`right_runs_deep` says that packing the operand with the columns would transpose it."""
+    """`right_runs_deep` says that packing the operand with the columns would transpose it.
+
+    `is_plain` says that it only reads floats of the result's type, and has no epilogue.
+    """
     batch, rows, depth, columns = sizes
     if is_too_thin_to_pack(*sizes):
         return SizeClass(is_packed=False)
     if (terms := rows * depth * columns) <= MAX_TINY_TERMS:
         return SizeClass(is_tiny=True)
-    if rows <= MAX_MATVEC_SIDE and terms >= MIN_TUNED_WORK and columns > 64:
+    is_streamed = rows <= MAX_STREAMED_ROWS and is_plain and not right_runs_deep and columns >= 256
+    if (is_streamed or rows <= MAX_MATVEC_SIDE) and columns > 64 and depth * columns >= 2**15:
         return SizeClass("columns", is_packed=False)
     is_long = min(rows, depth) >= 16 and rows * depth >= 2**16
     if columns <= MAX_MATVEC_SIDE and batch == 1 and is_long:

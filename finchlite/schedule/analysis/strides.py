@@ -54,7 +54,7 @@ def why_not_consecutive(loop: Loop, typing: Typing) -> str | None:
 
     A read may also cross memory among a block of its neighbours, which the vectorizer transposes.
     """
-    jumps = {x: why for x in find(loop.body, Access) if (why := _why_jumps(x, loop, typing))}
+    jumps = {x: why for x in find(loop.body, Access) if (why := why_jumps(x, loop, typing))}
     blocks = Counter(_block(x, loop, typing) for x in jumps)
     for access, why in jumps.items():
         if (block := _block(access, loop, typing)) is None or blocks[block] != BLOCK:
@@ -62,7 +62,7 @@ def why_not_consecutive(loop: Loop, typing: Typing) -> str | None:
     return None if loop.extent is not None and loop.extent.step == 1 else "its step is not 1"
 
 
-def _why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
+def why_jumps(access: Access, loop: Loop, typing: Typing) -> str | None:
     if not _is_reached(access, loop, typing):
         return "is searched for or appended"
     varying = bound_names(loop.body) - {x.index.name for x in find(loop.body, Loop)}

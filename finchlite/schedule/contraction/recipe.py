@@ -22,7 +22,13 @@ from finchlite.notation.queries import assigned_scalars
 from finchlite.schedule.analysis.bounds import covered_axis
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import THREAD_WORK
-from finchlite.schedule.analysis.size_classes import DEPTH, DEPTH_CHUNK, MAX_TINY_TERMS, SizeClass
+from finchlite.schedule.analysis.size_classes import (
+    DEPTH,
+    DEPTH_CHUNK,
+    MAX_THIN_TERMS,
+    MAX_TINY_TERMS,
+    SizeClass,
+)
 from finchlite.schedule.contraction.axes import Axis, counting, in_lanes
 from finchlite.schedule.contraction.blocking import blocking
 from finchlite.schedule.contraction.packing import left_panels, right_panels
@@ -30,6 +36,7 @@ from finchlite.schedule.contraction.recognize import Contraction
 from finchlite.schedule.contraction.tile import Tile
 from finchlite.schedule.dense.chunks import in_chunks
 from finchlite.schedule.dense.initialization import Pending
+from finchlite.schedule.dense.quotients import without_division
 from finchlite.schedule.dense.reductions import identity
 from finchlite.symbolic.expressions import (
     Body,
@@ -78,7 +85,12 @@ def packed(
     )
     body = recipe.scalar_loops()
     if not size_class.is_tiny:
-        body = (If(call(ops.less_equal, terms, MAX_TINY_TERMS), body, recipe.blocked()),)
+        is_tiny = call(ops.less_equal, terms, MAX_TINY_TERMS)
+        if context.depth:  # no size class has been chosen for it
+            m, n, k = map(length_of, (contraction.m, contraction.n, contraction.k))
+            is_thin = call(ops.less_equal, k * call(ops.minimum, m, n), MAX_THIN_TERMS)
+            is_tiny = call(ops.bitwise_or, is_tiny, is_thin)
+        body = (If(is_tiny, body, recipe.blocked()),)
     outer = sorted(contraction.outer, key=lambda loop: loop.index.name not in result.names)
     if outer and outer[0].index.name in result.names:
         work = chain(ops.multiply, [terms, *map(length_of, outer[1:])])
@@ -118,9 +130,8 @@ class _Recipe:
     def scalar_loops(self) -> Body:
         start = () if self.init is None else (assign(self.update.target, self.init),)
         terms = self.contraction.k.replace(body=(self.update,))
-        return nested(
-            [self.contraction.m, self.contraction.n], (*start, terms, *self.contraction.epilogue)
-        )
+        row = self.contraction.n.replace(body=(*start, terms, *self.contraction.epilogue))
+        return nested([self.contraction.m], (without_division(row, self.context) or row,))
 
     def blocked(self) -> Body:
         m, n, k, contraction = self.m, self.n, self.k, self.contraction

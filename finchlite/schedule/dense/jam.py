@@ -30,15 +30,15 @@ def can_jam(outer: Loop, body: Body, context: Context) -> bool:
     )
 
 
-def jammed(outer: Loop, inner: Loop) -> tuple[Loop, Loop]:
+def jammed(outer: Loop, inner: Loop, count: int = BLOCK) -> tuple[Loop, Loop]:
     """Unroll and jam: gives the nest over full blocks of rows, and the remainder nest."""
     extent, index = outer.extent, outer.index
     assert extent is not None
     rows = splice(
-        substitute(inner.body, {index.name: index + n}) if n else inner.body for n in range(BLOCK)
+        substitute(inner.body, {index.name: index + n}) if n else inner.body for n in range(count)
     )
-    rest = extent.stop - call(ops.remainder, tidy(extent.stop - extent.start), BLOCK)
-    whole = Range(extent.start, extent.stop - (BLOCK - 1), BLOCK)
+    rest = extent.stop - call(ops.remainder, tidy(extent.stop - extent.start), count)
+    whole = Range(extent.start, extent.stop - (count - 1), count)
     last = Range(call(ops.maximum, rest, extent.start), extent.stop)
     return (
         outer.replace(extent=whole, body=(inner.replace(body=rows),)),

@@ -5,19 +5,22 @@ from contextlib import suppress
 from finchlite.algebra import ops
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
-from finchlite.notation.nodes import Access, Loop, Update
+from finchlite.notation.nodes import Access, Loop, Padded, Update, Wrapped
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.context import Context, rewrite_loops
-from finchlite.schedule.analysis.cost import grain, has_library_calls
+from finchlite.schedule.analysis.cost import arithmetic, grain, has_library_calls
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats, check_vectorizable
-from finchlite.symbolic.expressions import Body
+from finchlite.symbolic.expressions import Body, Call
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import Node, contains, find, fold
 
 #: Loops of at most this constant length are unrolled, from the inside out, up to so many copies.
 MAX_UNROLLED_LENGTH, MAX_COPIES = 16, 64
+#: Vectors pay if a loop has so many operations for each access that is not contiguous.
+STRIDED_ACCESS_WORK = 5
+_DIVISIONS = ops.floor_divide, ops.remainder
 
 
 def tagged(loop: Loop, context: Context) -> Loop:
@@ -114,7 +117,7 @@ def why_scalar(loop: Loop, typing: Typing) -> str | None:
     except ScheduleError as error:
         return error.message.partition(": ")[2]
     reason = strides.why_not_consecutive(loop, typing)
-    if reason and not (_sums_a_list(loop, typing) or _sums_a_column(loop, typing)):
+    if reason and not any(x(loop, typing) for x in (_sums_a_list, _sums_a_column, _computes_much)):
         return reason
     if has_library_calls(loop.body, typing):
         return "it calls the C library, which takes one element at a time"
@@ -147,6 +150,19 @@ def _sums_a_column(loop: Loop, typing: Typing) -> bool:
                 and typing.type_of(target).kind in "fiu"
             )
     return False
+
+
+def _computes_much(loop: Loop, typing: Typing) -> bool:
+    """Whether its arithmetic outweighs taking the elements that are not contiguous one by one."""
+    accesses = find(loop.body, Access)
+    if contains(loop.body, Loop, Wrapped, Padded) or sparse_accesses(loop, typing):
+        return False
+    jumps = {x for x in accesses if strides.why_jumps(x, loop, typing)}
+    is_affine = not any(
+        contains(x.indices, Access) or any(y.op in _DIVISIONS for y in find(x.indices, Call))
+        for x in jumps
+    )
+    return is_affine and 0 < STRIDED_ACCESS_WORK * len(jumps) <= arithmetic(loop.body)
 
 
 def _is_bare(access: Access) -> bool:

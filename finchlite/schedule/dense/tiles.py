@@ -10,30 +10,33 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from finchlite.errors import ScheduleError
-from finchlite.notation.nests import nest_of, nested
+from finchlite.notation.nests import nest_of, nested, perfect_nest
 from finchlite.notation.nodes import Access, Loop, Update, assign
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.dependence import Dependences, reordered
 from finchlite.schedule.analysis.size_classes import CHUNK_ROWS, SizeClass
 from finchlite.schedule.dense.chunks import Task, in_chunks
 from finchlite.schedule.dense.jam import can_jam, jammed
 from finchlite.schedule.dense.reductions import identity
-from finchlite.schedule.dense.tags import all_tagged, is_independent, short_count
+from finchlite.schedule.dense.tags import all_tagged, is_independent, short_count, tagged
 from finchlite.schedule.transforms import tiled
 from finchlite.symbolic.expressions import Body
 from finchlite.symbolic.node import contains, find
 
 #: The sides of a tile of a transposition, and the length of the strip of a row that a thread takes.
 TRANSPOSE_TILE, STRIP_LENGTH = (64, 128), 512
+STREAMED_LENGTH = 256
 
 
 def in_tiles(nest: list[Loop], context: Context) -> Body | None:
     """The nest with its tiles and tags, if it gains by tiles and may have them."""
     body, typing = nest[-1].body, context.typing
     assert typing is not None
-    if len(nest) < 2 or contains(body, Loop):
+    if len(nest) < 2:
         return None
+    if contains(body, Loop):
+        return _by_columns(nest, context)
     with suppress(ScheduleError):
         if across := strides.crossed(nest, typing):
             # Writes are contiguous, so that reads can be transposed in registers.
@@ -46,6 +49,17 @@ def in_tiles(nest: list[Loop], context: Context) -> Body | None:
         if not (context.is_threaded or short_count(nest[-1])) and _sums_rows(nest, context):
             return all_tagged(_tiled(nest, [STRIP_LENGTH], context), context)
     return None
+
+
+def _by_columns(nest: list[Loop], context: Context) -> Body | None:
+    """Where only the columns are independent, a few of them stay in cache through all the rows."""
+    *outer, columns = nest
+    if context.is_threaded or not (
+        tagged(columns, context.inside(*outer)).vectorized and _sums_rows(nest, context)
+    ):
+        return None
+    first = tagged(reordered(nest, [columns, *outer], context)[0], context)
+    return (first,) if first.index == columns.index and first.vectorized else None
 
 
 def shared_out(nest: list[Loop], context: Context, size_class: SizeClass) -> Body | None:
@@ -63,9 +77,27 @@ def shared_out(nest: list[Loop], context: Context, size_class: SizeClass) -> Bod
     if size_class.shared != "columns":
         return None
     columns = strides.by_strides(kept, [target], context.typing)[-1]
+    if columns is nest[-1] and len(nest) == 3 and len(kept) == 2:
+        (depth,) = (x for x in nest if x not in kept)
+        return all_tagged(_streamed(kept[0], depth, columns, update, context), context)
     if columns is nest[-1]:
         return all_tagged(_tiled(nest, [STRIP_LENGTH], context), context)
     return all_tagged(nested([columns, *(x for x in nest if x is not columns)], (update,)), context)
+
+
+def _streamed(rows: Loop, depth: Loop, columns: Loop, update: Update, context: Context) -> Body:
+    """A product of few rows. A few short pieces of the other operand stay in L1 for all of them."""
+    assert context.typing is not None
+    nest = nest_of([depth, rows, columns], (update,))
+    if not all(can_jam(x, (update,), context) for x in (rows, depth)):
+        return _tiled(nest_of([rows, depth, columns], (update,)), [STRIP_LENGTH], context)
+    (tile,), (depth, rows, row) = tiled(
+        nest, {columns.index.name: STREAMED_LENGTH}, context, "tile"
+    )
+    context.typing.add_indices(tile.index)
+    blocks, last = jammed(depth, row)
+    pairs = jammed(rows, perfect_nest(blocks)[-1], 2)
+    return nested([tile], (blocks.replace(body=pairs), *nested([last, rows], (row,))))
 
 
 def _partial_sums(kept: list[Loop]) -> Task:

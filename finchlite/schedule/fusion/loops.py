@@ -46,7 +46,7 @@ from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense.chunks import summed_tensors
 from finchlite.schedule.dense.tags import is_independent, why_scalar
 from finchlite.schedule.fusion.temporaries import localized
-from finchlite.symbolic.expressions import Body, Statement, substitute
+from finchlite.symbolic.expressions import Body, If, Statement, substitute
 from finchlite.symbolic.node import contains, find, walk
 from finchlite.symbolic.statements import blocks, statements
 
@@ -186,7 +186,11 @@ def _nests(first: Loop, second: Loop, context: Context) -> Loop | None:
         for x in map(perfect_nest, (first, second))
     )
     if len(a) == len(b) and (both := _joined(a, a[-1].body, b, b[-1].body, context)):
-        nest = perfect_nest(both)
+        match (nest := perfect_nest(both))[-1].body:
+            case If(test, then, ()) as branch, If(other, more, ()) if (
+                test == other and test.names.isdisjoint(_changed(branch))
+            ):  # as where several arrays are selected by one mask
+                return nest_of(nest, (branch.replace(then=then + more),))[0]
         if (sums := _summed(nest, context)) is None:
             is_regular = not contains(nest[-1].body, Loop) and _is_pointwise(nest, context)
         else:

@@ -464,7 +464,7 @@ def queues(W):
         d, u = heapq.heappop(heap)
         total += d
         if u < 3:
-            heapq.heappush(heap, (d + W[u, 0], u + 1))
+            heapq.heappush(heap, (d + float(W[u, 0]), u + 1))
     return hops, total
 
 
