@@ -33,7 +33,7 @@ _cache = tempfile.TemporaryDirectory(prefix="finchlite-benchmarks-")
 os.environ["FINCHLITE_CACHE_DIR"] = _cache.name
 for library in Path(sys.prefix).glob("lib/libmkl_rt.so*"):  # where the mkl wheel puts it
     os.environ.setdefault("MKL_RT", str(library))
-_suites = defaultdict(list)
+_suites, _notes = defaultdict(list), []
 
 
 def optional(module):
@@ -49,6 +49,12 @@ def report(request, benchmark):
         benchmark.extra_info.update(best, ratio=row.ratio)
 
     return add
+
+
+@pytest.fixture
+def note():
+    """Add a line that is no ratio of times to the report."""
+    return _notes.append
 
 
 @pytest.fixture
@@ -108,7 +114,7 @@ def race(benchmark, report):
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     terminalreporter.section("the fastest peer's time over finchlite's: above 1 is ahead")
-    for line in table(_suites):
+    for line in (*table(_suites), "", *_notes):
         write(line)
     if _suites.keys() >= TARGETS.keys():
         draw(_suites, CHART)

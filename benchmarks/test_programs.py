@@ -1,7 +1,12 @@
 """NPBench at preset M: each NumPy version under `fl.jit`, against the versions for its peers."""
 
 import copy
+import ctypes
+import re
+import sys
+import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,3 +62,42 @@ def test_program(race, name):
     del mine, theirs
     peers, fresh = contenders(name, arguments)
     race("NumPy programs", name, ours, peers, fresh=fresh)
+
+
+#: A preset, and one with about ten times its work.
+GROWN = {
+    "jacobi_2d": ({"TSTEPS": 20, "N": 1000}, {"TSTEPS": 20, "N": 3162}),
+    "floyd_warshall": ({"N": 700}, {"N": 1508}),
+    "correlation": ({"M": 1400, "N": 1800}, {"M": 3016, "N": 3878}),
+    "vadv": ({"I": 112, "J": 112, "K": 80}, {"I": 354, "J": 354, "K": 80}),
+}
+
+
+def kibibytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measured(function, arguments):
+    """The seconds of a call, and the MiB by which the process grows during it."""
+    arguments = copy.deepcopy(arguments)
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before, start = kibibytes("VmRSS"), time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start, (kibibytes("VmHWM") - before) / 1024
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not npbench.NAMES, reason="it needs Linux and NPBench"
+)
+@pytest.mark.parametrize("name", GROWN)
+def test_growth(name, note):
+    ours, (small, large) = (
+        fl.jit(function := npbench.version(name)),
+        (npbench.arguments(name, x) for x in GROWN[name]),
+    )
+    before, (after, memory) = (min(measured(ours, x) for _ in range(4)) for x in (small, large))
+    note(
+        f"{name}: ten times the work takes {after / before[0]:.1f} times as long, and "
+        f"{memory:.0f} MiB where NumPy takes {measured(function, large)[1]:.0f}"
+    )

@@ -23,8 +23,9 @@ def version(name, file="numpy_version.py"):
 
 
 def arguments(name, preset):
+    """`preset` is the name of one, or else the parameters themselves."""
     info = _info(name)
-    values = dict(info["parameters"][preset])
+    values = dict(info["parameters"][preset] if isinstance(preset, str) else preset)
     if init := info.get("init"):
         make = runpy.run_path(str(FOLDER / name / "init.py"))[init["func_name"]]
         made, names = make(*(values[x] for x in init["input_args"])), init["output_args"]

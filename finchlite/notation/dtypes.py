@@ -190,6 +190,14 @@ class Typing:
         self._widened |= self.types.get(name) != ftype
         self.types[name] = ftype
 
+    def add_like(self, name: str, other: str) -> None:
+        """Take in the copy of a scalar or a workspace."""
+        self.types[name] = self.types[other]
+        if other in self.ranks:
+            self.add_tensor(Variable(name), self.types[other], self.ranks[other])
+        if other in self.declarations:
+            self.declarations[name] = self.declarations[other]
+
     def add_indices(self, *indices: Variable) -> None:
         """Take in loop indices that a schedule has made."""
         self.types |= {index.name: WEAK_INT for index in indices}

@@ -128,7 +128,9 @@ class _Scheduler:
         if not (updates := summed_tensors(nest[0], context)):
             return None
         pays, body = with_own_vectors(nest[0], updates, context)
-        serial = self.tag(nest, replace(context, is_threaded=True))
+        serial = self.tag(
+            perfect_nest(context.copy_of(nest[0])), replace(context, is_threaded=True)
+        )
         return (If(pays, self.block(body, context), serial, position=nest[0].position),)
 
     def tag(self, nest: list[Loop], context: Context) -> Body:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Function, Loop
 from finchlite.notation.queries import (
+    bound_names,
     defined_after,
     facts_after,
     is_stable,
     mutable_scalars,
     size_facts,
 )
-from finchlite.symbolic.expressions import Body, If, Statement
+from finchlite.symbolic.expressions import Body, If, Statement, substitute
 from finchlite.symbolic.facts import Facts
 from finchlite.symbolic.names import Namespace
-from finchlite.symbolic.node import Node, splice
+from finchlite.symbolic.node import Node, find, splice
 from finchlite.symbolic.statements import map_blocks
 
 
@@ -64,6 +65,19 @@ class Context:
             facts=facts,
             defined=self.defined | {loop.index.name for loop in loops},
         )
+
+    def copy_of(self, loop: Loop) -> Loop:
+        """With new names for the scalars and workspaces that are its own, so that both can stay."""
+        assert self.typing is not None
+        typing, indices = self.typing, {x.index.name for x in find(loop, Loop)}
+        new = {
+            x: self.names.variable(x)
+            for x in sorted(bound_names(loop.body) - self.defined - indices)
+        }
+        for old, own in new.items():
+            typing.add_like(own.name, old)
+            self.mutable.update([own.name] * (old in self.mutable))
+        return substitute(loop, new)
 
     def along(self, body: Body) -> Iterator[tuple[Statement, "Context"]]:
         context = self

@@ -41,7 +41,7 @@ def split_at_pivot(loop: Loop, context: Context) -> list[Loop] | None:
         )
         pieces = [loop.replace(extent=x) for x in ranges]
         if all(is_independent(x, context) for x in pieces[::2]):
-            return pieces
+            return [pieces[0], *map(context.copy_of, pieces[1:])]
     return None
 
 
