@@ -18,8 +18,6 @@ from tests import npbench
 if jax := optional("jax"):
     jax.config.update("jax_enable_x64", True)
 
-#: These are checked at preset S. At M, one ulp in an argument changes NumPy's own result by 30%.
-CHAOTIC = {"nbody"}
 PEERS = {
     "NumPy": "numpy_version.py",
     "Numba": "numba_n_version.py",
@@ -56,7 +54,7 @@ def contenders(name, arguments):
 @pytest.mark.parametrize("name", npbench.NAMES)
 def test_program(race, name):
     function, arguments = npbench.version(name), npbench.arguments(name, "M")
-    checked = npbench.arguments(name, "S") if name in CHAOTIC else arguments
+    checked = npbench.arguments(name, npbench.STABLE.get(name, "M"))
     ours, (mine, theirs) = fl.jit(function), (copy.deepcopy(checked) for _ in range(2))
     npbench.assert_agree((ours(*mine), mine), (function(*theirs), theirs))
     del mine, theirs

@@ -9,6 +9,9 @@ import numpy as np
 
 FOLDER = Path(os.environ.get("FINCHLITE_TEST_DATA", "no test data")) / "npbench"
 NAMES = sorted(x.parent.name for x in FOLDER.glob("*/info.json"))
+#: Parameters at which a chaotic program can be compared. At preset S, one ulp in an argument of
+#: nbody changes NumPy's own result by 8e-9, and at M by 30%.
+STABLE = {"nbody": {"N": 50, "tEnd": 0.5, "dt": 0.02, "softening": 0.1, "G": 1.0}}
 
 
 def _info(name):

@@ -69,8 +69,7 @@ def _erf(x: Any) -> Any:
 
 
 def _make_complex(real: Any, imag: Any) -> Any:
-    real, imag = np.broadcast_arrays(real, imag)
-    result = np.empty(real.shape, np.result_type(real, 1j))
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(np.hypot(real, imag), 1j))
     result.real, result.imag = real, imag
     return result[()]
 

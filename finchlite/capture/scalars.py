@@ -24,7 +24,6 @@ from finchlite.capture.proxy import kind_of
 from finchlite.capture.tape import Tape
 from finchlite.errors import DivisionError, DomainError, FinchError
 from finchlite.logic.elementwise import result_type
-from finchlite.notation.nodes import Conditional
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, call
 from finchlite.symbolic.syntax import BY_SYNTAX
 
@@ -94,8 +93,8 @@ def native(tape: Tape, function: Any, arguments: Sequence[Any]) -> tuple[Express
         a, b = (expression_of(x, ftype) for x in operands)
         if ftype.kind in "iu":
             return Call(find_operator(function), (a, b)), example  # type: ignore[arg-type]
-        return Conditional(
-            Call(ops.less if function is min else ops.greater, (b, a)), b, a
+        return call(
+            ops.where, call(ops.less if function is min else ops.greater, b, a), b, a
         ), example
     op = _OPERATORS.get(function) or find_operator(function) or _METHODS.get(name)
     if op is None or op.arity != len(operands):

@@ -1,8 +1,8 @@
 """What the schedule decided for a kernel, and why, in a line each."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.assembly.nodes import Store
 from finchlite.codegen.target import host
@@ -10,13 +10,14 @@ from finchlite.driver.program import Program
 from finchlite.errors import ScheduleError
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import Declare, Function, Loop, Update
+from finchlite.notation.nodes import Declare, Function, Loop, Range, Update
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats
 from finchlite.schedule.dense.tags import why_scalar
-from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, integer_value
+from finchlite.symbolic.expressions import Body, Call, Expression, Literal, Statement, integer_value
+from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks
 from finchlite.tensors.mapped import MappedFType
@@ -144,14 +145,12 @@ class _Remarks:
                     break
 
     def block(self, body: Body, context: Context) -> Iterator[Remark]:
-        for a, b, c in zip(body, body[1:], body[2:], strict=False):
-            if all(
-                isinstance(x, Loop) and x.position == a.position for x in (a, b, c)
-            ) and _are_pieces(a, b, c):
+        for first, *others in zip(body, body[1:], body[2:], strict=False):
+            if isinstance(first, Loop) and _is_cut(first, *others):
                 yield (
-                    f"Split: {a.index} is cut at the iteration whose results the others read, so "  # type: ignore[attr-defined]
-                    "that those before it and after it are independent.",
-                    a,
+                    f"Split: {first.index} is cut at the iteration whose results the others read, "
+                    "so that those before it and after it are independent.",
+                    first,
                 )
         for node, here in context.along(body):
             if isinstance(node, Loop):
@@ -218,10 +217,12 @@ class _Remarks:
         return None
 
 
-def _are_pieces(*loops: Any) -> bool:
-    return (
-        len({(x.index, x.extent.step) for x in loops}) == 1 and len({x.extent for x in loops}) == 3
-    )
+def _is_cut(first: Loop, middle: Statement, last: Statement) -> bool:
+    """Whether these are one loop's iterations before, at and after one of them."""
+    match middle, last:
+        case Loop(extent=Range(Call(ops.maximum, (at, _)), Call(ops.minimum, (after, _)))), Loop():
+            return first.index == middle.index == last.index and difference(after, at) == 1
+    return False
 
 
 def _perfect_nests(body: Body) -> Iterator[list[str]]:

@@ -67,7 +67,8 @@ APPENDS = {
     "A[i, j] * (B[i, 0] + j)": (lambda A, B: A * (B[:, :1] + np.arange(40)), True),
     "A[i, j] + S[i, j]": (lambda A, B: A + np.triu(B, 20), True),
     "A[i, j] * B[i, j]": (lambda A, B: A * B, False),
-    "A[i, j] ** 3": (lambda A, B: A**3, False),
+    "A[i, j] ** 3": (lambda A, B: A**3, True),
+    "fl.nextafter(A[i, j], A[i, j])": (lambda A, B: A, False),
 }
 
 

@@ -22,6 +22,9 @@ def test_compiled(name, native):
 
 @pytest.mark.parametrize("name", npbench.NAMES)
 def test_npbench(name):
-    function, arguments = npbench.version(name), npbench.arguments(name, "S")
+    function, arguments = (
+        npbench.version(name),
+        npbench.arguments(name, npbench.STABLE.get(name, "S")),
+    )
     own = copy.deepcopy(arguments)
     npbench.assert_agree((fl.jit(function)(*arguments), arguments), (function(*own), own))

@@ -177,12 +177,12 @@ def test_loops_are_vectorized_without_the_library():
 
 
 def test_complex_operands_count_as_library_calls():
-    function = fl.notation.parse("def f(x): return fl.exp(x)")
+    function = fl.notation.parse("def f(x): return fl.log(x)")
     for value, expected in ((1.0, False), (1j, True)):
         assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected
 
 
-def test_only_powers_in_float32_are_polynomials():
+def test_only_powers_of_floats_are_polynomials():
     function = fl.notation.parse("def f(x): return x ** x + x ** 2")
-    for value, expected in ((np.float32(1), False), (1.0, True), (1, True)):
+    for value, expected in ((np.float32(1), False), (1.0, False), (1, True), (1j, True)):
         assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected

@@ -134,7 +134,7 @@ def test_two_names_that_stop_being_one_array():
     assert a.tolist() == [7, 7]
 
 
-def test_a_jit_function_does_not_run_a_kernel_out_of_order():
+def test_a_jit_function_runs_kernels_in_order():
     total = np.zeros(4)
 
     @fl.kernel
@@ -150,7 +150,9 @@ def test_a_jit_function_does_not_run_a_kernel_out_of_order():
         total[:] = x
         return first()
 
-    for function in (add, lambda x: add(x), update_and_read):
-        with pytest.raises(fl.UnsupportedError, match="update"):
-            fl.jit(function)(X)
-    assert not total.any()
+    for function in map(fl.jit, (add, lambda x: add(x), update_and_read)):
+        total[:] = 0
+        function(X)
+        last = function(X + 1)
+        assert_same(total, 2 * X + 1 if last is None else X + 1)
+    assert last == X[0] + 1

@@ -92,7 +92,7 @@ def test_generated_in_machine_code(seed, native, uncached):
         ),
         (
             "v_parts holds",
-            "for j in range(n): C[i, 0] += A[i, j]\nfor j in range(n): v[j] += A[i, j]",
+            "s = 0.0\nfor j in range(n): s += A[i, j]\nfor j in range(n): v[j] += s * A[i, j]",
         ),
         (
             "Fusion: 1 loops",

@@ -41,7 +41,7 @@ GATHERED_LANES, LEAST_GATHERED = 4, 24
 MAX_INTERLEAVED_NODES = 100
 #: A loop that stores a narrow type fills this many, since an instruction that packs takes two.
 PACKED = 2
-#: A loop of at most this many vector steps becomes straight-line code.
+#: An innermost loop of at most this many vector steps becomes straight-line code.
 STRAIGHT_LINE = 5
 
 Partials = dict[Reduction, Variable]
@@ -65,9 +65,10 @@ def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace, copies: in
     """Around other loops, it takes several registers at a time, since each waits for itself."""
     gathers = Gathers(loop)
     register, lanes = _lanes(loop, vector_bytes, bool(gathers.indices))
-    if contains(loop.body, For, While) and not (gathers.indices or loop.reductions):
-        is_large = sum(1 for _ in walk(loop.body)) > MAX_INTERLEAVED_NODES
-        copies = copies or (INTERLEAVE // 2 if is_large else INTERLEAVE)
+    is_innermost = not contains(loop.body, For, While)
+    if not (is_innermost or gathers.indices or loop.reductions):
+        size = sum(1 for _ in walk(loop.body)) / MAX_INTERLEAVED_NODES
+        copies = copies or (INTERLEAVE if size <= 1 else 2 if size <= INTERLEAVE else 1)
         copies = min(copies, max((trip_count(loop) or 64) // register, 1), 64 // register)
         lanes = min(lanes, register) << (copies.bit_length() - 1)
     setup, main, rest = split(loop, lanes, names)
@@ -84,7 +85,7 @@ def _vectorized(loop: TaggedFor, vector_bytes: int, names: Namespace, copies: in
         for r in loop.reductions
     }
     body = widened(lanes, partials)
-    straight = steps if steps is not None and steps <= STRAIGHT_LINE else 1
+    straight = steps if steps and steps <= STRAIGHT_LINE and is_innermost else 1
     fields = (main.index, main.start, main.stop, body, main.step, main.grain)
     result: Body = (
         *(Assign(vector, Broadcast(r.identity, lanes)) for r, vector in partials.items()),

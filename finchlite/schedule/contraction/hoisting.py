@@ -65,7 +65,8 @@ def _sums(body: Body) -> Iterator[_Sum]:
         for inner in outer.body:
             match inner:
                 case Loop(body=(Update(target) as update,)) if inner.index.name not in target.names:
-                    yield _Sum(inner, outer, inner, update)
+                    if len(outer.body) > 1 or outer.index.name in target.names:
+                        yield _Sum(inner, outer, inner, update)
                 case Loop(body=(Update(target) as update,)) if len(outer.body) == 1:
                     if outer.index.name not in target.names:
                         yield _Sum(outer, inner, outer, update)

@@ -22,6 +22,7 @@ from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
 from finchlite.schedule.analysis.intervals import Intervals, definitions_of, names_behind
 from finchlite.schedule.analysis.size_classes import DEPTH
+from finchlite.schedule.analysis.strides import why_not_consecutive
 from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.dense.tags import is_independent, why_scalar
@@ -98,7 +99,9 @@ def _sums(body: Body, context: Context, around: Any, depths: dict[str, int]) -> 
                     is_total = own == loops and not any(
                         x.index.name in node.target.names for x in own
                     )
-                    is_scalar = is_total and bool(why_scalar(loops[-1], typing))
+                    is_scalar = is_total and any(
+                        why(loops[-1], typing) for why in (why_scalar, why_not_consecutive)
+                    )
                     masks, blocked = _masks(node, typing), _blocked(node, around, typing)
                     yield _Sum(node, loops, own, masks, blocked, is_scalar)
 
