@@ -11,10 +11,14 @@ EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 # seconds on compiling what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest test-lowest bench fuzz interop format clean
+.PHONY: demo notebooks test lint pytest test-lowest bench fuzz interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
+
+notebooks: $(VENV)/core.ready
+	$(BIN)/pip install --quiet --editable '.[notebooks]'
+	$(BIN)/jupyter lab examples
 
 test: lint pytest
 

@@ -55,10 +55,10 @@ def table(suites):
             aim = " (targets {} and {})".format(*TARGETS[suite]) if suite in TARGETS else ""
             yield f"  geometric mean {geometric_mean(ratios):.2f}, floor {min(ratios):.2f}{aim}"
     if any(row.work for rows in suites.values() for row in rows):
-        single, double = (peaks.BEST[size] / 1e9 for size in (4, 8))
+        double, memory = (x / 1e9 for x in peaks.best())
         yield (
-            f"\npeaks: {single:.0f} GFLOP/s in float32, {double:.0f} in float64, "
-            f"{peaks.BEST['memory'] / 1e9:.0f} GB/s from memory"
+            f"\npeaks: {2 * double:.0f} GFLOP/s in float32, {double:.0f} in float64, "
+            f"{memory:.0f} GB/s from memory"
         )
 
 

@@ -1,4 +1,4 @@
-"""The C backend against Numba's, on the workloads of the matmul and sparse suites."""
+"""The LLVM and C backends against Numba's, on the workloads of the matmul and sparse suites."""
 
 import numpy as np
 import pytest
@@ -12,11 +12,13 @@ from finchlite.codegen.c_backend.compiler import system_compiler
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
-@pytest.fixture
-def both(race):
+@pytest.fixture(params=["llvm", "c"])
+def both(race, request):
     """Check that the backends agree on a kernel, and time them."""
+    other = request.param
     try:
-        system_compiler()
+        if other == "c":
+            system_compiler()
     except fl.UnsupportedError as error:
         pytest.skip(str(error))
 
@@ -28,13 +30,15 @@ def both(race):
 
             return call
 
-        found, expected = on("c")(), on("numba")()
+        found, expected = on(other)(), on("numba")()
         if isinstance(expected, fl.Array):
             is_dense = expected.format.is_dense
             assert_close(found, expected.to_numpy() if is_dense else expected.to_scipy())
         else:
             np.testing.assert_allclose(found, expected, rtol=1e-5)
-        race(f"C backend: {suite}", workload, on("c"), {"Numba backend": on("numba")})
+        race(
+            f"{other.upper()} backend: {suite}", workload, on(other), {"Numba backend": on("numba")}
+        )
 
     return run
 

@@ -27,7 +27,7 @@ PEERS = {
 }
 
 
-def contenders(name, arguments):
+def contenders(name, arguments, note):
     """The peers that can run, each warm, and a function that makes a contender's arguments."""
     on_device = [jax.device_put(x) if jax and isinstance(x, np.ndarray) else x for x in arguments]
 
@@ -47,18 +47,18 @@ def contenders(name, arguments):
                     function(*fresh(peer))
                 peers[peer] = function
             except Exception as error:
-                warnings.warn(f"{peer} cannot run {name}: {type(error).__name__}", stacklevel=1)
+                note(f"{peer} cannot run {name}: {type(error).__name__}")
     return peers, fresh
 
 
 @pytest.mark.parametrize("name", npbench.NAMES)
-def test_program(race, name):
+def test_program(race, note, name):
     function, arguments = npbench.version(name), npbench.arguments(name, "M")
     checked = npbench.arguments(name, npbench.STABLE.get(name, "M"))
     ours, (mine, theirs) = fl.jit(function), (copy.deepcopy(checked) for _ in range(2))
     npbench.assert_agree((ours(*mine), mine), (function(*theirs), theirs))
     del mine, theirs
-    peers, fresh = contenders(name, arguments)
+    peers, fresh = contenders(name, arguments, note)
     race("NumPy programs", name, ours, peers, fresh=fresh)
 
 

@@ -43,22 +43,27 @@ equation, shapes = opt_einsum.testing.rand_equation(20, 3, n_out=2, d_max=6, see
 arrays = [rng.random(shape) for shape in shapes]"""
 KERNEL = "fl.kernel('def f(A, B):\\n C = fl.declare(0)\\n for {} in fl.loops(): {}\\n return C')"
 
-# For each: the most units that it may take, what comes before the clock, the call, and its value.
+# For each: the most units on each backend, what comes before the clock, the call, and its value.
 CASES = {
     "elementwise chain": (
-        1.5,
+        (1.5, 0.8),
         "chain = lambda x: np.tanh(x * x + 1) * np.exp(-x)",
         "fl.jit(chain)(A)",
         "chain(A)",
     ),
     "SpMV": (
-        1.5,
+        (1.5, 0.8),
         "import scipy.sparse; S = scipy.sparse.csr_array(A * (A < 0.1))",
         KERNEL.format("i, j", "C[i] += A[i, j] * B[j]") + "(S, A[0])",
         "S @ A[0]",
     ),
-    "matmul": (4, "", KERNEL.format("i, k, j", "C[i, j] += A[i, k] * B[k, j]") + "(A, A)", "A @ A"),
-    "six residual layers": (4, LAYERS, "fl.jit(layers)(*arguments)", "layers(*arguments)"),
+    "matmul": (
+        (4, 2),
+        "",
+        KERNEL.format("i, k, j", "C[i, j] += A[i, k] * B[k, j]") + "(A, A)",
+        "A @ A",
+    ),
+    "six residual layers": ((4, 2), LAYERS, "fl.jit(layers)(*arguments)", "layers(*arguments)"),
     "20-operand network": (
         None,
         NETWORK,
@@ -75,9 +80,14 @@ def wait(before, timed, expected, cache):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_first_result(benchmark, report, name):
+@pytest.mark.parametrize("backend", ["numba", "llvm"])
+def test_first_result(benchmark, report, backend, name):
     units, before, call, expected = CASES[name]
-    timed, rounds = f"import finchlite as fl\nresult = {call}", []
+    units, name = units and units[backend == "llvm"], f"{backend}: {name}"
+    timed, rounds = (
+        f"import finchlite as fl\nwith fl.options(backend={backend!r}): result = {call}",
+        [],
+    )
 
     def one_round():
         with tempfile.TemporaryDirectory() as cache:

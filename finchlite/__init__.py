@@ -68,6 +68,7 @@ _DEFERRED = {
     "load": "finchlite.io.files:load", "save": "finchlite.io.files:save",
     "explain": "finchlite.inspection.explain:explain",
     "benchmark": "finchlite.inspection.benchmark:benchmark",
+    "tune": "finchlite.inspection.tune:tune",
 }  # fmt: skip
 if _TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -75,6 +76,7 @@ if _TYPE_CHECKING:
     from finchlite import io, nn
     from finchlite.inspection.benchmark import benchmark
     from finchlite.inspection.explain import explain
+    from finchlite.inspection.tune import tune
     from finchlite.io.files import load, save
 else:
 
@@ -107,7 +109,7 @@ __all__ = [
     # Low precision and layers
     "bfloat16", "float16", "upcast_floating", "nn",
     # Looking and measuring
-    "explain", "benchmark",
+    "explain", "benchmark", "tune",
     # Storage
     "Array", "Format", "asarray", "from_coords",
     "BufferizedNDArray", "BufferizedNDArrayFType", "NumpyBuffer", "ftype",

@@ -16,7 +16,8 @@ import platformdirs
 from finchlite.cores import available_cores
 from finchlite.errors import DomainError, UnsupportedError
 
-BACKENDS = ("numba", "c", "assembly", "notation")
+NATIVE_BACKENDS = ("numba", "llvm", "c")
+BACKENDS = (*NATIVE_BACKENDS, "assembly", "notation")
 MAX_THREADS = 1024
 # Read now, as OpenMP would: starting a Dask cluster sets it in the client's process too.
 _OPENMP_THREADS = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -66,8 +67,8 @@ def limit_pooled_threads(is_pooled: Callable[[], bool]) -> None:
 def options(*, backend: Any = None, threads: int | None = None) -> Iterator[None]:
     """Set the backend and the thread count for the current context.
 
-    `backend` is "numba", "c", one of the interpreters "assembly" and "notation", or an object that
-    follows `finchlite.codegen.Backend`. An option that is left out keeps its value.
+    `backend` is "numba", "llvm", "c", one of the interpreters "assembly" and "notation", or an
+    object that follows `finchlite.codegen.Backend`. An option that is left out keeps its value.
     """
     outer = current()
     inner = Options(

@@ -1,8 +1,11 @@
 """HTML from plain data. Whatever text comes in is escaped here."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from importlib import import_module
+from typing import Any
 
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 
@@ -90,6 +93,47 @@ def picture(shades: Iterable[tuple[int, int, float]], rows: int, columns: int) -
         f'width="{max(columns * scale, 12):.0f}" height="{max(rows * scale, 12):.0f}" '
         f'shape-rendering="crispEdges" style="border:1px solid #8888">{cells}</svg>'
     )
+
+
+def is_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel.")
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[..., None]]:
+    """In a notebook: a function that shows a text, with a bar for a share done, until this ends."""
+    ipython, handles = import_module("IPython.display"), list[Any]()
+
+    def show(text: str, done: float | None = None) -> None:
+        value = "" if done is None else f' value="{done:.3f}"'
+        html = ipython.HTML(f"<progress{value}></progress> {escape(text)}")
+        if handles:
+            handles[0].update(html)
+        else:
+            handles.extend(filter(None, [ipython.display(html, display_id=True)]))
+
+    try:
+        yield show
+    finally:
+        for handle in handles:
+            handle.update({}, raw=True)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[str, float], None]]:
+    """A function that shows a text and the share that is done, in a notebook or on stderr."""
+    if is_notebook():
+        with status_line() as show:
+            yield lambda text, done: show(f"{title}: {text}", done)
+        return
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+    with import_module("tqdm").tqdm(desc=title, total=1, leave=False, bar_format=layout) as bar:
+
+        def update(text: str, done: float) -> None:
+            bar.n = min(done, 1)
+            bar.set_postfix_str(text)
+
+        yield update
 
 
 def size_text(count: float) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +100,9 @@ class ParameterError(ShapeError, KeyError):
 
 class DisagreementError(FinchError, ValueError):
     """The contenders of a benchmark give different results."""
+
+    #: Their timings, as `fl.benchmark` would have given them.
+    comparison: Any = None
 
 
 class TraceError(UnsupportedError, TypeError):

@@ -18,7 +18,7 @@ from tests.schedule import test_restructuring as restructuring
 
 def _sizes(seed, backend, small, large):
     """Even seeds are one case on every backend. Odd ones are large where there is machine code."""
-    return large if seed % 2 and backend in ("numba", "c") else small
+    return large if seed % 2 and backend in ("numba", "llvm", "c") else small
 
 
 def _planned(check, small, large):

@@ -18,7 +18,7 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [np.dtype(bool), *INTEGERS, *map(np.dtype, ("f4", "f8", "c8", "c16"))]
 LAYOUTS = ["C", "F", "permuted", "reversed", "stepped", "rows", "swapped", "unaligned"]
 ELEMENT_TYPES = {name: element_type(name) for name in ELEMENT_NAMES}
-NATIVE = ["numba", pytest.param("c", marks=pytest.mark.needs_cc)]
+NATIVE = ["numba", "llvm", pytest.param("c", marks=pytest.mark.needs_cc)]
 
 MATMUL = """
 def matmul(A, B):

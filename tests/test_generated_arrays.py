@@ -279,3 +279,9 @@ def test_einsums_on_c(seed):
 @pytest.mark.parametrize("seed", seeds(4))
 def test_trees_on_c(seed):
     check_tree(seed + 20_000, "c", longest=60)
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_on_llvm(seed):
+    check_einsum(seed + 30_000, "llvm", longest=[200, 50, 20, 11, 8])
+    check_tree(seed + 30_000, "llvm", longest=60)

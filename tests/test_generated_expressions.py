@@ -197,3 +197,8 @@ def test_numba(seed):
 @pytest.mark.parametrize("seed", seeds(12))
 def test_c(seed):
     check(seed + 20_000, ["c"], longest=[50_000, 300, 60, 20])
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_llvm(seed):
+    check(seed + 30_000, ["llvm"], longest=[50_000, 300, 60, 20])

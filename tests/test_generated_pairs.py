@@ -5,7 +5,7 @@ import pytest
 
 import finchlite as fl
 from finchlite.driver.program import Program
-from finchlite.driver.watch import watching
+from finchlite.driver.watch import Run, watching
 from finchlite.execution.bound import BoundPlan
 from finchlite.notation.nodes import Declare, Loop
 from finchlite.schedule.regroup import arrange
@@ -56,7 +56,11 @@ def run(function, *arguments):
     with watching() as seen:
         result = function(*arguments)
     schedules = []
-    for function in (x.stages.scheduled for x in seen if isinstance(x, Program)):
+    for function in (
+        x.subject.stages.scheduled
+        for x in seen
+        if isinstance(x, Run) and isinstance(x.subject, Program)
+    ):
         loops = [
             (x.extent.step, x.grain is not None, x.vectorized, x.unroll, len(find(x, Loop)))
             for x in find(function, Loop)

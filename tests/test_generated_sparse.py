@@ -108,3 +108,8 @@ def check_conversion(seed, backend):
 @pytest.mark.parametrize("seed", seeds(100))
 def test_any_format_converts_to_any_other(seed):
     check_conversion(seed, "numba" if seed % 10 == 0 else "assembly")
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_llvm(seed):
+    check(seed + 30_000, "llvm", longest=[300, 30, 9, 6])

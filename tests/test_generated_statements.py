@@ -195,3 +195,8 @@ def test_numba(seed):
 @pytest.mark.parametrize("seed", seeds(8))
 def test_c(seed):
     check(seed + 20_000, ["c"])
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_llvm(seed):
+    check(seed + 30_000, ["llvm"])

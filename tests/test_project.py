@@ -31,7 +31,7 @@ def test_the_architecture_shows_the_real_text_of_each_stage():
 from finchlite.driver.watch import watching
 with watching() as seen:
     norms(np.ones((4, 5, 60)))
-bound, program = seen
+bound, program = seen[0], seen[1].subject
 print(bound.plan.steps[0].dense[0], program.request.written, *report.stages.values(), sep="\\n")"""
     output = run_python(script, NUMBA_CPU_NAME="generic")
     texts = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)

@@ -7,6 +7,7 @@ from finchlite.assembly.nodes import (
     MAX_LANES,
     Allocate,
     Assign,
+    Balance,
     Break,
     Broadcast,
     Callback,
@@ -117,12 +118,18 @@ class _Checker:
                     (first.name in self.parameters) == (second.name in self.parameters),
                     "a parameter can only be exchanged with a parameter",
                 )
+            case Balance(buffer, shares, rows, pointers):
+                self.expect(buffer, BufferFType(INT64.dtype), "the bounds")
+                for count in (shares, rows):
+                    self.expect(count, INT64, "a count")
+                kinds = {str(getattr(x.type, "element_type", None)) for x in pointers}
+                self.require(kinds <= {"int32", "int64"}, "pointers are buffers of int32 or int64")
             case Callback(_, ranks, fields):
-                kinds = [
+                wanted = [
                     x for n in ranks for x in ([True] if n < 0 else [False, *[True] * (2 * n + 1)])
                 ]
                 self.require(
-                    kinds == list(map(_is_scalar, fields)), "the fields do not fit the ranks"
+                    wanted == list(map(_is_scalar, fields)), "the fields do not fit the ranks"
                 )
             case For(index, start, stop, body, step, grain) if type(node) is For:
                 for part in (index, start, stop, grain):

@@ -8,6 +8,7 @@ import numpy as np
 from finchlite import config
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BufferFType, convert, kind_of
+from finchlite.assembly.balance import spelled_out
 from finchlite.assembly.checker import check
 from finchlite.assembly.nodes import (
     Allocate,
@@ -64,7 +65,7 @@ def interpret(function: Function, *arguments: Any) -> tuple[Any, ...]:
         environment[parameter.name] = (
             value if isinstance(ftype, BufferFType) else convert(value, ftype.dtype)
         )
-    _Interpreter().run(function.body, environment)
+    _Interpreter().run(spelled_out(function).body, environment)
     return tuple(environment[RESULT])
 
 

@@ -145,6 +145,18 @@ class Exchange(Statement):
     second: Variable
 
 
+class Balance(Statement):
+    """`balance(bounds, shares, rows, *pointers)`: set the `shares + 1` bounds between shares.
+
+    They get about equally many of the rows and entries together, which `pointers` count.
+    """
+
+    buffer: Variable
+    shares: Expression
+    rows: Expression
+    pointers: tuple[Variable, ...]
+
+
 class Callback(Statement):
     """`callback(number, ranks, *fields)`: call Python, which may read and write these buffers."""
 

@@ -19,6 +19,7 @@ from finchlite.assembly.checker import check
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
+    Balance,
     Break,
     Broadcast,
     Callback,
@@ -136,6 +137,9 @@ class _Parser:
                 return Resize(self.buffer(buffer), self.number(length))
             case ast.Expr(ast.Call(ast.Name("exchange"), [first, second], [])):
                 return Exchange(self.buffer(first), self.buffer(second))
+            case ast.Expr(ast.Call(ast.Name("balance"), [bounds, shares, rows, *pointers], [])):
+                buffers = tuple(map(self.buffer, pointers))
+                return Balance(self.buffer(bounds), self.number(shares), self.number(rows), buffers)
             case ast.Expr(ast.Call(ast.Name("callback"), [number, ast.List(ranks), *fields], [])):
                 own = tuple(map(self.expression, fields))
                 return Callback(self.count(number), tuple(map(self.count, ranks)), own)

@@ -6,6 +6,7 @@ from finchlite.assembly import nodes
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
+    Balance,
     Break,
     Broadcast,
     Callback,
@@ -76,6 +77,8 @@ class AssemblyPrinter(Printer):
                 return [f"resize({buffer.name}, {self.text(length)})"]
             case Exchange(first, second):
                 return [f"exchange({first.name}, {second.name})"]
+            case Balance():
+                return [applied("balance", *map(self.text, node.children)).text]
             case Callback(number, ranks, fields):
                 return [applied("callback", number, list(ranks), *map(self.text, fields)).text]
             case For(index, _, _, body):

@@ -7,6 +7,7 @@ from finchlite.algebra.ftypes import BufferFType
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
+    Balance,
     Callback,
     Exchange,
     For,
@@ -73,7 +74,7 @@ def stored(body: Iterable[Statement]) -> set[str]:
     """The buffers whose elements may change."""
     names: set[str] = set()
     for node in statements(body):
-        if isinstance(node, Store | Allocate | Resize):
+        if isinstance(node, Store | Allocate | Resize | Balance):
             names.add(node.buffer.name)
         elif isinstance(node, Exchange | Callback):
             names |= {str(x) for x in node.children if isinstance(x.type, BufferFType)}

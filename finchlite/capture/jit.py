@@ -20,7 +20,9 @@ from finchlite.arrays.tracer import tracer
 from finchlite.capture.origins import is_library
 from finchlite.capture.tape import MISS, Hints, Replay, Restart
 from finchlite.capture.trace import Trace
-from finchlite.errors import ArgumentError, TraceError
+from finchlite.driver.watch import unwatched
+from finchlite.errors import ArgumentError, FinchError, TraceError
+from finchlite.tracebacks import shorten
 
 #: How many traces a function keeps. The one that was longest unused is dropped.
 MAX_TRACES = 256
@@ -113,12 +115,16 @@ class Jitted:
         if tracer.get():
             return self._traced_function(*arguments, **keywords)
         options, traces = config.current(), self._traces
-        for cached in traces:
-            if (result := cached[0](arguments, keywords, options)) is not MISS:
-                if cached is not traces[0]:
-                    self._keep(cached)
-                return result
-        return self._first_call(arguments, keywords, options)
+        try:
+            for cached in traces:
+                if (result := cached[0](arguments, keywords, options)) is not MISS:
+                    if cached is not traces[0]:
+                        self._keep(cached)
+                    return result
+            return self._first_call(arguments, keywords, options)
+        except FinchError as error:
+            shorten(error)
+            raise
 
     def _first_call(self, arguments: Any, keywords: Any, options: config.Options) -> Any:
         hints = Hints()
@@ -139,6 +145,7 @@ class Jitted:
                 return result
         raise TraceError(f"{self!r} depends on a value that changes each time it is read")
 
+    @unwatched()
     def _traced(self, hints: Hints, arguments: Any, keywords: Any) -> tuple[Trace, Replay]:
         """A loop or a branch that cannot be compiled is tried again, unrolled or with a guard."""
         first = None

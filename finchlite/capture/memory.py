@@ -26,9 +26,9 @@ from finchlite.capture.containers import pinned
 from finchlite.capture.masks import Masks
 from finchlite.capture.numbers import Number, computed, variable
 from finchlite.capture.proxy import kind_of
-from finchlite.capture.tape import OUTSIDE, Source, Tape
+from finchlite.capture.tape import OUTSIDE, Source, Tape, user_position
 from finchlite.logic import elementwise, shapes
-from finchlite.logic.graph import ordered, substituted
+from finchlite.logic.graph import ordered, placed, substituted
 from finchlite.logic.instances import is_stretch, typical
 from finchlite.logic.interpreter import interpret
 from finchlite.logic.statements import Compute, Work
@@ -60,7 +60,7 @@ class Memory:
         self.masks = Masks(tape)
 
     def array(self, value: Any, operands: Sequence[Any] = ()) -> Traced:
-        term = self.masks.without_selections(self._constants.term(value))
+        term = placed(self.masks.without_selections(self._constants.term(value)), user_position())
         if self.tape.region and (lowered := self._in_region(term)) is not None:
             return lowered._as(_kind(term, operands))
         array = object.__new__(Traced)

@@ -24,7 +24,7 @@ from finchlite.capture.origins import NUMERIC, PURE, is_library, module_of, pack
 from finchlite.capture.outputs import converted_text, is_immutable
 from finchlite.capture.proxy import Fixed, Maybe
 from finchlite.capture.tape import user_position
-from finchlite.driver.watch import note, watchers
+from finchlite.driver.watch import timed, watchers
 from finchlite.errors import FinchError, Position
 from finchlite.logic.elementwise import broadcast_shape
 from finchlite.logic.sizes import Symbolic, estimate
@@ -56,10 +56,11 @@ class RoutineCall:
     position: Position | None
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        if watchers:
-            note(self)
         try:
-            return self.function(*arguments, **options)
+            if not watchers:
+                return self.function(*arguments, **options)
+            with timed(self.name, position=self.position):
+                return self.function(*arguments, **options)
         except FinchError as error:
             error.position = error.position or self.position
             raise

@@ -17,7 +17,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from finchlite.capture.liveness import Liveness, bound_in, own_nodes
-from finchlite.capture.sources import compiled, definition_of, source_of
+from finchlite.symbolic.definitions import compiled, definition_of, source_of
 from finchlite.symbolic.source import without_else
 
 #: The name under which traced code finds its `Flow`, among its builtins.

@@ -28,6 +28,7 @@ from finchlite.assembly.nodes import (
     Resize,
     Return,
 )
+from finchlite.codegen.locations import Listing
 from finchlite.codegen.outline import Outlined
 from finchlite.codegen.support import adopt, support
 from finchlite.errors import RUNTIME_ERRORS, AllocationError, filled, too_large
@@ -86,11 +87,8 @@ def scalar_writer(ftype: NumberFType, slot: int) -> Callable[[Frame, Any], None]
 class Library(Protocol):
     """Loaded machine code. It is unloaded when this object goes."""
 
-    @property
-    def llvm(self) -> str | None: ...
-
-    @property
-    def machine_code(self) -> str: ...
+    def listing(self, name: str) -> Listing:
+        """The lines of "llvm" or of "machine_code". There are none if it has no such code."""
 
     def address(self, name: str) -> int: ...
 
@@ -133,13 +131,16 @@ class NativeExecutable:
     def takes_lengths(self) -> bool:
         return bool(self._outlined.measured)
 
+    def listing(self, name: str) -> Listing:
+        return self._library.listing(name)
+
     @property
-    def llvm(self) -> str | None:
-        return self._library.llvm
+    def llvm(self) -> str:
+        return "\n".join(line for line, _ in self.listing("llvm"))
 
     @property
     def machine_code(self) -> str:
-        return self._library.machine_code
+        return "\n".join(line for line, _ in self.listing("machine_code"))
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         return self.run(self.frame(arguments), config.current().threads)

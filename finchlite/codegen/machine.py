@@ -2,12 +2,20 @@
 
 import zlib
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from finchlite.codegen import locations
 from finchlite.codegen.cache import Artifact
 from finchlite.codegen.target import host
+
+
+class Part(NamedTuple):
+    """Machine code for a part of a source, whose lines are counted from so far into the whole."""
+
+    artifact: Artifact
+    offset: int = 0
 
 
 def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
@@ -33,26 +41,21 @@ def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 
-    def __init__(self, *artifacts: Artifact) -> None:
-        self._artifacts = artifacts
+    def __init__(self, *parts: Part) -> None:
+        self._parts = parts
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
-        for artifact in artifacts:
+        for artifact, _ in parts:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
         self._engine.finalize_object()
 
-    def _linked(self) -> Any:
-        module, *others = (llvm.parse_assembly(x.llvm) for x in self._artifacts)
+    def listing(self, name: str) -> locations.Listing:
+        texts = (locations.shifted(x.llvm, offset) for x, offset in self._parts)
+        module, *others = map(llvm.parse_assembly, map(locations.with_directives, texts))
         for other in others:
             module.link_in(other)
-        return module
-
-    @property
-    def llvm(self) -> str:
-        return str(self._linked())
-
-    @property
-    def machine_code(self) -> str:
-        return host().machine().emit_assembly(self._linked())
+        if name == "llvm":
+            return locations.llvm_listing(str(module))
+        return locations.machine_listing(host().machine().emit_assembly(module))
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

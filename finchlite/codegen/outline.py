@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64, BufferFType
+from finchlite.assembly.balance import spelled_out
 from finchlite.assembly.nodes import (
     Allocate,
     Assign,
@@ -51,7 +52,7 @@ class Outlined:
 
 
 def outline(function: Function, names: Namespace) -> Outlined:
-    function = with_block_products(function)
+    function = with_block_products(spelled_out(function, names))
     if host().needs_prefetches:
         function = with_prefetches(function)
     function, measured = _explicit_lengths(function, names)

@@ -33,7 +33,7 @@ class Support:
         modules = [text, _module("shortcut"), *[_module("blocks")] * host().has("amx-bf16")]
         exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain", "finchlite_shortcut")
         self.library = machine.Library(
-            cached("".join(modules), lambda: machine.build(modules, exported))
+            machine.Part(cached("".join(modules), lambda: machine.build(modules, exported)))
         )
         # Workers may be running this code until the process ends, so it must never be unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.library))

@@ -22,7 +22,7 @@ from finchlite.codegen.frame import (
 )
 from finchlite.codegen.shortcut import Shortcut, shortcut
 from finchlite.driver.call import Allocation, Call, flattened
-from finchlite.driver.watch import note, watchers
+from finchlite.driver.watch import is_watched, watchers
 from finchlite.errors import IndexOverflowError
 from finchlite.tensors.sparse import SparseTensor
 
@@ -130,8 +130,6 @@ class Batch:
         return chain, chain.frame([x.frame for x in self._kernels]), chain.starts
 
     def run(self, threads: int) -> None:
-        for kernel in self._kernels:
-            note(kernel.call.program)
         runner, frame, _ = self._linked()
         runner.run(type(frame).from_buffer_copy(frame), threads)
 
@@ -174,7 +172,7 @@ class Batch:
             fallible.append(
                 f"{name} = {constant(np.empty)}({buffer.shape}, {constant(buffer.dtype)})"
             )
-        calls = [x.call for x in self._kernels]  # they also keep code and tables of offsets alive
+        constant(calls := [x.call for x in self._kernels])  # it keeps code and offsets alive
         values = [x.text for x in results]
         if calls[-1].program.lowered.returned:
             values.append(f"*{constant(calls[-1].program.rebuild)}(returned)")
@@ -183,13 +181,13 @@ class Batch:
             result = (
                 f"{constant(finish)}({f'[*arguments, {result[1:]}' if values else 'arguments'})"
             )
+        conflicts.append(f"{constant(watchers)} and {constant(is_watched)}()")
         lines = [
             *(f"if {conflict}: return DECLINED" for conflict in conflicts),
             f"frame = {constant(type(frame).from_buffer_copy)}({constant(bytes(frame))})",
             f"try: {'; '.join(fallible) or 'pass'}",
             f"except {constant((struct.error, MemoryError))}: return DECLINED",
             *pointers,
-            f"if {constant(watchers)}: {constant(_note_all)}({constant(calls)})",
             f"try: returned = {constant(runner.run)}(frame, threads)",
             f"except {constant(IndexOverflowError)}: return DECLINED",
             f"return {result}",
@@ -267,8 +265,3 @@ def _span(array: np.ndarray) -> list[int]:
 
 def _holds_part_of(tensor: SparseTensor, array: np.ndarray) -> bool:
     return any(np.may_share_memory(array, buffer) for buffer in tensor.buffers)
-
-
-def _note_all(calls: Sequence[Call]) -> None:
-    for call in calls:
-        note(call.program)

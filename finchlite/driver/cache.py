@@ -13,6 +13,7 @@ import numpy as np
 
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import cache
+from finchlite.config import NATIVE_BACKENDS
 from finchlite.notation.user_operator import UserOperator
 from finchlite.pickling import digest
 from finchlite.symbolic.node import Node, fold
@@ -25,7 +26,7 @@ _UNCOMPARED = "position", "keyword_only", "doc", "is_in_range"
 def persistent(key: Any, backend: Any, make: Callable[[], T]) -> T:
     """`make()`, which depends on nothing but the key. Only the native backends use the disk."""
     operators: list[Operator] = []
-    if backend not in ("numba", "c"):
+    if backend not in NATIVE_BACKENDS:
         return make()
     try:
         path = cache.entry_path(_text(key, operators).encode(), "result")

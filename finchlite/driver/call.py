@@ -9,8 +9,8 @@ import numpy as np
 
 from finchlite.algebra.ftypes import FType, convert
 from finchlite.assembly.interpreter import evaluate
-from finchlite.driver import watch
 from finchlite.driver.program import Program
+from finchlite.driver.watch import timed
 from finchlite.errors import IndexOverflowError, Position, located
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.messages import allocating
@@ -110,16 +110,17 @@ class Call:
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """All its values. Dense ones that are new are NumPy arrays."""
-        watch.note(program := self.program)
+        program = self.program
         values = [*arguments, *(x.empty() for x in self.outputs)]
         try:
             fields = flattened(self.ftypes, self.tensors(values))
-            returned = program.rebuild(program.executable(*fields))
+            with timed(program, fields):
+                returned = program.executable(*fields)
         except IndexOverflowError:
             if self.wider is None:
                 raise
             return replace(self, program=self.wider(), wider=None).run(arguments)
-        return [*values, *map(as_raw, returned)]
+        return [*values, *map(as_raw, program.rebuild(returned))]
 
 
 def flattened(ftypes: Sequence[FType], tensors: Sequence[Any]) -> list[Any]:

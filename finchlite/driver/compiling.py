@@ -5,9 +5,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from finchlite import display
 from finchlite.symbolic.limits import refusing_deep_programs
 
 #: Progress is shown after this many seconds. A pause as long as `_PAUSE` starts the count again.
@@ -34,7 +35,7 @@ def compiling() -> Iterator[None]:
 
 
 class _Progress:
-    """One line on stderr for a run of compilations, which is erased after each."""
+    """One line for a run of compilations, which is erased after each."""
 
     def __init__(self) -> None:
         self._started = self._ended = -_PAUSE
@@ -59,21 +60,30 @@ class _Progress:
             self._ended = time.monotonic()
 
     def _show(self, name: str, done: threading.Event) -> None:
-        text = ""
-        with suppress(OSError, ValueError):  # the terminal has gone
+        text, line = "", display.status_line if display.is_notebook() else _terminal_line
+        with suppress(OSError, ValueError), line() as show:  # the terminal may have gone
             while not done.wait(_TICK if text else self._started + PATIENCE - time.monotonic()):
                 seconds = time.monotonic() - self._started
-                text = f"finchlite: compiling {name} (kernel {self._count}, {seconds:.1f} s)"
-                print(f"\r{text}", end="", file=sys.stderr, flush=True)
-            if text:
-                print(f"\r{' ' * len(text)}\r", end="", file=sys.stderr, flush=True)
+                show(text := f"finchlite: compiling {name} (kernel {self._count}, {seconds:.1f} s)")
+
+
+@contextmanager
+def _terminal_line() -> Iterator[Callable[[str], None]]:
+    widths = []
+
+    def show(text: str) -> None:
+        widths.append(len(text))
+        print(f"\r{text}", end="", file=sys.stderr, flush=True)
+
+    yield show
+    if widths:
+        print(f"\r{' ' * max(widths)}\r", end="", file=sys.stderr, flush=True)
 
 
 def _is_watched() -> bool:
     """Whether stderr is a terminal or a notebook, and not a log."""
-    stream = sys.stderr
     with suppress(AttributeError, ValueError):  # there is none, or it is closed
-        return type(stream).__module__.startswith("ipykernel.") or stream.isatty()
+        return display.is_notebook() or sys.stderr.isatty()
     return False
 
 

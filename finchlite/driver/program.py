@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from finchlite import config
 from finchlite.algebra.ftypes import FType
 from finchlite.assembly import Function as Assembly
+from finchlite.assembly.balance import spelled_out
 from finchlite.assembly.checker import check
 from finchlite.assembly.passes.bounds import add_bounds_checks
 from finchlite.codegen import Backend, Executable
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
+from finchlite.codegen.llvm_backend import LLVMBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.driver.cache import persistent
 from finchlite.driver.compiling import compiling, progress
@@ -23,6 +26,7 @@ from finchlite.schedule.variants import Variant
 
 _BACKENDS: dict[str, Backend] = {
     "numba": NumbaBackend(),
+    "llvm": LLVMBackend(),
     "c": CBackend(),
     "assembly": InterpreterBackend(),
     "notation": InterpreterBackend(),  # it runs only edited assembly
@@ -61,7 +65,13 @@ class Program:
             with progress(request.written.name):
                 stages = translate(*request[1:-1])
                 header = replace(stages.lowered, function=stages.lowered.function.replace(body=()))
-                return header, _backend(request).compile(stages.assembly)
+                # A backend of the user's own need not know the helpers.
+                code = (
+                    stages.assembly
+                    if request.backend in config.BACKENDS
+                    else spelled_out(stages.assembly)
+                )
+                return header, _backend(request).compile(code)
 
         lowered, executable = persistent(request[1:], request.backend, compiled)
         return cls(request, lowered, executable, _stages=stages)

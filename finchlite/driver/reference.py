@@ -10,10 +10,10 @@ import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import is_scalar
-from finchlite.driver.call import Call, as_raw
+from finchlite.driver.call import Call, as_raw, flattened
 from finchlite.driver.conversion import converted, entries
 from finchlite.driver.program import Program
-from finchlite.driver.watch import note
+from finchlite.driver.watch import timed
 from finchlite.notation import Return, interpreter
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseFType
@@ -26,7 +26,8 @@ def run(call: Call, arguments: Sequence[Any]) -> list[Any]:
     values = [*arguments, *(x.empty() for x in call.outputs)]
     tensors, count = call.tensors(values), len(program.ftypes)
     values += [None] * len(program.lowered.returned)
-    results = _interpreted(program, tensors[:count])
+    with timed(program, flattened(call.ftypes, tensors)):
+        results = _interpreted(program, tensors[:count])
     for own, number, result in zip(program.lowered.results, call.results, results, strict=True):
         if own >= len(tensors):
             values[number] = as_raw(result)
@@ -61,7 +62,6 @@ def _stored(tensor: Any) -> np.ndarray:
 
 def _interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
     """An argument that is returned is given back as it came."""
-    note(program)
     typed = program.stages.typed
     results = typed.result.values if typed.result else ()
     own = {p: x for p, x in zip(typed.parameters, arguments, strict=True) if not is_scalar(x)}

@@ -125,6 +125,8 @@ def shared(function: Function, steps: tuple[()] | None = None) -> Specializer:
 
 
 @lru_cache(maxsize=2048)
-def planned(function: Function, in_network: bool) -> Regrouper:
+def planned(function: Function, in_network: bool, has_letters: bool) -> Regrouper:
     """For a dense stage of a plan, which is always regrouped."""
-    return Regrouper(Nests(function, is_planned=True, in_network=in_network))
+    return Regrouper(
+        Nests(function, is_planned=True, in_network=in_network, renames=not has_letters)
+    )

@@ -6,6 +6,7 @@ native call. Anything else needs Python, so the batch that is open is run first.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,10 @@ from finchlite.algebra.ftypes import convert, is_scalar
 from finchlite.driver.batch import DECLINED, Batch, Operand, can_replay, replay_of
 from finchlite.driver.call import Allocation, Call, as_raw, as_tensor
 from finchlite.driver.conversion import converted
-from finchlite.driver.program import Program
 from finchlite.driver.reference import run
 from finchlite.driver.specializer import Regrouper, Specializer, planned, shared
 from finchlite.driver.values import signature
-from finchlite.driver.watch import note, watchers
+from finchlite.driver.watch import at_step, is_watched, note, timed, watchers
 from finchlite.execution.bound import BoundPlan, BoundStep
 from finchlite.logic.terms import Align, Procedure, Shape
 from finchlite.planning.sizes import concrete
@@ -43,9 +43,13 @@ def bind(
     options: config.Options,
 ) -> tuple[BoundPlan, list[Any]]:
     binder = _Binder(plan, sizes, procedures, inputs, options)
-    note(bound := BoundPlan(plan, sizes, binder.steps, binder.programs))
-    for number, step in enumerate(plan.steps, len(inputs)):
-        binder.step(step, number)
+    note(bound := BoundPlan(plan, sizes, binder.steps))
+    try:
+        for number, step in enumerate(plan.steps, len(inputs)):
+            at_step(bound, getattr(step, "number", 0), step.position)
+            binder.step(step, number)
+    finally:
+        at_step(None, 0, None)
     binder.flush()
     return bound, [binder.values[number] for number in plan.results]
 
@@ -61,7 +65,6 @@ class _Binder:
     ) -> None:
         self.sizes, self.procedures, self.options = sizes, procedures, options
         self.steps: list[BoundStep] = []
-        self.programs: list[Program] = []
         self.results = plan.results
         self.values = dict(enumerate(inputs))
         #: How many uses each value still has.
@@ -183,8 +186,12 @@ class _Binder:
             )
         else:
             function, extents = notation
-            specializer = planned(function, step.in_network) if is_dense else shared(function)
-            self.launch(specializer, concrete(extents, self.sizes), sources, number)
+            own = (
+                planned(function, step.in_network, step.has_letters)
+                if is_dense
+                else shared(function)
+            )
+            self.launch(own, concrete(extents, self.sizes), sources, number)
         if is_dense and step.format:
             self.python(partial(_converted, step.format, dtype, 0), [number], number)
 
@@ -201,8 +208,7 @@ class _Binder:
             call = specializer.call(arguments, self.options.backend)
             assert call is not None
             self.calls[key] = call
-        self.programs.append(call.program)
-        is_native = can_replay(call, arguments)
+        is_native = can_replay(call, arguments) and not is_watched()
         result = call.results[0] if call.results else len(sources) - 1
         if is_native and not call.program.lowered.returned:
             operands = [*map(self.operand, sources), *(Operand(x, None, "") for x in extents)]
@@ -238,6 +244,5 @@ def _converted(format: Format, dtype: np.dtype, fill: Any, tensor: Any) -> Any:
 
 
 def _perform(procedure: Procedure, shape: Shape, /, *values: Any) -> Any:
-    if watchers:
-        note(procedure)
-    return perform(procedure, shape, values)
+    with timed(procedure.name) if watchers else nullcontext():
+        return perform(procedure, shape, values)

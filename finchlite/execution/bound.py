@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from finchlite.driver.batch import DECLINED
-from finchlite.driver.program import Program
-from finchlite.driver.watch import note, watchers
 from finchlite.planning.steps import Plan
 
 
@@ -27,8 +25,7 @@ class BoundPlan:
     plan: Plan
     sizes: dict[str, int]
     steps: list[BoundStep]
-    programs: list[Program]
-    #: Whether it serves a call that failed the range check of a reassociated product.
+    #: Whether it serves one call: a watched one, or one that failed a product's range check.
     is_fallback: bool = False
 
     @property
@@ -43,8 +40,6 @@ class BoundPlan:
 
     def run(self, inputs: list[Any], threads: int) -> list[Any] | None:
         """The results, or None if a value turned out unlike that which it was bound to."""
-        if watchers:
-            note(self)
         values = inputs + [None] * len(self.plan.steps)
         for step in self.steps:
             if (made := step.run([values[n] for n in step.sources], threads)) is DECLINED:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from finchlite import config
 from finchlite.driver.batch import DECLINED
 from finchlite.driver.cache import persistent
-from finchlite.driver.watch import watchers
+from finchlite.driver.watch import is_watched, watchers
 from finchlite.execution.binding import bind
 from finchlite.execution.bound import BoundPlan
 from finchlite.logic.graph import fingerprint
@@ -57,7 +57,9 @@ class Recording:
 
     def run(self, arguments: list[Any], threads: int) -> list[Any] | None:
         """The results, or None if these arguments need another plan."""
-        if self._direct and not watchers:
+        if watchers and is_watched():
+            return None
+        if self._direct:
             run, constants, order, length = self._direct
             if len(arguments) != length:
                 arguments = [*map((arguments + constants).__getitem__, order)]
@@ -85,18 +87,20 @@ def evaluate(
     outputs: Sequence[Term], tokens: Sequence[Hashable] = ()
 ) -> tuple[list[Any], Recording]:
     """The values of terms, and how to get them again with other inputs for these tokens."""
-    options = config.current()
+    options, is_alone = config.current(), is_watched()
     structure, inputs = fingerprint(outputs)
 
     def attempt(reassociates: bool) -> tuple[BoundPlan, list[Any]]:
         values = [x.value for x in inputs]
         bound = _bound.get(key := (options.backend, structure, reassociates))
-        if bound and (results := bound.run(values, options.threads)) is not None:
+        if bound and not is_alone and (results := bound.run(values, options.threads)) is not None:
             return bound, results
-        program, sizes, procedures = abstracted(outputs)
+        program, sizes, procedures = abstracted(outputs, has_origins=is_alone)
         plan = _plan(program, sizes, reassociates, options.backend)
         bound, results = bind(plan, sizes, procedures, values, options)
-        return remember(_bound, key, bound), results
+        return replace(bound, is_fallback=True) if is_alone else remember(
+            _bound, key, bound
+        ), results
 
     try:
         bound, results = attempt(True)

@@ -1,6 +1,5 @@
 """`fl.benchmark`: a fair race between functions that compute the same thing."""
 
-import importlib
 import math
 import numbers
 import statistics
@@ -8,12 +7,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
+from finchlite import display
 from finchlite.errors import ArgumentError, DisagreementError, DomainError
 from finchlite.inspection.agreement import disagreement
 from finchlite.inspection.comparison import Comparison, Timing
-from finchlite.inspection.results import finished, snapshot
+from finchlite.inspection.results import copies_of, finished, is_mutable, snapshot
+from finchlite.tracebacks import with_short_tracebacks
 
 #: Idle BLAS and OpenMP threads spin for about this long, and would slow the next contender.
 PAUSE = 0.06
@@ -21,6 +20,7 @@ PAUSE = 0.06
 TURN, MEASUREMENT = 0.02, 2e-4
 
 
+@with_short_tracebacks
 def benchmark(
     contenders: Mapping[str, Callable[..., Any]],
     /,
@@ -33,7 +33,8 @@ def benchmark(
     """Check that the contenders agree on these arguments, and then time them in turns.
 
     For a sweep, `setup(size)` makes the arguments for each of `sizes`. `tolerance` is relative to
-    the largest element. A ratio above 1 means that the first contender is ahead.
+    the largest element. A ratio above 1 means that the first contender is ahead. If any disagrees,
+    all are still timed, and the `DisagreementError` has the result as its `comparison`.
     """
     functions = contenders.values() if isinstance(contenders, Mapping) else ()
     if not functions or not all(map(callable, functions)):
@@ -47,15 +48,28 @@ def benchmark(
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
         raise DomainError(f"tolerance must be 0 or more, not {tolerance!r}")
     if sizes is None or setup is None:
-        return Comparison(_race(contenders, arguments, None, rounds, tolerance))
+        return _checked(_race(contenders, arguments, None, rounds, tolerance))
     if not (isinstance(sizes, Iterable) and (sizes := list(sizes)) and callable(setup)):
         raise ArgumentError("a sweep takes a list of one or more sizes, and a function as setup")
     timings = []
-    for size in importlib.import_module("tqdm").tqdm(sizes, "sizes", leave=False):
-        made = setup(size)
-        arguments = made if isinstance(made, tuple) else (made,)
-        timings += _race(contenders, arguments, size, rounds, tolerance)
-    return Comparison(timings)
+    with display.progress_bar("sizes") as show:
+        for number, size in enumerate(sizes):
+            show(str(size), number / len(sizes))
+            made = setup(size)
+            arguments = made if isinstance(made, tuple) else (made,)
+            timings += _race(contenders, arguments, size, rounds, tolerance)
+    return _checked(timings)
+
+
+def _checked(timings: list[Timing]) -> Comparison:
+    comparison = Comparison(timings)
+    if wrong := next((x for x in timings if x.problem), None):
+        where = "" if wrong.size is None else f" at size {wrong.size}"
+        message = f"{wrong.name} and {timings[0].name} disagree{where}: {wrong.problem}"
+        error = DisagreementError(f"{message}\n\n{comparison.table}")
+        error.comparison = comparison
+        raise error
+    return comparison
 
 
 def _race(
@@ -66,8 +80,8 @@ def _race(
     tolerance: float | None,
 ) -> list[Timing]:
     # Each starts from copies, so that one which works in place is checked by what it leaves.
-    own = {name: _copies(arguments) for name in contenders}
-    cold = _first_calls(contenders, own, size, tolerance)
+    own = {name: copies_of(arguments) for name in contenders}
+    cold, problems = _first_calls(contenders, own, tolerance)
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
@@ -77,51 +91,27 @@ def _race(
         compile_time = max(cold[name] - statistics.median(warm), 0)
         ratios = [a / b for a, b in zip(warm, baseline, strict=True)]
         ratio, spread = min(warm) / min(baseline), (min(ratios), max(ratios))
-        timings.append(Timing(name, size, compile_time, tuple(warm), ratio, spread))
+        timings.append(Timing(name, size, compile_time, tuple(warm), ratio, spread, problems[name]))
     return timings
 
 
 def _first_calls(
     contenders: Mapping[str, Callable[..., Any]],
     own: Mapping[str, tuple[Any, ...]],
-    size: Any,
     tolerance: float | None,
-) -> dict[str, float]:
-    """How long each takes the first time, if its result agrees with the first contender's."""
-    first, expected, cold = next(iter(contenders)), None, {}
+) -> tuple[dict[str, float], dict[str, str | None]]:
+    """How long each takes the first time, and how its result differs from the first one's."""
+    first, expected, cold, problems = next(iter(contenders)), None, {}, {}
     for name, function in contenders.items():
         start = time.perf_counter()
         result = finished(function(*own[name]))
         cold[name] = time.perf_counter() - start
         if result is None:
-            result = tuple(filter(_is_mutable, own[name]))
+            result = tuple(filter(is_mutable, own[name]))
         if name == first:
             expected = snapshot(result)  # the next one may write to the same buffer
-        elif problem := disagreement(result, expected, tolerance):
-            where = "" if size is None else f" at size {size}"
-            raise DisagreementError(f"{name} and {first} disagree{where}: {problem}")
-    return cold
-
-
-def _is_mutable(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and x.flags.writeable
-
-
-def _copies(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """An array that is passed twice is still one array."""
-    copies = {id(x): _with_same_strides(x) for x in arguments if _is_mutable(x)}
-    return tuple(copies.get(id(x), x) for x in arguments)
-
-
-def _with_same_strides(x: np.ndarray) -> np.ndarray:
-    if x.flags.forc or x.dtype.hasobject:
-        return x.copy("K")
-    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
-    memory = np.empty(sum(map(abs, reaches)) + x.itemsize, np.uint8)
-    offset = -sum(reach for reach in reaches if reach < 0)
-    copy = np.ndarray(x.shape, x.dtype, memory, offset, x.strides)
-    copy[...] = x
-    return copy
+        problems[name] = None if name == first else disagreement(result, expected, tolerance)
+    return cold, problems
 
 
 def _turn(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:

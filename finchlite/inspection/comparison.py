@@ -22,6 +22,8 @@ class Timing:
     #: Of the best times, and the least and the greatest of the rounds' own ratios.
     ratio: float
     spread: tuple[float, float]
+    #: How its result differs from the first contender's, if it does.
+    problem: str | None = None
 
     @property
     def best(self) -> float:
@@ -58,17 +60,22 @@ class Comparison:
         return any(x.size is not None for x in self.timings)
 
     def _rows(self) -> list[list[str]]:
-        rows = [["size", "contender", "compile", "run", "ratio", "spread"]]
+        rows = [["size", "contender", "compile", "run", "ratio", "spread", "result"]]
         for x in self.timings:
             times = map(display.time_text, (x.compile_time, x.best))
             spread = "{:.2f} to {:.2f}".format(*x.spread)
-            rows.append([str(x.size), str(x.name), *times, f"{x.ratio:.2f}", spread])
-        return rows if self._is_sweep else [row[1:] for row in rows]
+            result = "disagrees" if x.problem else ""
+            rows.append([str(x.size), str(x.name), *times, f"{x.ratio:.2f}", spread, result])
+        end = None if any(x.problem for x in self.timings) else -1
+        return [row[0 if self._is_sweep else 1 : end] for row in rows]
 
 
 def _draw_bars(axes: Any, timings: list[Timing]) -> None:
     errors = [[0] * len(timings), [max(x.times) - x.best for x in timings]]
-    axes.barh([_label(x.name) for x in timings], [x.best for x in timings], xerr=errors)
+    best = [x.best for x in timings]
+    bars = axes.barh([_label(x.name) for x in timings], best, xerr=errors, log=True)
+    axes.bar_label(bars, list(map(display.time_text, best)), padding=4)
+    axes.set_xlim(min(best) / 4, 3 * max(max(x.times) for x in timings))
     axes.invert_yaxis()
     axes.set_xlabel("seconds: the best round, and up to the worst")
 
@@ -77,7 +84,7 @@ def _draw_lines(axes: Any, timings: list[Timing]) -> None:
     is_numeric = all(isinstance(x.size, int | float | np.number) and x.size > 0 for x in timings)
     names, lines = list(dict.fromkeys(x.name for x in timings)), []
     for name in names:
-        own = [x for x in timings if x.name == name]
+        own = sorted((x for x in timings if x.name == name), key=lambda x: is_numeric and x.size)
         sizes = [x.size if is_numeric else _label(x.size) for x in own]
         best = [x.best for x in own]
         lines += axes.plot(sizes, best, marker="o", label=_label(name))
@@ -85,6 +92,8 @@ def _draw_lines(axes: Any, timings: list[Timing]) -> None:
     axes.set(xlabel="size", ylabel="seconds", yscale="log")
     if is_numeric:
         axes.set_xscale("log")
+        axes.set_xticks(sizes, list(map(str, sizes)))
+        axes.set_xticks([], minor=True)
     axes.legend(lines, list(map(_label, names)))
 
 

@@ -3,25 +3,23 @@
 from collections.abc import Iterator
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import NumberFType
 from finchlite.assembly.nodes import Store
 from finchlite.codegen.target import host
-from finchlite.driver.program import Program
 from finchlite.errors import ScheduleError
-from finchlite.notation.dtypes import Typing
+from finchlite.inspection.activity import Activity
+from finchlite.inspection.origins import Line, Origin
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import Declare, Function, Loop, Range, Update
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Range, Update
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.dependence import Dependences
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats
 from finchlite.schedule.dense.tags import why_scalar
-from finchlite.symbolic.expressions import Body, Call, Expression, Literal, Statement, integer_value
+from finchlite.symbolic.expressions import Body, Call, Literal, Statement, integer_value
 from finchlite.symbolic.linear import difference
 from finchlite.symbolic.node import contains, find
 from finchlite.symbolic.statements import blocks
 from finchlite.tensors.mapped import MappedFType
-from finchlite.tensors.storage import declared_ftype
 
 #: Why the schedule makes a tensor, by the ending of its name.
 _PURPOSES = {
@@ -40,20 +38,57 @@ _PURPOSES = {
 Remark = tuple[str, Statement | None]
 
 
-def remarks(program: Program, function: Function, is_planned: bool) -> list[Remark]:
-    """`function` is the program's notation. A remark comes with the statement that it is about."""
-    typing = Typing(function, program.ftypes, declared_ftype)
-    found = _Remarks(program, typing, is_planned).of(function)
-    return list(dict(found).items())
+def remarks(activity: Activity, is_planned: bool) -> list[Line]:
+    """Of the code that ran. Those on the hot loop come first."""
+    kernel, found = activity.kernel, dict[str, Origin]()
+    if kernel.is_edited:
+        found["Assembly: it was edited. The remarks and passes are those from before the edit."] = (
+            Origin()
+        )
+    own = [*_on_the_hot_loop(activity), *_Remarks(activity, is_planned).of(kernel.notation)]
+    for text, node in own:
+        if not activity.is_idle(origin := kernel.origin(node)):
+            found.setdefault(text, origin)
+    return [Line(*pair) for pair in found.items()]
+
+
+def _on_the_hot_loop(activity: Activity) -> Iterator[Remark]:
+    if not activity.loops:
+        return
+    loop, node = activity.loops[-1], activity.statement
+    name = "the `while`" if loop.is_while else loop.index
+    yield (
+        f"Hot loop: {name} does about {activity.share:.0%} of the work, with {activity.variant}.",
+        node,
+    )
+    widest, is_used = activity.vectors()
+    if widest and is_used:
+        registers = -(-widest.lanes * widest.dtype.itemsize // host().vector_bytes)
+        yield (
+            f"Vector width: {widest}, which takes {registers} of this processor's "
+            f"{host().vector_registers} registers of {host().vector_bytes} bytes.",
+            node,
+        )
+    elif widest:
+        yield f"Vector width: {name} is too short here to fill its vectors of {widest}.", node
+    for choice, holds in activity.choices():
+        test = " ".join(str(choice.condition).split())
+        yield (
+            f"Variant: `{test}` is {holds}, so the other version of its loops did not run.",
+            choice,
+        )
 
 
 class _Remarks:
-    def __init__(self, program: Program, typing: Typing, is_planned: bool) -> None:
-        self.program, self.typing, self.is_planned = program, typing, is_planned
+    def __init__(self, activity: Activity, is_planned: bool) -> None:
+        self.program = program = activity.kernel.program
+        self.typing, self.is_planned = activity.typing, is_planned
         self.written = program.request.written
         self.is_automatic = program.request.steps is None
         self.is_tiny = any(x.is_tiny for _, x in program.request.variant.size_classes)
         self.own = {x.index.name for x in find(self.written, Loop)}
+        #: The middle of a loop that was split is one iteration, of which there is nothing to say.
+        self.pivots: list[Statement] = []
 
     def of(self, function: Function) -> Iterator[Remark]:
         made = [x for x in find(function, Declare) if x.tensor.name not in self.written.names]
@@ -81,19 +116,6 @@ class _Remarks:
         elif self.is_automatic:
             yield from self.fusions()
         yield from self.block(function.body, Context.of(function, self.typing))
-        types = (x.type for x in find(self.program.stages.assembly, Expression))
-        vectors = {x for x in types if isinstance(x, NumberFType)}
-        if widest := max(
-            (x for x in vectors if x.lanes > 1 and x.kind != "b"),
-            key=lambda x: (x.kind != "i", x.lanes, x.dtype.itemsize, str(x)),  # data, not indices
-            default=None,
-        ):
-            registers = -(-widest.lanes * widest.dtype.itemsize // host().vector_bytes)
-            yield (
-                f"Vector width: up to {widest}, which takes {registers} of this processor's "
-                f"{host().vector_registers} registers of {host().vector_bytes} bytes.",
-                None,
-            )
         for node in find(function, Declare):
             yield from self.declaration(node, node in made)
 
@@ -147,6 +169,7 @@ class _Remarks:
     def block(self, body: Body, context: Context) -> Iterator[Remark]:
         for first, *others in zip(body, body[1:], body[2:], strict=False):
             if isinstance(first, Loop) and _is_cut(first, *others):
+                self.pivots.append(others[0])
                 yield (
                     f"Split: {first.index} is cut at the iteration whose results the others read, "
                     "so that those before it and after it are independent.",
@@ -154,7 +177,8 @@ class _Remarks:
                 )
         for node, here in context.along(body):
             if isinstance(node, Loop):
-                yield from self.loop(node, here)
+                if not any(node is x for x in self.pivots):
+                    yield from self.loop(node, here)
                 if node.vectorized:
                     continue
                 here = here.inside(node)
@@ -170,7 +194,9 @@ class _Remarks:
                 f"Tiles: {name} steps by {loop.extent.step}{why}.",
                 loop,
             )
-        if loop.grain is not None:
+        if loop.grain is not None and _only_packs(loop):
+            yield "Threads: they also share the packing of operands.", loop
+        elif loop.grain is not None:
             by = ", in shares of equally many entries" * bool(sparse_accesses(loop, self.typing))
             when = " once there is enough work" * self.is_automatic
             yield f"Threads: they share {name}{by}{when}, as its iterations are independent.", loop
@@ -215,6 +241,11 @@ class _Remarks:
         except ScheduleError as error:
             return error.message.partition(": ")[2]
         return None
+
+
+def _only_packs(loop: Loop) -> bool:
+    written = [x.variable.name for x in find(loop, Update) if isinstance(x.target, Access)]
+    return bool(written) and all("_panels" in x for x in written)
 
 
 def _is_cut(first: Loop, middle: Statement, last: Statement) -> bool:

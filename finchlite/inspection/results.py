@@ -1,7 +1,9 @@
-"""What a user's function returns: arrays, in any nest of tuples, lists and dicts."""
+"""What a user's function takes and returns: arrays, in any nest of tuples, lists and dicts."""
 
 import copy
 from typing import Any
+
+import numpy as np
 
 from finchlite.arrays.array import Array, held
 
@@ -39,3 +41,24 @@ def snapshot(result: Any) -> Any:
     if isinstance(result, Array):
         return result.to_numpy().copy() if result.format.is_dense else result
     return result.detach().clone() if hasattr(result, "detach") else copy.deepcopy(result)
+
+
+def is_mutable(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.flags.writeable
+
+
+def copies_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An array that is passed twice is still one array."""
+    copies = {id(x): _with_same_strides(x) for x in arguments if is_mutable(x)}
+    return tuple(copies.get(id(x), x) for x in arguments)
+
+
+def _with_same_strides(x: np.ndarray) -> np.ndarray:
+    if x.flags.forc or x.dtype.hasobject:
+        return x.copy("K")
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    memory = np.empty(sum(map(abs, reaches)) + x.itemsize, np.uint8)
+    offset = -sum(reach for reach in reaches if reach < 0)
+    copy = np.ndarray(x.shape, x.dtype, memory, offset, x.strides)
+    copy[...] = x
+    return copy

@@ -74,7 +74,7 @@ class CompiledKernel:
     def _native(self, stage: str) -> str:
         with compiling():
             text = getattr(self._program.executable, stage, None)
-        if text is None:
+        if not text:
             raise UnsupportedError(f"this kernel's backend makes no {stage}")
         return text
 

@@ -26,8 +26,9 @@ from finchlite.notation.queries import assigned_scalars
 from finchlite.schedule import transforms
 from finchlite.schedule.analysis.legality import check_tags
 from finchlite.symbolic.limits import refusing_deep_programs
-from finchlite.symbolic.node import find, walk
+from finchlite.symbolic.node import Node, find, rewrite, walk
 from finchlite.tensors.buffer import NumpyBuffer
+from finchlite.tracebacks import shorten, with_short_tracebacks
 
 
 class Kernel:
@@ -102,14 +103,21 @@ class Kernel:
         function = self._written
         if function.closure and not function.closure.is_current():
             return self._current()(*arguments, **keywords)
-        if keywords or len(arguments) != len(function.parameters):
-            arguments = bind(function, arguments, keywords)
-        options = config.current()
-        backend, shortcut, _ = self._shortcut
-        if backend is options.backend and not watchers:
-            result = shortcut(options.threads, *arguments)
-            if result is not None:
-                return result
+        try:
+            if keywords or len(arguments) != len(function.parameters):
+                arguments = bind(function, arguments, keywords)
+            options = config.current()
+            backend, shortcut, _ = self._shortcut
+            if backend is options.backend and not watchers:
+                result = shortcut(options.threads, *arguments)
+                if result is not None:
+                    return result
+            return self._run(arguments, options)
+        except FinchError as error:
+            shorten(error)
+            raise
+
+    def _run(self, arguments: tuple[Any, ...], options: config.Options) -> Any:
         shapes, raw = signature(arguments)
         key = options.backend, shapes
         if (known := self._replays.get(key)) and (
@@ -117,6 +125,7 @@ class Kernel:
         ) is not DECLINED:
             self._shortcut = self._shortcuts.get(key, self._shortcut)
             return result
+        function = self._written
         # `s += e` writes an array of rank 0.
         written = written_parameters(function, assigned_scalars(function.body))
         wrapped = wrap(function, arguments, written)
@@ -125,6 +134,7 @@ class Kernel:
             remember(self._shortcuts, key, (options.backend, shortcut, call))
         return first_call(function, call, arguments, wrapped, self._replays, key)
 
+    @with_short_tracebacks
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
         """Compile for these arguments, or for these FTypes, on the current backend."""
         if not self._written.is_current:
@@ -155,26 +165,46 @@ class Kernel:
         scheduled = step(without_jumps(self._notation), None)
         return Kernel(self._written, (*(self._steps or ()), step), scheduled)
 
+    def unscheduled(self) -> "Kernel":
+        """Drop the schedule, and any tags in the source, for the automatic one."""
+        written = self._current()._written
+        if self._steps is None:
+            return self
+
+        def bare(node: Node) -> Node | None:
+            return (
+                node.replace(grain=None, vectorized=False, unroll=1)
+                if isinstance(node, Loop)
+                else None
+            )
+
+        return _checked(rewrite(written, bare))
+
     def as_written(self) -> "Kernel":
         """Run the loops as they stand, with no automatic schedule."""
         return Kernel(self._written, self._steps or (), self._notation)
 
+    @with_short_tracebacks
     def reorder(self, *indices: str) -> "Kernel":
         """Nest these loops in this order, outermost first."""
         return self._then(partial(transforms.reorder, indices=indices))
 
+    @with_short_tracebacks
     def tile(self, /, **sizes: int) -> "Kernel":
         """Run these loops tile by tile. The new outer loop for `i` is named `i_tile`."""
         return self._then(partial(transforms.tile, sizes=sizes))
 
+    @with_short_tracebacks
     def vectorize(self, index: str) -> "Kernel":
         """Run this loop in the lanes of SIMD vectors."""
         return self._then(partial(transforms.vectorize, index=index))
 
+    @with_short_tracebacks
     def unroll(self, /, **factors: int) -> "Kernel":
         """Repeat the body of each of these loops so many times."""
         return self._then(partial(transforms.unroll, factors=factors))
 
+    @with_short_tracebacks
     def parallelize(self, index: str) -> "Kernel":
         """Share the iterations of this loop among threads."""
         return self._then(partial(transforms.parallelize, index=index))
@@ -188,6 +218,7 @@ def _unpickled(written: Function, steps: Any, scheduled: Function, identity: str
     return result
 
 
+@with_short_tracebacks
 @refusing_deep_programs()
 def kernel(program: Callable[..., Any] | str | Function) -> Kernel:
     """Make a kernel of a Python function, of its source as text, or of a notation function.
@@ -226,8 +257,5 @@ def operator(function: Callable[..., Any] | None = None, /, **algebra: Any) -> A
     The compiler trusts the algebra that is stated. An associative and commutative operator with an
     identity is threaded, vectorized and blocked like `+`.
     """
-    return (
-        partial(parse_operator, algebra=algebra)
-        if function is None
-        else parse_operator(function, algebra)
-    )
+    define = with_short_tracebacks(partial(parse_operator, algebra=algebra))
+    return define if function is None else define(function)

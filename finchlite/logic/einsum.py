@@ -11,7 +11,7 @@ import opt_einsum
 from finchlite.algebra.ftypes import NumberFType, can_cast, element_type, number, promote
 from finchlite.errors import DomainError, DTypeError, SubscriptError
 from finchlite.logic.elementwise import convert
-from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
+from finchlite.logic.products import Factor, Labels, Letter, Semiring, along_path, contract
 from finchlite.logic.sizes import agree, estimate
 from finchlite.logic.terms import Term
 from finchlite.symbolic.limits import OPERANDS, RANK
@@ -49,7 +49,7 @@ def parse(text: str) -> Subscripts:
                     f"{letter!r}, in the einsum {text!r}, is not a label, nor part of one '...' or "
                     "'->'"
                 )
-        return (*before, *[...] * bool(dots), *after)
+        return (*map(Letter, before), *[...] * bool(dots), *map(Letter, after))
 
     return Subscripts(tuple(map(labels, inputs.split(","))), labels(output) if arrow else None)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from finchlite.errors import Position
 from finchlite.logic.terms import Align, Input, Map, Term
 from finchlite.symbolic.limits import TERMS
 
@@ -30,6 +31,16 @@ def substituted(outputs: Sequence[Term], replacements: Mapping[Term, Term]) -> l
     for term in ordered(outputs, new) if new else ():
         new[term] = term.over(*map(new.__getitem__, term.operands))
     return [new.get(term, term) for term in outputs]
+
+
+def placed(term: Term, position: Position | None) -> Term:
+    """Give a line to the term, and to those behind it, as far as they have none."""
+    stack = [term] if position else []
+    while stack:
+        if (own := stack.pop()).operands and not own.origin.position:
+            own.origin = own.origin._replace(position=position)
+            stack += own.operands
+    return term
 
 
 def _with_shape(term: Term) -> tuple[Any, ...]:
@@ -73,7 +84,7 @@ class Rewriter:
         new: dict[Term, Term] = {}
         for term in terms:
             rebuilt = self.unique(term.over(*map(new.__getitem__, term.operands)))
-            new[term] = self.unique(rule(rebuilt) or rebuilt)
+            new[term] = self.unique(placed(rule(rebuilt) or rebuilt, term.origin.position))
             if uses[term] > 1:
                 self.shared.add(new[term])
         return [new[term] for term in self.outputs]

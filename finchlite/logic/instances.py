@@ -51,6 +51,7 @@ def instantiated(
             new[term] = shapes.align(operands[0], range(len(shape)), shape)
         else:
             new[term] = type(term)(operands, detail, shape, term.type)
+            new[term].origin = term.origin
     return [new[x] for x in outputs]
 
 

@@ -13,11 +13,23 @@ from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, convert, elementwise
 from finchlite.logic.reductions import reduce
 from finchlite.logic.sizes import agree
-from finchlite.logic.terms import Term
+from finchlite.logic.terms import Origin, Term
 
 Labels = tuple[Hashable, ...]
 #: An operand, with a label for each axis. One of size 1 may have None.
 Factor = tuple[Term, Labels]
+
+
+#: A product with more labels keeps no letters, so that its many kernels can be the same one.
+MAX_LETTERS = 8
+
+
+class Letter(str):
+    """A label that the user wrote."""
+
+    @property
+    def letter(self) -> str | None:
+        return str(self) if self.isascii() else None
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,11 @@ def contract(
         aligned.append(shapes.align(term, axes, own) if labels else term)
     product = fold(lambda a, b: elementwise(ring.product, a, b), aligned)
     product = shapes.align(product, range(len(shape) - product.ndim, len(shape)), shape)
-    return (
-        reduce(ring.sum, product, range(len(output), len(every)), search=search)
-        if summed
-        else product
-    )
+    if summed:
+        product = reduce(ring.sum, product, range(len(output), len(every)), search=search)
+    if (summed or len(factors) > 1) and len(sizes) <= MAX_LETTERS:
+        product.origin = Origin(None, tuple(getattr(x, "letter", None) for x in every))
+    return product
 
 
 def along_path(

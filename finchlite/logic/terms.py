@@ -9,15 +9,27 @@ from typing import Any, NamedTuple, Self
 
 from finchlite.algebra.ftypes import NumberFType
 from finchlite.algebra.operator import Operator
+from finchlite.errors import Position
 
 #: While a program is planned, its sizes are symbols that behave like integers.
 Shape = tuple[int, ...]
 
 
+class Origin(NamedTuple):
+    """Where the user wrote a term. Only `fl.explain` asks."""
+
+    position: Position | None = None
+    #: An einsum's letter, if any, for each axis of the term. For a sum they are its operand's.
+    letters: tuple[str | None, ...] = ()
+
+
+_NOWHERE = Origin()
+
+
 class Term:
     """An array. What `detail` holds depends on the class."""
 
-    __slots__ = ("detail", "has_sparse", "is_traced", "operands", "shape", "type")
+    __slots__ = ("detail", "has_sparse", "is_traced", "operands", "origin", "shape", "type")
     __match_args__ = ("operands", "detail")
 
     def __init__(
@@ -27,6 +39,7 @@ class Term:
         self.detail = detail
         self.shape = shape
         self.type = type
+        self.origin = _NOWHERE
         #: Whether it depends on storage that is not dense, and on an argument of a jit function.
         self.has_sparse = self.is_traced = False
         for operand in operands:
@@ -43,11 +56,11 @@ class Term:
 
     def over(self, *operands: "Term") -> Self:
         """The same operation on other operands of the same shapes."""
-        return (
-            self
-            if operands == self.operands
-            else type(self)(operands, self.detail, self.shape, self.type)
-        )
+        if operands == self.operands:
+            return self
+        other = type(self)(operands, self.detail, self.shape, self.type)
+        other.origin = self.origin
+        return other
 
 
 class Input(Term):

@@ -12,7 +12,9 @@ A workspace that is quick to reset is made once for each share.
 from collections.abc import Callable
 
 from finchlite.algebra import ops
-from finchlite.assembly.nodes import Load, ThreadCount
+from finchlite.algebra.ftypes import INT64
+from finchlite.assembly.balance import CUT
+from finchlite.assembly.nodes import Balance, Load, ThreadCount
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import inline
 from finchlite.lowering.looplets import Fiber
@@ -26,6 +28,7 @@ from finchlite.symbolic.expressions import (
     Statement,
     Variable,
     call,
+    cast,
     chain,
     constant,
     integer_value,
@@ -35,23 +38,6 @@ from finchlite.symbolic.node import find, walk
 
 #: More shares balance the threads better, but each has to set up its workspaces.
 SHARES_PER_THREAD, WITH_WORKSPACES = 16, 4
-
-_CUT = """
-bounds = allocate(int64, shares + 1)
-bounds[0] = 0
-bounds[shares] = stop
-for cut in range(1, shares):
-    low = bounds[cut - 1]
-    high = stop
-    target = weight[stop] // shares * cut
-    while low < high:
-        middle = (low + high) >> 1
-        if weight[middle] < target:
-            low = middle + 1
-        else:
-            high = middle
-    bounds[cut] = low
-"""
 
 
 def lower_shares(
@@ -90,7 +76,13 @@ def lower_shares(
             terms.append(view.stored_before(inside))
         return chain(ops.add, terms)
 
-    bounds = inline(code, _CUT, shares=shares, stop=stop, weight=weight)["bounds"]
+    bounds = inline(code, "bounds = allocate(int64, shares + 1)", shares=shares)["bounds"]
+    pointers = find(weight(loop.index), Load)
+    plain = (cast(Load(x.buffer, loop.index), INT64) for x in pointers)
+    if weight(loop.index) == chain(ops.add, [loop.index, *plain]):
+        code.emit(Balance(bounds, shares, stop, tuple(x.buffer for x in pointers)))
+    else:
+        inline(code, CUT, bounds=bounds, shares=shares, rows=stop, weight=weight)
 
     def each(share: Variable) -> None:
         first, last = (

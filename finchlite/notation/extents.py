@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from finchlite.algebra import ops
-from finchlite.errors import NotationError
+from finchlite.errors import NotationError, Position
 from finchlite.notation.nodes import (
     ZERO,
     Access,
@@ -48,7 +48,8 @@ class _Index:
     loop: Loop
     outer: dict[str, "_Index"]
     visible: frozenset[str]
-    axes: list[Size] = field(default_factory=list)
+    #: Each with the line of its first access.
+    axes: dict[Size, Position | None] = field(default_factory=dict)
     stop: Expression | None = None
 
 
@@ -81,7 +82,8 @@ class _Inference:
                         and isinstance(index, Variable)
                         and index.name in outer
                     ):
-                        outer[index.name].axes.append(size := Size(access.base, axis))
+                        size = Size(access.base, axis)
+                        outer[index.name].axes.setdefault(size, statement.position)
                         if access is target:
                             self.writers.setdefault(size, []).append(outer[index.name])
             match statement:
@@ -210,9 +212,9 @@ class _Inference:
         return statement
 
     def agreements(self, index: _Index, stop: Expression) -> Iterator[Agree]:
-        name, position = index.loop.index.name, index.loop.position
+        name = index.loop.index.name
         source = next(axis for axis in index.axes if self.size(axis) == stop)
-        for axis in dict.fromkeys(index.axes):
+        for axis, position in index.axes.items():
             if (size := self.size(axis)) is None or size == stop:
                 continue
             if not size.names <= index.visible:

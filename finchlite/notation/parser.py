@@ -19,6 +19,7 @@ from finchlite.notation.nodes import Function, Return
 from finchlite.notation.parse_statements import StatementParser
 from finchlite.notation.scope import NOT_STATIC, Scope
 from finchlite.notation.user_operator import UserOperator, define_operator
+from finchlite.symbolic.definitions import source_of
 from finchlite.symbolic.expressions import Literal, Variable
 from finchlite.symbolic.limits import refusing_deep_programs
 from finchlite.symbolic.names import Namespace
@@ -103,6 +104,7 @@ def _read(function: Any, finish: Callable[[Function], T], *, captures: bool) -> 
     function = inspect.unwrap(function)
     if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
         raise NotationError(f"expected a function written with `def`, not {function!r}")
+    source_of(function)  # it finds the text of a magic's cell for `inspect`
     try:
         lines, first_line = inspect.getsourcelines(function)
     except OSError:

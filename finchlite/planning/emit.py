@@ -35,6 +35,8 @@ def emitted(stage: Stage, estimates: Estimates, numbers: Mapping[Term, int]) -> 
         sparse,
         target is not None,
         format if format and not format.is_dense else None,
+        has_letters=bool(stage.letters),
+        position=stage.position,
     )
 
 

@@ -14,6 +14,7 @@ So does a contraction that has only an epilogue after it, and a dense sum under 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from finchlite.errors import Position
 from finchlite.logic.graph import along, ordered
 from finchlite.logic.terms import (
     POINTWISE,
@@ -81,6 +82,25 @@ class Stage:
     #: The elements that it reads from memory.
     reads: dict[Element, None]
     is_contraction: bool = False
+
+    @property
+    def letters(self) -> dict[Index, str]:
+        """The user's own names for some of its indices."""
+        found: dict[Index, str] = {}
+        for nest in self.nest.everywhere():
+            own = (x for x in nest.elements if x not in self.reads and type(x[0]) is not Reduce)
+            for term, indices in (*own, *((x[0], y[1]) for x, y in nest.sums.items())):
+                pairs = zip(indices, term.origin.letters, strict=False)
+                found |= {index: letter for index, letter in pairs if index and letter}
+        return found
+
+    @property
+    def position(self) -> Position | None:
+        """The line of its largest sum, or else of its result."""
+        sums = [term for nest in self.nest.everywhere() for term, _ in nest.sums]
+        sums.sort(key=lambda x: -x.operands[0].ndim)
+        terms = (*sums, *ordered([self.term], {x for x, _ in self.reads})[::-1])
+        return next(filter(None, (x.origin.position for x in terms)), None)
 
 
 def needs_no_kernel(term: Term, kept: set[Term]) -> bool:

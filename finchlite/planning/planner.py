@@ -52,12 +52,13 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         return len(inputs) + len(steps) - 1
 
     def kernel(stage: Stage) -> Kernel:
-        return emitted(stage, estimates, numbers)
+        return replace(emitted(stage, estimates, numbers), number=kernels.get(stage.term, 0))
 
     def unfused(term: Term) -> Step:
         common = tuple(numbers[x] for x in term.operands), term.shape, stored_type(term)
         if isinstance(term, Routine):
-            return Perform(*common, term.detail if term.detail.dense else term.detail.options[0][1])
+            procedure = term.detail if term.detail.dense else term.detail.options[0][1]
+            return Perform(*common, procedure, position=term.origin.position)
         copy, (source,) = None, term.operands
         if isinstance(term, Reshape):
             copy = Keep((source,), Format(*["dense"] * source.ndim), source.shape, source.type)
@@ -70,6 +71,7 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         if isinstance(term, Input) and term not in numbers:
             numbers[term] = add(Scalar((), (), term.type, term.value))
     parts = stages(outputs, estimates)
+    kernels = {x.term: n for n, x in enumerate((x for x in parts if isinstance(x, Stage)), 1)}
     partial_products = []
     for part in parts:
         if isinstance(part, Stage):
@@ -87,6 +89,5 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         else add(Copy((numbers[x],), x.shape, x.type))
         for own, x in zip(written, outputs, strict=True)
     ]
-    kernels = {x.term: n for n, x in enumerate((x for x in parts if isinstance(x, Stage)), 1)}
     text, guard = show(outputs, kernels), " and ".join(guards) or "True"
     return Plan(tuple(steps), tuple(results), guard, any(map(is_checked, numbers)), text)

@@ -22,7 +22,8 @@ class Abstracted(NamedTuple):
     procedures: list[Procedure]
 
 
-def abstracted(outputs: Sequence[Term]) -> Abstracted:
+def abstracted(outputs: Sequence[Term], *, has_origins: bool = False) -> Abstracted:
+    """With origins, the plan has the user's lines and letters, and so serves nothing else."""
     names: dict[int, str] = {}
     counts: dict[str, int] = {}
     procedures: dict[Procedure, int] = {}
@@ -41,7 +42,8 @@ def abstracted(outputs: Sequence[Term]) -> Abstracted:
             detail = tuple((named(start), step) for start, step in detail)
         elif isinstance(term, Routine):
             detail = detail.name, procedures.setdefault(detail, len(procedures))
-        return type(term), detail, tuple(map(named, term.shape)), term.type
+        origin = term.origin if has_origins else None
+        return type(term), detail, tuple(map(named, term.shape)), term.type, origin
 
     program, _ = fingerprint(outputs, describe)
     sizes = {name: size for size, name in names.items()}
@@ -61,7 +63,7 @@ def terms_of(
     """The outputs and the inputs. A sparse input's value is the symbol for its entries."""
     symbols: dict[Any, Any] = {name: Symbol(name, size, guards) for name, size in examples.items()}
     terms: list[Term] = []
-    for kind, detail, shape, ftype, *operands in program[:-1]:
+    for kind, detail, shape, ftype, origin, *operands in program[:-1]:
         shape = tuple(symbols.get(size, size) for size in shape)
         if kind is Input:
             terms.append(term := Input(None, detail, shape, ftype))
@@ -76,6 +78,7 @@ def terms_of(
         elif kind is Routine:
             detail = Procedure(detail[0], None, None, (("number", detail[1]),))  # type: ignore[arg-type]
         terms.append(kind(tuple(terms[n] for n in operands), detail, shape, ftype))
+        terms[-1].origin = origin or terms[-1].origin
     return [terms[n] for n in program[-1]], [x for x in terms if isinstance(x, Input)]
 
 

@@ -67,6 +67,12 @@ def reorder_contractions(graph: Rewriter, estimates: Estimates, reassociates: bo
     return graph.apply(rule)
 
 
+class _Label(int):
+    """It hands an einsum's letter on to the products that it takes part in."""
+
+    letter: str | None = None
+
+
 class _Product:
     """A term as one sum of one product."""
 
@@ -84,7 +90,9 @@ class _Product:
         self.reads_sparse = any(estimates[x].reads_sparse for x, _ in self.factors)
 
     def labelled(self, shape: Iterable[int]) -> Labels:
-        new: dict[Hashable, int] = dict(zip(count(len(self.sizes)), shape))
+        new: dict[Hashable, int] = dict(
+            zip(map(_Label, count(len(self.sizes))), shape, strict=False)
+        )
         self.sizes |= new
         return tuple(label if size != 1 else None for label, size in new.items())
 
@@ -111,9 +119,11 @@ class _Product:
             ):
                 self.sums.append(term)
                 kept, summed = iter(labels), iter(self.labelled(x.shape[a] for a in axes))
-                self.collect(
-                    x, tuple(next(summed if a in axes else kept) for a in range(x.ndim)), False
-                )
+                inner = tuple(next(summed if a in axes else kept) for a in range(x.ndim))
+                for label, letter in zip(inner, term.origin.letters, strict=False):
+                    if isinstance(label, _Label):
+                        label.letter = label.letter or letter
+                self.collect(x, inner, False)
             case _ if term.ndim:
                 self.factors.append((convert(term, self.root.type), labels))
             case _:

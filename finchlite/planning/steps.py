@@ -7,6 +7,7 @@ from typing import Any
 
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.errors import Position
 from finchlite.logic.terms import Procedure, Shape, Term
 from finchlite.notation.nodes import Function
 from finchlite.planning.sizes import CLOSE, OPEN, value_of
@@ -18,6 +19,8 @@ class Step:
     sources: tuple[int, ...]
     shape: Shape
     type: NumberFType
+    #: The user's line, if the program has origins.
+    position: Position | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Kernel(Step):
     format: Format | None = None
     #: Whether it is one of the many different products of a tensor network.
     in_network: bool = False
+    #: Whether its indices are named by the user's letters.
+    has_letters: bool = False
+    #: As the plan's text counts it.
+    number: int = 0
 
 
 @dataclass(frozen=True)

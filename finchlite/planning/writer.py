@@ -64,7 +64,9 @@ class Writer:
         self.stage, self.loops, self.spells_out = stage, loops, spells_out
         self.names = names or Namespace([RESULT.name])
         every = [index for own in loops.values() for index in own]
-        self.variables = dict(zip(every, index_names(self.names), strict=False))
+        self.variables = {x: self.names.variable(letter) for x, letter in stage.letters.items()}
+        rest = [x for x in every if x not in self.variables]
+        self.variables |= zip(rest, index_names(self.names), strict=False)
         self.parameters: list[Variable] = []
         self._counts: Counter[bool] = Counter()
         self.extents: dict[Index, Expression] = {}

@@ -116,7 +116,7 @@ def scheduled(kernel, vectors):
 def each_form(name):
     """Each dtype as scalars and as vectors. Compilers take a sample, or with 26 seeds them all.
 
-    Numba's has every dtype, in one form or the other.
+    Numba's has every dtype in one form, and LLVM's in the other.
     """
     forms = list(itertools.product(DTYPES, [False, True]))
     count = len(DTYPES)
@@ -126,6 +126,7 @@ def each_form(name):
         *(("notation", dtype, False) for dtype in DTYPES),  # its interpreter has no vectors
         *(("assembly", *form) for form in forms),
         *(("numba", *forms[place]) for place in sorted(for_numba)),
+        *(("llvm", *forms[place ^ 1]) for place in sorted(for_numba)),
         *(pytest.param("c", *forms[place], marks=pytest.mark.needs_cc) for place in sorted(for_c)),
     ]
     return pytest.mark.parametrize(

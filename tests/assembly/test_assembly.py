@@ -6,10 +6,11 @@ import pytest
 import finchlite as fl
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
+from finchlite.codegen.llvm_backend import LLVMBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from tests.helpers import assert_same
 
-COMPILERS = [NumbaBackend(), pytest.param(CBackend(), marks=pytest.mark.needs_cc)]
+COMPILERS = [NumbaBackend(), LLVMBackend(), pytest.param(CBackend(), marks=pytest.mark.needs_cc)]
 EVERYTHING = """\
 def everything(x: readonly[float32], n: int64, z: complex64):
     kept = allocate(float32, 0)
@@ -30,7 +31,7 @@ def everything(x: readonly[float32], n: int64, z: complex64):
 
 
 @pytest.mark.parametrize(
-    "backend", [InterpreterBackend(), *COMPILERS], ids=["assembly", "numba", "c"]
+    "backend", [InterpreterBackend(), *COMPILERS], ids=["assembly", "numba", "llvm", "c"]
 )
 def test_every_construct(backend):
     function = fl.assembly.parse(EVERYTHING)
@@ -59,7 +60,7 @@ def test_every_construct(backend):
         True,
     ],
 )
-@pytest.mark.parametrize("backend", COMPILERS, ids=["numba", "c"])
+@pytest.mark.parametrize("backend", COMPILERS, ids=["numba", "llvm", "c"])
 def test_literals_round_trip(value, backend):
     literal = fl.assembly.Literal(np.array(value)[()])
     function = fl.assembly.Function("f", [], [fl.assembly.Return([literal])])
@@ -96,7 +97,7 @@ def test_ill_formed(line, message):
 
 
 @pytest.mark.parametrize(
-    "backend", ["assembly", "numba", pytest.param("c", marks=pytest.mark.needs_cc)]
+    "backend", ["assembly", "numba", "llvm", pytest.param("c", marks=pytest.mark.needs_cc)]
 )
 @pytest.mark.parametrize("vectors", [False, True])
 def test_an_edited_copy_is_bounds_checked(backend, vectors):

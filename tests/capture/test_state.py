@@ -756,7 +756,7 @@ def test_threads_share_a_function():
 
 
 def test_updates_in_place_on_each_backend(backend):
-    shape = (67, 67) if backend in ("numba", "c") else (17, 17)
+    shape = (67, 67) if backend in ("numba", "llvm", "c") else (17, 17)
 
     def update(a, b):
         a -= 0.5 * b

@@ -9,6 +9,7 @@ from finchlite import config
 from finchlite.algebra.ftypes import convert, element_type, kind_of, limits, number
 from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
+from finchlite.codegen.llvm_backend import LLVMBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.errors import AssemblyError, RangeError
 from tests.helpers import DTYPES, ELEMENT_TYPES, run_python
@@ -16,7 +17,7 @@ from tests.helpers import DTYPES, ELEMENT_TYPES, run_python
 NARROW = [dtype for dtype in ELEMENT_TYPES.values() if number(dtype).is_narrow]
 FLOATS = [dtype for dtype in NARROW if kind_of(dtype) == "f"]
 LANES = 8
-COMPILERS = {"numba": NumbaBackend(), "c": CBackend()}
+COMPILERS = {"numba": NumbaBackend(), "llvm": LLVMBackend(), "c": CBackend()}
 
 
 def patterns(dtype):
@@ -191,8 +192,13 @@ def moves(x: readonly[{0}], a: {0}):
 
 @pytest.mark.parametrize(
     "backend",
-    [InterpreterBackend(), NumbaBackend(), pytest.param(CBackend(), marks=pytest.mark.needs_cc)],
-    ids=["slow", "numba", "c"],
+    [
+        InterpreterBackend(),
+        NumbaBackend(),
+        LLVMBackend(),
+        pytest.param(CBackend(), marks=pytest.mark.needs_cc),
+    ],
+    ids=["slow", "numba", "llvm", "c"],
 )
 @pytest.mark.parametrize(
     ("name", "literal"),

@@ -11,13 +11,14 @@ import scipy.sparse
 import finchlite as fl
 from finchlite.codegen import polls
 from finchlite.codegen.c_backend import CBackend
+from finchlite.codegen.llvm_backend import LLVMBackend
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.codegen.outline import outline
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import contains, find
 from tests.helpers import MATMUL, NATIVE, run_python
 
-BACKENDS = {"numba": NumbaBackend(), "c": CBackend()}
+BACKENDS = {"numba": NumbaBackend(), "llvm": LLVMBackend(), "c": CBackend()}
 STEP = "y[1] = y[1] * 0.5 + 1.0"
 #: With n = 10**13, each would run for hours. It sets y[0] once it has started.
 ENDLESS = {

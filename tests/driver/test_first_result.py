@@ -72,11 +72,7 @@ class Terminal(io.StringIO):
         return True
 
 
-class Notebook(io.StringIO):
-    __module__ = "ipykernel.iostream"
-
-
-@pytest.mark.parametrize("stream", [Terminal, Notebook, io.StringIO])
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
 @pytest.mark.parametrize("patience", [0, 1000])
 def test_a_long_compilation_shows_progress(stream, patience, monkeypatch):
     is_shown = stream is not io.StringIO and not patience

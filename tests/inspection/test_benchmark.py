@@ -128,3 +128,27 @@ def test_a_name_in_a_plot_is_plain_text(taking):
     axes = result.plot(Figure().subplots())
     axes.figure.draw_without_rendering()
     assert len(axes.get_legend().get_texts()) == 1
+
+
+def test_a_disagreement_keeps_the_timings(taking):
+    contenders = {
+        "a": taking(np.sum),
+        "b": taking(lambda x: min(x.sum(), 4), 2),
+        "c": taking(sum, 3),
+    }
+    with pytest.raises(fl.DisagreementError, match="b and a disagree at size 8") as raised:
+        fl.benchmark(contenders, sizes=[2, 8, 3], setup=np.ones, rounds=1)
+    timings = raised.value.comparison.timings
+    assert [(t.size, t.name) for t in timings if t.problem] == [(8, "b")]
+    assert [t.ratio for t in timings] == [1, 2, 3] * 3 and "disagrees" in str(raised.value)
+
+
+def test_plots_show_every_size_and_every_contender(taking):
+    contenders = {"slow": taking(np.sum, 1000), "quick": taking(sum)}
+    axes = fl.benchmark(contenders, sizes=[30, 2, 500], setup=np.ones, rounds=1).plot(
+        Figure().subplots()
+    )
+    assert list(axes.lines[0].get_xdata()) == [2, 30, 500]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "30", "500"]
+    bars = fl.benchmark(contenders, x, rounds=1).plot(Figure().subplots())
+    assert bars.get_xscale() == "log" and bars.get_xlim()[0] < 1

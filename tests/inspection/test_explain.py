@@ -1,17 +1,13 @@
 """Reports, and what objects show of themselves."""
 
-import shutil
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from playwright.sync_api import sync_playwright
 
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
 from tests.helpers import MATMUL
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</pre><script>document.title = 'run'</script><img src=x>"
 A, x = np.arange(12.0).reshape(3, 4), np.ones(4)
 matvec = fl.kernel(f'''
@@ -44,7 +40,7 @@ def test_the_stages_are_those_that_ran(backend):
     assert report.stages["assembly"] == str(compiled.assembly) and str(compiled.assembly) in str(
         report
     )
-    if backend == "numba":
+    if backend in ("numba", "llvm"):
         assert [report.stages[x] for x in ("source", "llvm", "machine_code")] == [
             compiled.source,
             compiled.llvm,
@@ -52,12 +48,6 @@ def test_the_stages_are_those_that_ran(backend):
         ]
     edited = compiled.with_assembly(str(compiled.assembly).replace("0.0", "7.0"))
     assert "7.0" in fl.explain(edited, A, x).stages["assembly"]
-
-
-def test_the_source_is_linked(native):
-    page = fl.explain(matvec, A, x)._repr_html_()
-    source = page.split("&lt;section data-stage=&quot;source")[1].split("&lt;/section")[0]
-    assert source.count("data-origin") > 10
 
 
 def test_every_kernel_of_any_function():
@@ -159,74 +149,6 @@ def test_reprs():
     assert repr(fl.ftype(A.T)) == "float64[:, :] order (1, 0)"
 
 
-@pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
-def test_the_page_in_a_browser(tmp_path):
-    report = fl.explain(lambda: (matvec(A, x), fl.exp(A)))
-    report.save(saved := tmp_path / "report.html")
-    (notebook := tmp_path / "notebook.html").write_text(
-        f"<body data-jp-theme-light=false>{report._repr_html_()}"
-    )
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=BROWSER) as browser,
-    ):
-        page, requests, errors = browser.new_page(viewport={"width": 1400, "height": 800}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
-        page.goto(saved.as_uri())
-
-        def pane(stage):
-            return page.locator(f"main:visible section[data-stage={stage}]")
-
-        def lit(stage):
-            return "".join(pane(stage).locator(".lit").all_text_contents())
-
-        assert HOSTILE in page.locator("main:visible details").inner_text()
-        assert page.title() != "run" and page.locator("img").count() == 0
-        assert pane("assembly").is_visible() and not pane("llvm").is_visible()
-        page.click("button[data-stage=llvm]")
-        assert "define" in pane("llvm").inner_text()
-        page.click("button[data-stage=llvm]")
-        assert not pane("llvm").is_visible()
-
-        pane("notation").locator(".line", has_text="A[i, j] * x[j]").hover(
-            position={"x": 80, "y": 5}
-        )
-        assert (
-            "multiply_add" in lit("assembly")
-            and "multiply_add" in lit("source")
-            and "assert" not in lit("assembly")
-        )
-        assert "y[i] +=" in lit("plan") and "Lookup" in lit("looplets")
-        pane("source").locator(".line", has_text="fail(frame").first.click(
-            position={"x": 80, "y": 5}
-        )
-        assert (
-            "assert" in lit("notation")
-            and "ShapeError" in lit("assembly")
-            and "multiply_add" not in lit("assembly")
-        )
-
-        page.click("button[data-stage=passes]")
-        for _ in range(2):
-            pane("passes").get_by_label("Next pass").click()
-        assert pane("passes").get_by_label("Pass", exact=True).input_value() == "3. vectorize"
-        assert "broadcast" in "".join(
-            pane("passes").locator("pre:visible .fl-i").all_text_contents()
-        )
-        page.click("button[data-kernel='1']")
-        assert "exp" in pane("notation").inner_text()
-
-        background = "getComputedStyle(document.body).backgroundColor"
-        assert page.evaluate(background) == "rgb(255, 255, 255)"
-        page.click("#theme")
-        dark = page.evaluate(background)
-        assert dark != "rgb(255, 255, 255)"
-        page.goto(notebook.as_uri())
-        assert page.frames[1].evaluate(background) == dark
-        assert (requests, errors) == ([saved.as_uri(), notebook.as_uri()], [])
-
-
 def test_sibling_loops_are_not_called_an_order():
     kernel = fl.kernel(
         "def f(A, x):\n for i in fl.loops():\n  for j in fl.loops(): x[j] += A[i, j]\n"
@@ -246,3 +168,63 @@ def test_results_in_a_nest_are_computed_and_each_plan_is_shown():
 def test_many_short_axes_print_briefly(shape):
     array = fl.asarray(np.zeros(shape, np.int8))
     assert len(repr(array)) < 20_000 and len(array._repr_html_()) < 80_000
+
+
+@pytest.mark.parametrize("wrap", [fl.jit, lambda f: f], ids=["jit", "eager"])
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("ki,ij->kj", ["Tiles: i_block"]),
+        ("ab,b->a", ["Threads: they share a", "Hot loop: b"]),
+        ("xy,x->y", ["Hot loop: y"]),
+        (
+            "pq,qr,r->p",
+            ["Threads: they share q", "Hot loop: r", "Threads: they share p", "Hot loop: q"],
+        ),
+    ],
+)
+def test_remarks_use_the_letters_of_an_einsum(wrap, spec, words):
+    arrays = [np.ones((90,) * len(x)) for x in spec.partition("->")[0].split(",")]
+    with fl.options(backend="llvm"):
+        remarks = "\n".join(fl.explain(wrap(lambda *x: fl.einsum(spec, *x)), *arrays).remarks)
+    assert [word for word in words if word not in remarks] == [], remarks
+    assert f"they share {spec[1]}" not in remarks or spec[1] != "i"
+
+
+def test_the_vector_width_is_that_of_the_hot_loop():
+    kernel = fl.kernel(
+        "def f(A, x):\n for j in fl.loops(): x[j] *= 2\n"
+        " for i in range(len(A)):\n  for j in range(1, len(x)): A[i, j] += A[i, j - 1] * x[j]"
+    )
+    with fl.options(backend="llvm"):
+        remarks = fl.explain(kernel, np.zeros((50, 50)), np.ones(50)).remarks
+    assert "with scalars" in remarks[0] and not any("Vector width" in x for x in remarks)
+
+
+def test_each_plan_counts_kernels_as_the_report_does():
+    with fl.options(backend="assembly"):
+        report = fl.explain(lambda: (fl.exp(A), fl.sin(A), fl.exp(A)))
+    assert [x for x in report.stages["plan"].splitlines() if "# kernel" in x] == [
+        "t1: float64[3, 4] = exp(t0)  # kernel 1",
+        "t1: float64[3, 4] = sin(t0)  # kernel 2",
+    ]
+    assert repr(report).startswith("<report on lambda: (fl.exp(A), ")
+
+
+def test_saving_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with fl.options(backend="assembly"):
+        fl.explain(matvec, A, x).save("~/x.html")
+    assert "matvec" in (tmp_path / "x.html").read_text()
+
+
+def test_csr_times_a_vector_is_short():
+    kernel = fl.kernel(
+        "def f(A, x):\n y = fl.declare(0)\n"
+        " for i, j in fl.loops(): y[i] += A[i, j] * x[j]\n return y"
+    )
+    with fl.options(backend="assembly"):
+        compiled = kernel.compile(sp.csr_array(A), x)
+    text = str(compiled.assembly)
+    assert len(text.splitlines()) <= 40 and "balance(" in text and "while" not in text
+    assert (compiled.with_assembly(text)(sp.csr_array(A), x).to_numpy() == A @ x).all()

@@ -117,7 +117,7 @@ def contract(A, B):
         {update.format("C[i, j]")}
     return C""")
     rng = np.random.default_rng(list(CONTRACTIONS).index(name))
-    m, k, n = (131, 37, 211) if backend in ("numba", "c") else (19, 5, 26)
+    m, k, n = (131, 37, 211) if backend in ("numba", "llvm", "c") else (19, 5, 26)
     A = laid_out(small_values(rng, (m, k), dtype), rng.choice(["C", "F", "reversed"]))
     B = laid_out(small_values(rng, (k, n), dtype), rng.choice(["C", "F", "stepped"]))
     if dtype[0] == "f":

@@ -102,8 +102,10 @@ def test_generated_in_machine_code(seed, native, uncached):
 )
 def test_each_leaves_a_remark(remark, body):
     text = "\n  ".join(["def f(A, C, v):\n n = len(v)\n for i in range(n):", *body.splitlines()])
-    with fl.options(backend="assembly"):
-        report = fl.explain(fl.kernel(text), np.ones((3, 3)), np.zeros((3, 3)), np.zeros(3))
+    with fl.options(backend="llvm"):
+        report = fl.explain(
+            fl.kernel(text), np.ones((200, 200)), np.zeros((200, 200)), np.zeros(200)
+        )
     assert remark in " ".join(report.remarks)
 
 

@@ -6,6 +6,7 @@ y[i] = 0.0                            assert within(i, len(y)), BoundsError(...)
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import INT64
+from finchlite.assembly.balance import spelled_out
 from finchlite.assembly.nodes import Break, Check, For, Function, Lanes, Length, Load, Store, While
 from finchlite.assembly.queries import operands
 from finchlite.symbolic.expressions import (
@@ -24,6 +25,7 @@ from finchlite.symbolic.statements import map_blocks
 
 
 def add_bounds_checks(function: Function) -> Function:
+    function = spelled_out(function)
     lane = Namespace(function.names).variable("lane", INT64)
 
     def block(body: Body) -> Body:

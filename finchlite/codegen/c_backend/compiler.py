@@ -12,12 +12,13 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from finchlite import config
 from finchlite.codegen.c_backend.runtime import DEFINITIONS, SUPPORT
 from finchlite.codegen.cache import Artifact, cached
+from finchlite.codegen.locations import Listing, machine_listing
 from finchlite.codegen.support import FOR_KERNELS, support
 from finchlite.codegen.target import host
 from finchlite.errors import UnsupportedError
@@ -112,8 +113,6 @@ def _scratch() -> Iterator[Path]:
 class SharedLibrary:
     """A kernel, compiled or found in the cache. It is unloaded when this object goes."""
 
-    llvm = None
-
     def __init__(self, compiler: Compiler, source: str) -> None:
         self._compiler, self._source = compiler, source
         key = f"{compiler.identity!r} {_flags()}\n{source}"
@@ -138,9 +137,11 @@ class SharedLibrary:
         # At exit another thread may still be running the code.
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
 
-    @cached_property
-    def machine_code(self) -> str:
-        return self._compiler.translate(self._source, "-S").decode(errors="replace")
+    def listing(self, name: str) -> Listing:
+        if name == "llvm":
+            return []
+        text = self._compiler.translate(self._source, "-S", "-g1")
+        return machine_listing(text.decode(errors="replace"))
 
     def address(self, name: str) -> int:
         try:

@@ -6,13 +6,13 @@ never loads it.
 
 import re
 from functools import lru_cache
-from itertools import starmap
 from typing import Any
 
 from finchlite.assembly.nodes import Function
 from finchlite.codegen import machine
 from finchlite.codegen.cache import Artifact, cached
 from finchlite.codegen.frame import ENTRY, NativeExecutable
+from finchlite.codegen.locations import with_locations
 from finchlite.codegen.numba_backend.source import SHARED, generate, module
 from finchlite.codegen.support import support
 from finchlite.errors import FinchError, InternalError
@@ -28,15 +28,17 @@ class NumbaBackend:
 
 
 def _load(source: str) -> machine.Library:
-    shared = re.findall(rf"^@{SHARED}\ndef (\w+)(.*?)\n\n\n", source, re.MULTILINE | re.DOTALL)
-    artifacts = [cached(source, lambda: _build(source, ENTRY)), *starmap(_shared, shared)]
+    parts = [machine.Part(cached(source, lambda: _build(source, ENTRY)))]
+    for found in re.finditer(rf"^@{SHARED}\ndef (\w+).*?(?=\n\n\n)", source, re.M | re.DOTALL):
+        own = module(found[0])
+        offset = source.count("\n", 0, found.start()) - own.count("\n", 0, own.index(found[0]))
+        parts.append(machine.Part(_shared(own, found[1]), offset))
     support()  # the kernel is linked to it on loading
-    return machine.Library(*artifacts)
+    return machine.Library(*parts)
 
 
 @lru_cache(maxsize=256)
-def _shared(name: str, rest: str) -> Artifact:
-    source = module(f"@{SHARED}\ndef {name}{rest}")
+def _shared(source: str, name: str) -> Artifact:
     return cached(source, lambda: _build(source, name))
 
 
@@ -45,7 +47,8 @@ def _build(source: str, exported: str) -> Artifact:
     try:
         exec(compile(source, "<finchlite kernel>", "exec"), namespace)
         functions = namespace.values() if exported == ENTRY else [namespace[exported].compiled()]
-        return machine.build([x.llvm_ir for x in functions if hasattr(x, "llvm_ir")], [exported])
+        modules = [with_locations(x.llvm_ir) for x in functions if hasattr(x, "llvm_ir")]
+        return machine.build(modules, [exported])
     except (FinchError, RecursionError, MemoryError):
         raise
     except Exception as error:

@@ -71,7 +71,7 @@ class _Lowering(cpu.CPUContext):
         if not isinstance(function, Intrinsic):
             return super().get_function(function, signature, **options)
         emit = function.emitters[signature.args]
-        return lambda builder, values, location=None: emit(self, builder, signature, values)
+        return lambda builder, values, location=None: emit(builder, *values)
 
 
 class _Target(registry.CPUTarget):

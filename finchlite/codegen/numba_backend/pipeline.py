@@ -11,15 +11,27 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, compiler, registry, typed_passes, types, untyped_passes
-from numba.core.compiler_machinery import PassManager
+from numba.core import codegen, compiler, lowering, registry, typed_passes, types, untyped_passes
+from numba.core.compiler_machinery import PassManager, register_pass
 
-from finchlite.algebra.ftypes import INT64
-from finchlite.codegen import frame
-from finchlite.codegen.numba_backend.calls import TASK, slot_pointer, task_symbol
+from finchlite.codegen.emitters import calls
 from finchlite.codegen.numba_backend.contexts import TARGET
-from finchlite.codegen.numba_backend.emit import I64, Value
-from finchlite.codegen.numba_backend.types import ftype_of
+
+
+class _Lower(lowering.Lower):
+    """Says in a comment which line of the source the following instructions are for."""
+
+    def lower_inst(self, inst: Any) -> None:
+        if (place := (self.builder.block, inst.loc.line)) != getattr(self, "place", None):
+            self.builder.comment(str(inst.loc.line))
+            self.place = place
+        super().lower_inst(inst)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name, lowering_class = "finchlite_lowering", _Lower
+
 
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -29,7 +41,7 @@ _PASSES = (
     typed_passes.PreLowerStripPhis,
     typed_passes.IRLegalization,
     typed_passes.AnnotateTypes,
-    typed_passes.NativeLowering,
+    _Lowering,
     typed_passes.NoPythonBackend,
 )
 _OPTIONS = {
@@ -72,56 +84,23 @@ class _Dispatcher(registry.CPUDispatcher):
 
 
 def njit_entry(function: Callable[..., None]) -> Any:
-    """Compile a kernel's main function, which finds its arguments in the frame."""
-
-    def unpack(context: Any, builder: ir.IRBuilder, parameters: list[Any]) -> list[Value]:
-        (pointer,) = builder.function.args
-        ftypes = [INT64 if isinstance(t, types.CPointer) else ftype_of(t) for t in parameters[1:]]
-        places = zip(parameters[1:], frame.slots(ftypes, frame.ARGUMENTS), strict=False)
-        return [
-            pointer,
-            *(
-                context.unpack_value(
-                    builder, t, slot_pointer(context, builder, pointer, I64(slot), t)
-                )
-                for t, slot in places
-            ),
-        ]
-
-    return _njit(function, frame.ENTRY, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), unpack)
+    """Compile a kernel's main function."""
+    return _njit(function, calls.of_entry)
 
 
 def njit_task(function: Callable[..., None]) -> Any:
-    """Compile the body of a parallel loop, which finds its arguments in a closure."""
-
-    def unpack(context: Any, builder: ir.IRBuilder, parameters: list[Any]) -> list[Value]:
-        pointer, closure, first, last = builder.function.args
-        layout = ir.LiteralStructType([context.get_value_type(t) for t in parameters[3:]])
-        captured = builder.load(builder.bitcast(closure, layout.as_pointer()))
-        return [
-            pointer,
-            first,
-            last,
-            *cgutils.unpack_tuple(builder, captured, len(layout.elements)),
-        ]
-
-    return _njit(function, task_symbol(function.__name__), TASK, unpack)
+    """Compile the body of a parallel loop."""
+    return _njit(function, calls.of_task)
 
 
 def njit_shared(function: Callable[..., None]) -> Any:
     """Declare a function that kernels share. Its `compiled()` compiles it, once for them all."""
     declared = _Dispatcher(function, targetoptions=dict(_OPTIONS), pipeline_class=_Compiler)
-    parameters = map(declared.targetctx.get_value_type, function.__annotations__.values())
-    c_type = ir.FunctionType(ir.VoidType(), list(parameters))
-    declared.compiled = partial(
-        _njit, function, function.__name__, c_type, lambda _, x, __: x.function.args
-    )
+    declared.compiled = partial(_njit, function, calls.of_shared)
     return declared
 
 
-def _njit(
-    function: Any, symbol: str, c_type: ir.FunctionType, unpack: Callable[..., list[Value]]
-) -> Any:
+def _njit(function: Any, convention_of: Callable[..., calls.Convention]) -> Any:
     parameters = list(function.__annotations__.values())
     dispatcher = _Dispatcher(function, targetoptions=dict(_OPTIONS), pipeline_class=_Compiler)
     dispatcher.compile(types.none(*parameters))
@@ -129,15 +108,11 @@ def _njit(
     (result,) = dispatcher.overloads.values()
     context, module = result.target_context, result.library.module
     inner = module.get_global(result.fndesc.llvm_func_name)
-    inner.attributes.add("alwaysinline")
-    # The runtime sees to it that no buffer that is written overlaps another.
-    for argument in context.call_conv.get_arguments(inner)[1:]:
-        if isinstance(argument.type, ir.PointerType):
-            argument.add_attribute("noalias")
-    builder = ir.IRBuilder(ir.Function(module, c_type, symbol).append_basic_block())
-    context.call_conv.call_function(
-        builder, inner, types.none, parameters, unpack(context, builder, parameters)
-    )
+    calls.as_inner(inner, context.call_conv.get_arguments(inner)[1:])
+    convention = convention_of(function.__name__, list(map(context.get_value_type, parameters[1:])))
+    builder = ir.IRBuilder(calls.declared(module, convention).append_basic_block())
+    arguments = convention.arguments(builder)
+    context.call_conv.call_function(builder, inner, types.none, parameters, arguments)
     builder.ret_void()
     # Numba promises LLVM that signed sums do not overflow. In assembly, as in NumPy, they wrap.
     dispatcher.llvm_ir = re.sub(r" = (add|sub) nsw ", r" = \1 ", str(module))

@@ -8,7 +8,7 @@ from numba.extending import register_model
 from numba.np.numpy_support import as_dtype
 
 from finchlite.algebra.ftypes import NumberFType, number
-from finchlite.codegen.numba_backend.emit import llvm_type
+from finchlite.codegen.emitters.operators import llvm_type
 
 
 class Vector(types.Type):

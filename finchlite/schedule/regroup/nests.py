@@ -69,12 +69,20 @@ class Sum(NamedTuple):
 class Nests:
     """The function is elaborated, all its tensors are dense, and its outputs have dtypes.
 
-    With `is_planned`, the planner wrote it: it is known to be legal, and its names do not matter.
+    With `is_planned`, the planner wrote it: it is known to be legal.
     With `in_network`, it is one of so many different products that the small ones share a kernel.
+    With `renames`, its indices are named in their new order, so that equal kernels are one.
     """
 
-    def __init__(self, function: Function, *, is_planned: bool, in_network: bool = False) -> None:
-        self.is_planned, self.in_network = is_planned, in_network
+    def __init__(
+        self,
+        function: Function,
+        *,
+        is_planned: bool,
+        in_network: bool = False,
+        renames: bool = False,
+    ) -> None:
+        self.is_planned, self.in_network, self.renames = is_planned, in_network, renames
         self.function = function = function.replace(body=_with_unique_indices(function))
         self.definitions = definitions_of(function)
         self.ranges = {x.index.name: x.extent for x in find(function, Loop) if x.extent}

@@ -51,7 +51,7 @@ def regrouped(nests: Nests, arrangement: Arrangement, typing: Typing | None) -> 
     names = Namespace((bound_names(function.body) | {*nests.names}) - nests.ranges.keys())
     letters = index_names(names)
     indices = {
-        group: next(letters) if nests.is_planned else names.variable("_".join(group))
+        group: next(letters) if nests.renames else names.variable("_".join(group))
         for own in bands.values()
         for group in own
     }

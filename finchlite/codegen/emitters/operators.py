@@ -19,6 +19,7 @@ from finchlite.codegen.target import host
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+BYTES = I8.as_pointer()
 Value = Any
 
 #: The builder's method for signed integers, unsigned ones (and bool), and floats.
@@ -280,6 +281,15 @@ class Emitter:
         if not wider:
             return value if value.type == llvm else builder.trunc(value, llvm)
         return (builder.sext if source.kind == "i" else builder.zext)(value, llvm)
+
+
+def operation(builder: ir.IRBuilder, node: Call | Cast, values: Sequence[Value]) -> Value:
+    """A call or a cast, from the values of its operands."""
+    emitter = Emitter(builder, node.type.lanes)
+    inputs = (emitter.input(x, own.type) for x, own in zip(values, node.children, strict=True))
+    if isinstance(node, Call):
+        return emitter.emit(Call(node.op, tuple(inputs)))
+    return emitter.emit(Cast(next(inputs), node.type.with_lanes(1)))
 
 
 def _selected(builder: ir.IRBuilder, condition: Value, a: Value, b: Value) -> Value:

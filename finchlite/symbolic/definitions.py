@@ -6,12 +6,16 @@ import ast
 import copy
 import dis
 import linecache
+import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
 _FUTURES = __future__.annotations.compiler_flag
+_MAGIC_FILES = "<timed ", "<magic-"
 Definition = ast.FunctionDef | ast.Lambda
 #: How these differ between two compilations of one text depends on the rest of the file.
 _VARYING = "LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME"
@@ -27,7 +31,22 @@ _COMPARED = (
 
 
 def source_of(function: FunctionType) -> str:
-    return "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
+    """The text of its file. That of a cell such as `%%time` is found, and kept as a file's."""
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if code.co_filename.startswith(_MAGIC_FILES) and not definition_of(code, text):
+        text = next((x for x in _magic_cells() if definition_of(code, x)), "")
+        linecache.cache[code.co_filename] = len(text), None, text.splitlines(True), code.co_filename
+    return text
+
+
+def _magic_cells() -> Iterator[str]:
+    """IPython keeps such a cell as a call with the text, of which it drops leading blank lines."""
+    for entry in reversed(list(linecache.cache.values())):
+        for line in entry[2][:8] if len(entry) > 1 else ():
+            if found := re.fullmatch(r"get_ipython\(\)\.run_cell_magic(\(.*\))\s*", line):
+                with suppress(SyntaxError, ValueError):
+                    yield re.sub(r"\A(\s*\n)+", "", ast.literal_eval(found[1])[-1])
 
 
 def definition_of(code: CodeType, text: str) -> Definition | None:
