@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from html import escape
 from importlib import import_module
 from typing import Any
@@ -38,16 +39,20 @@ _CSS = TOKEN_CSS + (
 
 def highlighted(text: str, language: str = "python") -> list[str]:
     """The HTML of each line."""
-    lines = [""]
     lexer = import_module("pygments.lexers").get_lexer_by_name(language, stripnl=False)
-    for kind, token in lexer.get_tokens(text):
-        style = next((name for parent, (name, _, _) in _STYLES.items() if kind in parent), None)
-        for place, part in enumerate(token.split("\n")):
-            if place:
-                lines.append("")
-            html = escape(part)
-            lines[-1] += f'<span class="fl-{style}">{html}</span>' if style and part else html
-    return lines[: text.count("\n") + 1]
+    parts = []
+    for _, kind, token in lexer.get_tokens_unprocessed(text + "\n"):
+        html = escape(token)
+        if start := _span(kind):
+            html = "\n".join(x and f"{start}{x}</span>" for x in html.split("\n"))
+        parts.append(html)
+    return "".join(parts).split("\n")[: text.count("\n") + 1]
+
+
+@cache
+def _span(kind: Any) -> str | None:
+    names = (name for parent, (name, _, _) in _STYLES.items() if kind in parent)
+    return next((f'<span class="fl-{name}">' for name in names), None)
 
 
 def code(text: str, language: str = "python") -> str:

@@ -1,11 +1,12 @@
 """Errors in the user's program show the user's lines, and none of the compiler's."""
 
+import ast
 import functools
 import linecache
 import sys
 from collections.abc import Callable
-from types import FrameType, FunctionType, TracebackType
-from typing import ParamSpec, TypeVar
+from types import FrameType, TracebackType
+from typing import Any, ParamSpec, TypeVar
 
 from finchlite.errors import FinchError, InternalError, Position
 
@@ -26,17 +27,23 @@ def shorten(error: FinchError) -> None:
     at, shown = error.position, [(x.f_code.co_filename, line) for x, _, line in frames]
     is_in_a_file = at and at.text and linecache.getline(at.filename, at.line).strip() == at.text
     if at and is_in_a_file and (at.filename, at.line) not in shown:
-        frames.append((_frame_at(at), -1, at.line))
+        frames.append(_frame_at(at))
     for frame, instruction, line in reversed(frames):
         entry = TracebackType(entry, frame, instruction, line)
     error.__traceback__ = entry
 
 
-def _frame_at(position: Position) -> FrameType:
-    code = (lambda: sys._getframe()).__code__.replace(
-        co_filename=position.filename, co_firstlineno=position.line, co_name="<kernel>"
-    )
-    return FunctionType(code, {"sys": sys, "__name__": "kernel"})()
+def _frame_at(position: Position) -> tuple[FrameType, int, int]:
+    """A kernel's line never runs, so a stand-in runs in its place."""
+    tree, line = ast.parse("frame = current()"), linecache.getline(position.filename, position.line)
+    for node in ast.walk(tree):
+        start, end = len(line) - len(line.lstrip()), len(line.rstrip().encode())
+        vars(node).update(
+            lineno=position.line, end_lineno=position.line, col_offset=start, end_col_offset=end
+        )
+    scope: dict[str, Any] = {"__name__": "kernel", "current": sys._getframe}
+    exec(compile(tree, position.filename, "exec"), scope)
+    return scope["frame"], scope["frame"].f_lasti, position.line
 
 
 def with_short_tracebacks(function: Callable[P, T]) -> Callable[P, T]:

@@ -8,7 +8,7 @@ import numpy as np
 from finchlite.capture.computation import size_names
 from finchlite.capture.native import NativeProgram
 from finchlite.capture.region import Hole, Region
-from finchlite.capture.tape import OUTSIDE, VARIABLE, Source, user_position
+from finchlite.capture.tape import OUTSIDE, VARIABLE, Source, position_at, user_position
 from finchlite.errors import Position
 from finchlite.logic.graph import ordered
 from finchlite.logic.instances import instantiated
@@ -48,10 +48,14 @@ from finchlite.symbolic.statements import blocks, map_blocks, own_parts
 FETCH = "result"
 
 
-def close(tape: Any) -> None:
+def close(tape: Any, whole: Any = None) -> None:
+    """`whole` is the function, if the region is all of it."""
     region, scope = tape.region, tape.scope
     tape.region, scope.statements, mirrors, scope.mirrors = None, None, scope.mirrors, {}
     position, name = user_position(), tape.flow.function_name()
+    if code := getattr(whole, "__code__", None):
+        position = position_at(code.co_filename, code.co_firstlineno)
+        name = code.co_name if is_identifier(code.co_name) else name
     tape.body.append(lambda used: _lines(tape, region, used, name, position))
     live = [x for x in tape.memory.live if x._name and not x._origin]
     # A name now has the very array that it would have in Python.

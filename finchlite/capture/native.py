@@ -18,6 +18,7 @@ from finchlite.driver.call import as_raw
 from finchlite.driver.compiling import compiling
 from finchlite.driver.reference import run
 from finchlite.driver.specializer import Specializer
+from finchlite.driver.watch import as_callback, is_watched, watchers
 from finchlite.errors import TraceError, located
 from finchlite.execution.evaluate import remember
 from finchlite.kernels.arguments import overlap, signature, wrap
@@ -63,7 +64,9 @@ class NativeProgram:
     def run(
         self, values: list[Any], functions: Sequence[Callable[..., None]], options: config.Options
     ) -> list[Any]:
-        token = callbacks.set(functions)
+        token = callbacks.set(
+            [*map(as_callback, functions)] if watchers and is_watched() else functions
+        )
         try:
             key = options.backend, signature(values)[0]
             if (known := self._replays.get(key)) and (

@@ -79,7 +79,7 @@ class Trace(Tape):
             self.has_returned = True
             if self.hints.is_one_region:
                 self.memory.materialize_live()
-                close(self)
+                close(self, function)
             return self._finished(self.outputs.real(result, self._wraps))
 
     @property

@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -39,7 +39,6 @@ class Run:
     step: tuple[Any, int] | None = None
     #: Without the time of the runs inside it, such as the routines in a compiled loop.
     seconds: float = 0.0
-    outer: "Run | None" = None
 
 
 @dataclass
@@ -86,7 +85,7 @@ def timed(
     ]
     run = Run(subject, position, config.current().threads, kept, watch.step)
     watch.seen.append(run)
-    run.outer, watch.running, start = outer, run, time.perf_counter()
+    watch.running, start = run, time.perf_counter()
     try:
         yield
     finally:
@@ -109,6 +108,22 @@ def _caller() -> Position | None:
         if not module.startswith(("finchlite.inspection.", "finchlite.tracebacks")):
             called = module
     return None
+
+
+def as_callback(function: Callable[..., None]) -> Callable[..., None]:
+    """The time that it takes around a routine counts for that, and not for the calling kernel."""
+
+    def call(*operands: Any) -> None:
+        watch, start = _watch.get(), time.perf_counter()
+        assert watch and watch.running
+        kernel, count, before = watch.running, len(watch.seen), watch.running.seconds
+        function(*operands)
+        if inner := [x for x in watch.seen[count:] if isinstance(x, Run)]:
+            rest = time.perf_counter() - start - (before - kernel.seconds)
+            inner[0].seconds += rest
+            kernel.seconds -= rest
+
+    return call
 
 
 @contextmanager

@@ -81,6 +81,13 @@ class Activity:
         return f"{self.kernel.notation.name}({', '.join(map(repr, self.kernel.program.ftypes))})"
 
     @property
+    def name(self) -> str:
+        """Of the hot loop. In a register tile that is the one which is summed over."""
+        kept = getattr(self.statement, "target", None) if self.is_packed else None
+        loop = [x for x in self.loops if not kept or x.index.name not in kept.names][-1]
+        return "while" if loop.is_while else loop.index.name
+
+    @property
     def origin(self) -> Origin:
         return self.kernel.origin(self.statement)
 

@@ -186,4 +186,3 @@ def _wrapping(activity: Activity) -> Found:
             if widens(update, product, size):
                 remedy = "Widen an operand first, as in np.int32(a) * b or a.astype(np.int32) @ b."
                 yield update, f"a product of {product.type} wraps before it is widened. {remedy}"
-                return

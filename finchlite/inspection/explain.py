@@ -58,7 +58,7 @@ class Report:
         positions = (
             x.kernel.origin(y).position for x in self._activities.values() for y in x.statements
         )
-        self._python = python_lines({*positions, *(x.position for x in runs)})
+        self._python = python_lines({*positions, *(x.position for x in runs if _is_placed(x))})
 
     @cached_property
     def profile(self) -> Profile:
@@ -134,6 +134,10 @@ class Report:
 
     def _repr_html_(self) -> str:
         return page.framed(self._contents)
+
+
+def _is_placed(run: Run) -> bool:
+    return isinstance(run.subject, str) or _line_of(run) is not None
 
 
 def _line_of(run: Run) -> Position | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from itertools import groupby
+from itertools import count, groupby
 from typing import NamedTuple
 
 from finchlite import display
@@ -83,6 +83,8 @@ class _Page:
         self.numbers = {x.activity.kernel.program: n for n, x in enumerate(contents.tabs)}
         #: The page opens on the slowest kernel.
         self.first = next((self.numbers[x.program] for x in contents.profile if x.program), 0)
+        #: By language, the HTML of each line.
+        self.html: dict[str, dict[str, str]] = {}
         self.places: dict[tuple[str, int], int] = {}
 
     def link(self, origin: Origin) -> str:
@@ -151,6 +153,15 @@ class _Page:
         ]
         return self.code(Stage(own), activity, numbers=numbers)
 
+    def highlighted(self, texts: Sequence[str], language: str) -> list[str]:
+        """Each different line is done once, unless a string may go on over several."""
+        if any('"""' in x or "'''" in x for x in texts):
+            return display.highlighted("\n".join(texts), language)
+        known = self.html.setdefault(language, {})
+        new = [x for x in dict.fromkeys(texts) if x not in known]
+        known.update(zip(new, display.highlighted("\n".join(new), language), strict=False))
+        return [known[x] for x in texts]
+
     def code(
         self,
         stage: Stage,
@@ -158,12 +169,15 @@ class _Page:
         is_hidden: bool = False,
         numbers: Sequence[object] = (),
     ) -> str:
-        html, parts = display.highlighted(str(stage), stage.language), []
+        indents, texts = zip(
+            *(_dedented(x.text, stage.language) for x in stage.lines or [Line("")]), strict=True
+        )
+        html, parts = self.highlighted(texts, stage.language), []
         spans = [
-            f'<span class="line" data-number="{number}"{_indent(line.text)}'
-            f"{self.link(line.origin)}>{text}\n</span>"
-            for line, text, number in zip(
-                stage.lines, html, numbers or range(1, len(html) + 1), strict=False
+            f'<span class="line" data-number="{number}" style="--indent:{len(indent)}"'
+            f"{self.link(line.origin)}><i>{indent}</i>{text}\n</span>"
+            for line, indent, text, number in zip(
+                stage.lines, indents, html, numbers or count(1), strict=False
             )
         ]
         for is_idle, group in groupby(
@@ -174,7 +188,9 @@ class _Page:
             if is_idle and len(own) >= LEAST_FOLDED:
                 text = f"<details><summary>{len(own)} lines did not run</summary>{text}</details>"
             parts.append(f'<div class="idle">{text}</div>' if is_idle else text)
-        return f'<div class="code" tabindex="0"{_hidden(is_hidden)}>{"".join(parts)}</div>'
+        style = f"--deepest:{max(1, *map(len, indents))}"
+        start = f'<div class="code" tabindex="0" style="{style}"{_hidden(is_hidden)}>'
+        return f"{start}{''.join(parts)}</div>"
 
 
 def _idle(stage: Stage, activity: Activity) -> list[bool]:
@@ -190,10 +206,10 @@ def _idle(stage: Stage, activity: Activity) -> list[bool]:
     return flags + [False] * waiting
 
 
-def _indent(text: str) -> str:
-    """So that the rest of a long line goes on under its own start."""
-    width = len(text := text.expandtabs(4)) - len(text.lstrip())
-    return f' style="--indent:{min(width, 24)}ch"' if width else ""
+def _dedented(text: str, language: str) -> tuple[str, str]:
+    """The style sheet does the indenting, which shrinks in a narrow pane and holds for wraps."""
+    sign, rest = (text[:1], text[1:]) if language == "diff" else ("", text.expandtabs(4))
+    return " " * (len(rest) - len(rest.lstrip())), sign + rest.lstrip()
 
 
 def _button(text: str, key: str, value: int | str, is_pressed: bool) -> str:

@@ -78,13 +78,14 @@ def _row(runs: Sequence[Run], position: Position | None, activity: Activity | No
     ):
         share = peaks(run.threads).share(work.flops, work.size, run.seconds)
     name = activity.kernel.notation.name
-    return Row(name, *common, _hot_loop(activity), activity.variant, *share, position, program)
+    return Row(
+        name, *common, _hot_loop(activity, position), activity.variant, *share, position, program
+    )
 
 
-def _hot_loop(activity: Activity) -> str | None:
+def _hot_loop(activity: Activity, at: Position | None) -> str | None:
     if not activity.loops:
         return None
-    loop, own = activity.loops[-1], activity.kernel.position is None and activity.position
-    text = own.text if own else " ".join(str(activity.statement).split())
-    head = "while" if loop.is_while else f"for {loop.index}"
+    text = at.text if at and at.text else " ".join(str(activity.statement).split())
+    head = "while" if activity.name == "while" else f"for {activity.name}"
     return f"{head}: {text if len(text) <= 60 else f'{text[:57]}...'}"

@@ -46,17 +46,18 @@ def remarks(activity: Activity, is_planned: bool) -> list[Line]:
             Origin()
         )
     own = [*_on_the_hot_loop(activity), *_Remarks(activity, is_planned).of(kernel.notation)]
+    is_long = not kernel.position and len([*_perfect_nests(kernel.written.body)]) > 1
     for text, node in own:
         if not activity.is_idle(origin := kernel.origin(node)):
-            found.setdefault(text, origin)
+            line = f" (line {origin.position.line})" if is_long and origin.position else ""
+            found.setdefault(f"{text[:-1]}{line}.", origin)
     return [Line(*pair) for pair in found.items()]
 
 
 def _on_the_hot_loop(activity: Activity) -> Iterator[Remark]:
     if not activity.loops:
         return
-    loop, node = activity.loops[-1], activity.statement
-    name = "the `while`" if loop.is_while else loop.index
+    name, node = activity.name, activity.statement
     yield (
         f"Hot loop: {name} does about {activity.share:.0%} of the work, with {activity.variant}.",
         node,
@@ -195,7 +196,7 @@ class _Remarks:
                 loop,
             )
         if loop.grain is not None and _only_packs(loop):
-            yield "Threads: they also share the packing of operands.", loop
+            yield "Threads: they share the packing of operands.", loop
         elif loop.grain is not None:
             by = ", in shares of equally many entries" * bool(sparse_accesses(loop, self.typing))
             when = " once there is enough work" * self.is_automatic

@@ -20,6 +20,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
+from finchlite.errors import Position
 from finchlite.logic import shapes
 from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.instances import is_stretch
@@ -80,7 +81,7 @@ class ProgramWriter:
         done: list[Statement] = []
         for node in body:
             if isinstance(node, Compute):
-                new = rewrite(self.work(node.work, facts), partial(_positioned, node))
+                new = _positioned(self.work(node.work, facts), node.position)
             else:
                 inside = with_loop(facts, node, self.mutable) if isinstance(node, Loop) else facts
                 new = (map_blocks(node, partial(self.block, facts=inside)),)
@@ -95,7 +96,8 @@ class ProgramWriter:
         known: dict[Term, Term] = {}
         done: list[Body] = []
         for target, value in work.defined.items():
-            done.append(self.assignment(target, substituted([value], known)[0], facts, is_new=True))
+            own = self.assignment(target, substituted([value], known)[0], facts, is_new=True)
+            done.append(_positioned(own, value.origin.position))
             known[value] = target
         if work.store:
             view, value = work.store
@@ -124,8 +126,14 @@ class ProgramWriter:
         return Declare(Variable(tensor.token), init, tuple(shape), tensor.type, format)
 
 
-def _positioned(source: Statement, node: Any) -> Any:
-    return node.replace(position=source.position) if isinstance(node, Statement) else None
+def _positioned(body: Body, position: Position | None) -> Body:
+    """With this line on the statements that have none."""
+
+    def rule(node: Node) -> Node | None:
+        is_bare = isinstance(node, Statement) and not node.position
+        return node.replace(position=position) if is_bare else None
+
+    return rewrite(body, rule)
 
 
 def _reading(reads: dict[Node, Node], node: Node) -> Node | None:
@@ -174,7 +182,9 @@ class _Assignment:
         whole = Keep((value,), None, value.shape, value.type.strong)
         *before, last = stages(optimize([whole], self.estimates, False), self.estimates)
         done = [
-            self.temporary(x) if isinstance(x, Stage) else self.compressed(x)
+            _positioned(self.temporary(x), x.position)
+            if isinstance(x, Stage)
+            else self.compressed(x)
             for x in before
             if isinstance(x, Stage) or x.detail is COMPRESS
         ]

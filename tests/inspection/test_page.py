@@ -79,7 +79,7 @@ def test_links(page, opened):
     for _ in range(2):
         pane(page, "passes").get_by_label("Next pass").click()
     assert pane(page, "passes").get_by_label("Pass", exact=True).input_value() == "3. vectorize"
-    assert "broadcast" in lit(page, "passes")
+    assert "y_part_lanes" in lit(page, "passes")
     assert page.evaluate(BACKGROUND) == WHITE
     page.click("#theme")
     assert page.evaluate(BACKGROUND) != WHITE
@@ -107,20 +107,18 @@ def test_every_pane_fits(page, opened, width):
             is_inside(own, page.locator("body")) for own in page.locator("section:visible").all()
         )
     assert is_inside(page.get_by_label("Next pass"), pane(page, "passes"))
-    # No part of a wrapped line starts to the left of its first word.
-    starts = (
+    # The rest of a wrapped line stands to the right of its first word.
+    shifts = (
         pane(page, "assembly")
         .locator(".line:visible")
-        .evaluate_all("""lines => lines.map(line => {
+        .evaluate_all("""lines => lines.flatMap(line => {
         const range = document.createRange();
         range.selectNodeContents(line);
-        const rows = [...range.getClientRects()].filter(x => x.width), top = rows[0].top;
-        const character = rows[0].width / line.firstChild.textContent.length;
-        const indent = line.textContent.search(/\\S/) * character;
-        return rows.filter(x => x.top > top + 5).map(x => x.left - rows[0].left - indent);
-    }).flat()""")
+        const [first, ...rest] = [...range.getClientRects()].filter(x => x.width);
+        return rest.filter(x => x.top > first.top + 5).map(x => x.left - first.left);
+    })""")
     )
-    assert starts and min(starts) > 0
+    assert shifts and min(shifts) > 0
 
 
 def test_a_product_opens_on_the_code_that_ran(page, opened):

@@ -242,7 +242,11 @@ class _Writer:
             case If(condition, then, otherwise):
                 lines = braced(f"if ({self.code(condition)})", self.block(then, declared))
                 if rest := self.block(otherwise, declared):
-                    if len(otherwise) == 1 and rest[0].startswith("if (") and rest[-1] == "}":
+                    if (
+                        len(otherwise) == 1
+                        and rest[0].startswith("if (")
+                        and rest[-1].startswith("}")
+                    ):
                         return [*lines[:-1], f"}} else {rest[0]}", *rest[1:]]
                     return [*lines[:-1], *braced("} else", rest)]
                 return lines
