@@ -116,7 +116,9 @@ class Report:
 
     @property
     def _contents(self) -> page.Contents:
-        return page.Contents(self._title, self.profile, self.advice, self._python, self._tabs)
+        return page.Contents(
+            self._title, self.profile, self.advice, self._routines, self._python, self._tabs
+        )
 
     def __str__(self) -> str:
         parts = [] if self._tabs else [f"{self._title} ran no kernel."]

@@ -29,13 +29,18 @@ class Contents(NamedTuple):
     title: str
     profile: Profile
     advice: list[Advice]
+    #: A remark on each routine.
+    routines: list[str]
     python: list[Line]
     tabs: list[Tab]
 
 
 def framed(contents: Contents) -> str:
     """For a notebook. One that is not trusted drops the frame and the style, and shows the rest."""
-    plain = [display.table((x.cells for x in contents.profile), HEADER), _list(contents.advice)]
+    plain = [
+        display.table((x.cells for x in contents.profile), HEADER),
+        _list([*contents.advice, *contents.routines]),
+    ]
     for tab in contents.tabs:
         plain += (
             f"<p><b>{escape(tab.activity.signature)}</b></p>",
@@ -113,6 +118,7 @@ class _Page:
             for x in self.contents.advice
         )
         table = f"<table><tr>{head}</tr>{''.join(rows)}</table>" if rows else ""
+        table += _list(self.contents.routines) if self.contents.routines else ""
         return f'<div id="overview"><ul id="advice" aria-label="Advice">{advice}</ul>{table}</div>'
 
     def kernel(self, number: int) -> str:

@@ -1,5 +1,7 @@
 """Prefetches, on any processor: where they go, and that they change no value."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -30,7 +32,7 @@ def prefetching(monkeypatch, uncached):
 
 
 def fetched(compiled):
-    return {x.partition(",")[0] for x in compiled.source.split("prefetch(")[1:]}
+    return set(re.findall(r"[Pp]refetch\((\w+),", compiled.source))
 
 
 def test_panels_and_the_destination_of_a_tile(native):
@@ -38,7 +40,7 @@ def test_panels_and_the_destination_of_a_tile(native):
     A, B = small_values(rng, (50, 41), "f4"), small_values(rng, (41, 70), "f4")
     compiled = fl.kernel(MATMUL).compile(A, B)
     assert_same(compiled(A, B), A @ B)
-    assert {"panel" if native == "numba" else "B_panels", "C"} <= fetched(compiled)
+    assert {"B_panels" if native == "c" else "panel", "C"} <= fetched(compiled)
 
 
 def test_only_a_long_stream_is_fetched_ahead():

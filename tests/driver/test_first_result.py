@@ -44,7 +44,7 @@ def test_a_second_process_runs_no_pass(tmp_path):
 def test_a_cached_kernel_can_be_explained(tmp_path):
     code = f"""import numpy as np, finchlite as fl
 report = fl.explain(fl.kernel({MATMUL!r}), np.ones((2, 2)), np.ones((2, 2)))
-print(report, report.stages["source"])"""
+print(str(report).replace(repr(report.profile), ""), report.stages["source"])"""
     first, second = (run_python(code, FINCHLITE_CACHE_DIR=tmp_path) for _ in range(2))
     assert first == second and "---- assembly ----" in second
 

@@ -67,7 +67,7 @@ def test_shapes_are_checked_before_anything_is_written():
     with pytest.raises(fl.ShapeError, match=r"index k: A.shape\[1\] is 8 but B.shape\[0\] is 3"):
         matmul(np.ones((8, 8)), np.ones((3, 8)))
     out = np.full((4, 4), 7.0)
-    with pytest.raises(fl.ShapeError, match=r"for i, k, j in fl.loops"):
+    with pytest.raises(fl.ShapeError, match=r"C\[i, j\] \+= A\[i, k\] \* B\[k, j\]"):
         into(out, np.ones((8, 8)), np.ones((8, 8)))
     assert (out == 7).all()
     with pytest.raises(fl.ShapeError, match="A has rank 1"):

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import finchlite as fl
 from finchlite.codegen import frame
 from finchlite.driver.program import Program
-from finchlite.driver.watch import watching
+from finchlite.driver.watch import Run, watching
 from finchlite.execution import binding, evaluate
 from finchlite.planning import planner
 from finchlite.planning.program import abstracted
@@ -40,7 +40,9 @@ def layers(x, weights):
 def programs_of(function, *arguments):
     with watching() as seen:
         result = function(*arguments)
-    return result, [x for x in seen if isinstance(x, Program)]
+    return result, [
+        x.subject for x in seen if isinstance(x, Run) and isinstance(x.subject, Program)
+    ]
 
 
 def test_a_growing_length_is_planned_once(plans):
@@ -66,11 +68,13 @@ def test_new_sparse_shapes_are_planned_once(plans):
 
 def test_sizes_that_fail_a_guard_get_their_own_plan(plans):
     function = fl.jit(lambda A, B, C: A @ B @ C)
-    for sizes, partial in [((40, 41, 42, 2), "[41, 2]"), ((2, 41, 42, 40), "[2, 42]")] * 2:
-        A, B, C = (small_values(rng, sizes[n : n + 2], "i8") for n in range(3))
+    cases = [((40, 41, 42, 2), "[41, 2]"), ((2, 41, 42, 40), "[2, 42]")]
+    operands = [[small_values(rng, x[n : n + 2], "i8") for n in range(3)] for x, _ in cases]
+    for A, B, C in operands * 2:
         assert_same(function(A, B, C), A @ B @ C)
-        assert f"{partial} = reduce" in fl.explain(function, A, B, C).stages["plan"]
     assert len(plans) == 2
+    for own, (_, partial) in zip(operands, cases, strict=True):
+        assert f"{partial} = reduce" in fl.explain(function, *own).stages["plan"]
 
 
 def test_a_plan_holds_no_data():

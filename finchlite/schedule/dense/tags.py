@@ -37,7 +37,8 @@ def tagged(loop: Loop, context: Context) -> Loop:
         loop = loop.replace(
             vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
         )
-    if 1 < fold(loop, _copies) <= MAX_COPIES and loop.grain is None:
+    is_short = 1 < fold(loop, _copies) <= MAX_COPIES
+    if is_short and loop.grain is None and not _walks_entries(loop, context.typing):
         loop = loop.replace(unroll=short_count(loop))
     return loop
 
@@ -88,6 +89,15 @@ def short_count(loop: Loop) -> int | None:
 def _copies(node: Node, inner: list[int]) -> int:
     own = (short_count(node) or MAX_COPIES + 1) if isinstance(node, Loop) else 1
     return own * max(inner, default=1)
+
+
+def _walks_entries(loop: Loop, typing: Typing) -> bool:
+    """Whether it, or a loop in it, moves through a sparse level. That takes much code."""
+    return any(
+        strides.is_listed(x, y, typing)
+        for x in find(loop, Loop)
+        for y in sparse_accesses(x, typing)
+    )
 
 
 def is_independent(loop: Loop, context: Context) -> bool:
