@@ -14,6 +14,7 @@ from tests.capture import test_generated_programs as programs
 from tests.schedule import test_fusion as fusion
 from tests.schedule import test_regroup as regroup
 from tests.schedule import test_restructuring as restructuring
+from tests.schedule import test_time_tiles as time_tiles
 
 
 def _sizes(seed, backend, small, large):
@@ -52,6 +53,7 @@ FAMILIES = {
     "fusion": _regrouped(fusion.check_program),
     "regrouping": _regrouped(regroup.check_kernel),
     "restructuring": restructuring.check,
+    "time_tiles": time_tiles.check,
     "programs": programs.check,
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),

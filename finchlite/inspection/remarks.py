@@ -195,6 +195,12 @@ class _Remarks:
                 f"Tiles: {name} steps by {loop.extent.step}{why}.",
                 loop,
             )
+        if name.endswith("_band"):
+            yield (
+                f"Time tiles: each {name} takes several steps on a band of rows, while that is in "
+                "cache. A second pass fills the wedges between the bands.",
+                loop,
+            )
         if loop.grain is not None and _only_packs(loop):
             yield "Threads: they share the packing of operands.", loop
         elif loop.grain is not None:

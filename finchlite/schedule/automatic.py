@@ -32,6 +32,7 @@ from finchlite.schedule.dense.quotients import without_division
 from finchlite.schedule.dense.splitting import split_at_pivot
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
+from finchlite.schedule.dense.time_tiles import in_time_tiles
 from finchlite.schedule.sparse.strips import in_strips
 from finchlite.symbolic.expressions import Body, If, chain
 from finchlite.symbolic.node import contains, find, splice
@@ -76,6 +77,10 @@ class _Scheduler:
         # Sparse storage has already decided the order, and gains nothing from tiles.
         is_dense, size_class = not sparse_accesses(nest[0], self.typing), self.size_class
         if is_dense:
+            if tiled := in_time_tiles(nest[0], context, self.block):
+                plain = self.tag(perfect_nest(context.copy_of(nest[0])), context)
+                choice = If(tiled.pays, tiled.body, plain)
+                return (choice.replace(position=nest[0].position),), []
             if size_class.is_packed and (done := self.if_contraction(nest[0], waiting, context)):
                 return done
             nest = reordered(nest, strides.by_strides(nest, nest[-1].body, self.typing), context)

@@ -13,7 +13,7 @@ from finchlite.algebra import ops
 from finchlite.symbolic.expressions import Call, Expression, Literal, integer_value
 from finchlite.symbolic.linear import Linear, atom, is_index_typed, linearize
 
-SEARCH_STEPS = 400
+SEARCH_STEPS, MANY_FACTS = 400, 24
 #: Beyond every size, yet far enough inside int64 to leave room for sums.
 FAR = 2**60
 
@@ -143,8 +143,17 @@ class Facts:
     def nonnegative(self, form: Linear) -> bool:
         key = frozenset(form.terms.items()), form.constant
         if key not in self._proofs:
-            self._proofs[key] = Search(self).prove(form, self.known)
+            self._proofs[key] = self._prove(form)
         return self._proofs[key]
+
+    def _prove(self, form: Linear) -> bool:
+        # A search gets lost among many facts, and the simplest ones often decide.
+        if len(self.known) > MANY_FACTS:
+            simple = tuple(filter(_is_simple, self.known))
+            for answer, goal in ((True, form), (False, form * -1 - 1)):
+                if Search(self).prove(goal, simple):
+                    return answer
+        return Search(self).prove(form, self.known)
 
     @cached_property
     def _proofs(self) -> dict[object, bool]:
@@ -185,6 +194,10 @@ def _conjuncts(form: Linear, facts: Facts, depth: int = 4) -> Iterator[Linear]:
             for case in split[1]:
                 yield from _conjuncts(case, facts, depth - 1)
             return
+
+
+def _is_simple(fact: Linear) -> bool:
+    return len(fact.terms) == 2 and not any(isinstance(x, Call) for x in fact.terms)
 
 
 def _reduced(form: Linear) -> Linear:
