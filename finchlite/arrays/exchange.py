@@ -70,9 +70,10 @@ class Exchange:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if not isinstance(value := self._value(), np.ndarray):
-            raise UnsupportedError(
-                f"this array is {value.ftype.format}; call to_numpy() to make it dense"
-            )
+            ftype, advice = value.ftype, "to_numpy() to make it dense"
+            if ftype.fill_value == 0 and not number(ftype.element_type).is_narrow:
+                advice = f"to_scipy() to keep it sparse, or {advice}"
+            raise UnsupportedError(f"this array is {ftype.format}; call {advice}")
         return np.array(value.view(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:

@@ -20,6 +20,7 @@ from finchlite.tensors import dlpack
 from finchlite.tensors.buffer import as_numpy, integers
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.interchange import checked_shape, coordinate_tensor, is_scipy
+from finchlite.tensors.neighbours import is_neighbour
 from finchlite.tensors.sparse import SparseTensor, fill_literal
 
 
@@ -37,7 +38,8 @@ def asarray(
 
     For dense input `fill_value` is the value to leave out. For sparse input it is what the unstored
     entries mean. Memory is shared where it can be, unless `copy` is true. A SciPy matrix is
-    copied, unless `copy` is false: the result then follows it, and checks it at each use.
+    copied, unless `copy` is false: the result then follows it, and checks it at each use. A
+    sparse array of PyTorch or of pydata's `sparse` is always copied.
     """
     require_device(device)
     is_own = isinstance(x, Array) and not tracer.get()
@@ -100,6 +102,31 @@ class _SharedMatrix(Array):
 
     def to_scipy(self) -> Any:
         return self._matrix
+
+
+class _ReadOnlyArray(Array):
+    """An update would not reach the array that this is a copy of, so it is refused."""
+
+    __slots__ = ("_copy",)
+
+    def __init__(self, array: Any) -> None:
+        self._copy, self._link = Array(as_storage(array))._held, None
+
+    @property
+    def _contents(self) -> Any:
+        return self._copy
+
+    @_contents.setter
+    def _contents(self, value: Any) -> None:
+        raise UnsupportedError(
+            "a sparse array of PyTorch or of pydata's sparse cannot be updated in place; update a "
+            "copy, made with fl.asarray(x, copy=True)"
+        )
+
+
+def neighbour_operand(array: Any) -> Array | None:
+    """What a function under `fl.jit` gets for a sparse array of PyTorch or of `sparse`."""
+    return _ReadOnlyArray(array) if is_neighbour(array) else None
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -166,6 +193,8 @@ def _is_as_asked(x: Array, dtype: Any, format: Format | str | None, fill_value: 
 
 
 def _shares_memory(storage: Any, given: Any, x: Any) -> bool:
+    if is_neighbour(x):
+        return False
     if isinstance(storage, SparseTensor):
         if is_scipy(x):
             return storage is given and storage.is_borrowed

@@ -25,6 +25,7 @@ import numpy as np
 
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import ELEMENT_NAMES, is_scalar
+from finchlite.arrays.wrapping import neighbour_operand
 from finchlite.capture import library, objects
 from finchlite.capture.containers import Dict, List, constant_items
 from finchlite.capture.functions import Module, stand_in_function
@@ -39,6 +40,7 @@ from finchlite.kernels.compiled import CompiledKernel
 from finchlite.kernels.kernel import Kernel
 from finchlite.notation.user_operator import UserOperator
 from finchlite.tensors.interchange import is_scipy
+from finchlite.tensors.neighbours import is_neighbour
 
 #: Values of these types are constants of a trace. It is reused for those that are equal.
 _VALUES = (
@@ -77,6 +79,9 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         and (not isinstance(real, np.generic) or _has_numbers(real))
     ):
         return variable(tape, name)
+    if is_neighbour(real) and not getattr(real, "requires_grad", False):
+        tape.guard_type(copy := tape.read(tape.call_text(neighbour_operand, name)))
+        return tape.remember(name, memory.outside(copy, is_argument), distinct_as=kind)
     if _is_array(real):
         return tape.remember(name, memory.outside(name, is_argument), distinct_as=kind)
     if kind in _DICTS:

@@ -18,15 +18,15 @@ from finchlite.symbolic.expressions import Call, Cast, If, Literal, Statement, V
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.interchange import coordinate_tensor, from_scipy, is_scipy
+from finchlite.tensors.neighbours import from_neighbour, is_neighbour
 from finchlite.tensors.sparse import SparseFType, SparseTensor, fill_literal
 
 
 def is_structured(value: Any) -> bool:
     """Whether a value is a tensor that is not dense."""
-    return is_scipy(value) or (
-        isinstance(getattr(value, "ftype", None), StorageFType)
-        and not isinstance(value, BufferizedNDArray)
-    )
+    if isinstance(getattr(value, "ftype", None), StorageFType):
+        return not isinstance(value, BufferizedNDArray)
+    return is_scipy(value) or is_neighbour(value)
 
 
 def as_storage(value: Any) -> Any:
@@ -38,6 +38,8 @@ def as_storage(value: Any) -> Any:
         return tensor
     if isinstance(getattr(value, "ftype", None), StorageFType):
         return value
+    if is_neighbour(value):
+        return from_neighbour(value)
     return BufferizedNDArray.from_numpy(as_numpy(value))
 
 

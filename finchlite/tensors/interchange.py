@@ -33,22 +33,35 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def coordinate_tensor(
-    coords: Sequence[Any], values: Any, shape: Sequence[int], fill: Any, order: Sequence[int]
+    coords: Sequence[Any],
+    values: Any,
+    shape: Sequence[int],
+    fill: Any,
+    order: Sequence[int],
+    dense_rank: int = 0,
 ) -> SparseTensor:
-    """A coo tensor with its axes in this order. Duplicates are summed."""
-    shape, values = checked_shape(shape), _flat(values, "the values")
-    if len(coords) != len(shape) or not shape:
+    """A coo tensor with its axes in this order. Duplicates are summed.
+
+    The last `dense_rank` axes have no coordinates: each value is a dense array over them.
+    """
+    shape = checked_shape(shape)
+    rank = len(shape) - dense_rank
+    if not dense_rank:
+        values = _flat(values, "the values")
+    elif values.shape[1:] != shape[rank:]:
+        raise FormatError(f"each value must have the shape {shape[rank:]}, not {values.shape[1:]}")
+    if len(coords) != rank or not rank:
         raise FormatError(f"there are {len(coords)} rows of coordinates for the shape {shape}")
     rows = [
-        _indices(row, size, f"the coordinates on axis {axis}")
-        for axis, (row, size) in enumerate(zip(coords, shape, strict=True))
+        checked_indices(row, size, f"the coordinates on axis {axis}")
+        for axis, (row, size) in enumerate(zip(coords, shape[:rank], strict=True))
     ]
     if any(len(row) != len(values) for row in rows):
         raise FormatError(
             f"there are {len(values)} values, but {[len(row) for row in rows]} coordinates"
         )
-    rows = [rows[axis].astype(np.int64) for axis in order]
-    permutation = _sorting(rows, [shape[axis] for axis in order])
+    rows = [rows[axis].astype(np.int64) for axis in order[:rank]]
+    permutation = _sorting(rows, [shape[axis] for axis in order[:rank]])
     rows, values = [row[permutation] for row in rows], values[permutation]
     is_new = np.ones(len(values), bool)
     is_new[1:] = np.logical_or.reduce([row[1:] != row[:-1] for row in rows])
@@ -58,11 +71,11 @@ def coordinate_tensor(
         values = np.add.reduceat(
             values.astype(wide, copy=False), np.flatnonzero(is_new), dtype=wide
         ).astype(values.dtype, copy=False)
-    format = Format(*["coo"] * len(shape), order=order)
+    format = Format(*["coo"] * rank, *["dense"] * dense_rank, order=order)
     ftype = SparseFType(
         values.dtype, len(shape), levels=format, fill=fill_literal(fill, values.dtype)
     )
-    return SparseTensor(ftype, shape, (np.array([0, len(values)]), *rows, values))
+    return SparseTensor(ftype, shape, (np.array([0, len(values)]), *rows, values.reshape(-1)))
 
 
 def _sorting(rows: list[np.ndarray], sizes: list[int]) -> np.ndarray:
@@ -87,30 +100,61 @@ def from_scipy(matrix: Any) -> SparseTensor:
         return coordinate_tensor(entries.coords, entries.data, shape, 0, range(len(shape)))
     format = resolve(matrix.format, 2)
     pointers, indices = _compressed(matrix, *(shape[axis] for axis in format.order))
-    values = _flat(matrix.data, "the values")[: len(indices)]
-    # SciPy's own flag for this may be stale.
-    ascends = np.ones(len(indices) + 1, bool)
-    ascends[1:-1] = indices[1:] > indices[:-1]
-    ascends[pointers] = True
-    if not ascends.all():
-        coords = np.repeat(np.arange(len(pointers) - 1), np.diff(pointers)), indices
+    return compressed_tensor(format, shape, pointers, indices, matrix.data[: len(indices)], 0)
+
+
+def compressed_tensor(
+    format: Format,
+    shape: tuple[int, ...],
+    pointers: np.ndarray,
+    indices: np.ndarray,
+    values: Any,
+    fill: Any,
+) -> SparseTensor:
+    """CSR or CSC that borrows checked pointers and indices, or coo if those are not sorted."""
+    if len(values := _flat(values, "the values")) != len(indices):
+        raise FormatError(f"there are {len(indices)} indices for {len(values)} values")
+    if not is_sorted(pointers, [indices]):  # SciPy's own flag for this may be stale
+        coords = parents_of(pointers), indices
         return coordinate_tensor(
-            [coords[axis] for axis in format.order], values, shape, 0, format.order
+            [coords[axis] for axis in format.order], values, shape, fill, format.order
         )
     index_type = np.dtype(np.int32 if pointers.dtype == indices.dtype == np.int32 else np.int64)
-    ftype = SparseFType(
-        values.dtype, 2, levels=format, fill=fill_literal(0, values.dtype), index_type=index_type
-    )
+    literal = fill_literal(fill, values.dtype)
+    ftype = SparseFType(values.dtype, 2, levels=format, fill=literal, index_type=index_type)
     buffers = *(np.require(x, index_type, ["C", "A"]) for x in (pointers, indices)), values
     return SparseTensor(ftype, shape, buffers, is_borrowed=True)
 
 
-def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    pointers = _indices(matrix.indptr, 2**63, "the pointers")
-    if not (np.ndim(matrix.indices) == 1 <= np.ndim(matrix.data)):
-        raise FormatError("the indices and the values must be arrays, with an item for each entry")
+def is_sorted(pointers: np.ndarray, rows: Sequence[np.ndarray]) -> bool:
+    """Whether the coordinates ascend within each fiber, with no duplicates."""
+    ascends = np.ones(len(rows[-1]) + 1, bool)
+    ascends[1:-1] = rows[-1][1:] > rows[-1][:-1]
+    for row in reversed(rows[:-1]):
+        ascends[1:-1] = (row[1:] > row[:-1]) | ((row[1:] == row[:-1]) & ascends[1:-1])
+    ascends[pointers] = True
+    return bool(ascends.all())
+
+
+def parents_of(pointers: np.ndarray) -> np.ndarray:
+    """The fiber that each entry is in."""
+    return np.repeat(np.arange(len(pointers) - 1), np.diff(pointers).astype(np.int64, copy=False))
+
+
+def checked_pointers(pointers: Any, fibers: int, count: int | None = None) -> np.ndarray:
+    """With a `count` of entries, they must end there."""
+    pointers = checked_indices(pointers, 2**63, "the pointers")
     if len(pointers) != fibers + 1 or pointers[0] != 0 or (pointers[1:] < pointers[:-1]).any():
         raise FormatError(f"the pointers must be {fibers + 1} numbers that ascend from 0")
+    if count not in (None, pointers[-1]):
+        raise FormatError(f"the pointers promise {pointers[-1]} entries, but there are {count}")
+    return pointers
+
+
+def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    pointers = checked_pointers(matrix.indptr, fibers)
+    if not (np.ndim(matrix.indices) == 1 <= np.ndim(matrix.data)):
+        raise FormatError("the indices and the values must be arrays, with an item for each entry")
     if (count := pointers[-1]) > min(len(matrix.indices), len(matrix.data)):
         raise FormatError(
             f"the pointers promise {count} entries, but there are "
@@ -118,7 +162,7 @@ def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.nda
         )
     if len(matrix.indices) != len(matrix.data):
         raise FormatError(f"there are {len(matrix.indices)} indices for {len(matrix.data)} values")
-    return pointers, _indices(matrix.indices[:count], size, "the indices")
+    return pointers, checked_indices(matrix.indices[:count], size, "the indices")
 
 
 def _flat(values: Any, what: str) -> np.ndarray:
@@ -128,7 +172,7 @@ def _flat(values: Any, what: str) -> np.ndarray:
     return np.require(values, element_type(values.dtype), ["C", "A"])
 
 
-def _indices(row: Any, size: int, what: str) -> np.ndarray:
+def checked_indices(row: Any, size: int, what: str) -> np.ndarray:
     row = _flat(row, what)
     if len(row) and row.dtype.kind not in "iu":
         raise FormatError(f"{what} must be integers, not {row.dtype}")
