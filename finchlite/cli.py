@@ -22,7 +22,7 @@ from finchlite.functions.standard import upcast_floating
 from finchlite.inspection.benchmark import benchmark
 from finchlite.inspection.explain import explain
 from finchlite.io.casts import cast
-from finchlite.io.extensions import KINDS, kind_of
+from finchlite.io.extensions import ENDINGS, kind_of
 from finchlite.io.files import dropped, load, metadata_of, read, save
 from finchlite.io.safetensors import archive
 from finchlite.io.values import naming
@@ -117,7 +117,7 @@ def _loaded(
 
 def _output(path: str) -> str:
     if os.path.splitext(path)[1] and not kind_of(path):
-        raise argparse.ArgumentTypeError(f"{path} should end in one of .{', .'.join(KINDS)}")
+        raise argparse.ArgumentTypeError(f"{path} should end in one of .{', .'.join(ENDINGS)}")
     return path
 
 

@@ -5,7 +5,9 @@ import os
 from finchlite.errors import FormatError
 from finchlite.io.compression import CODECS
 
-KINDS = ("npy", "npz", "safetensors", "mtx", "tns")
+KINDS = ("npy", "npz", "safetensors", "mtx", "tns", "binsparse")
+#: The extension of each kind.
+ENDINGS = (*KINDS[:-1], "bsp.h5")
 _OTHER_COMPRESSIONS = """
     7z bgz br bz bzip2 gzip lz lz4 lzma lzo rar snappy sz tar tbz tbz2 tgz txz tzst z zip zst zstd
 """
@@ -21,7 +23,7 @@ _OTHER_FORMATS = """
     caffemodel cbm ckpt coreml dill engine flax ggml gguf hkl joblib keras mlmodel mlpackage
     nemo onnx ort p pb pbtxt pck pdparams pickle pkl proto pt pt2 ptd pte pth ptl sft t7 tflite
     tfrecord tfrecords th torch ubj xnn
-    dot edgelist gexf gml graphml hb mm mmx petsc rb rsa rua smtx sptensor ttx
+    binsparse dot edgelist gexf gml graphml hb mm mmx petsc rb rsa rua smtx sptensor ttx
     avif bmp dcm eps exr gif hdr heic ico jp2 jpeg jpg jxl mgz mha mhd mrc nii nrrd pbm pfm pgm png
     ppm ps psd svg tga tif tiff webp
     aac aiff avi flac m4a mkv mov mp3 mp4 mpeg mpg ogg opus wav webm
@@ -39,8 +41,10 @@ def _uncompressed(name: str) -> str:
 
 
 def kind_of(name: str) -> str | None:
-    ending = extension(_uncompressed(name))
-    return ending if ending in KINDS else None
+    stem = _uncompressed(name)
+    if stem.lower().endswith((".bsp.h5", ".bsp.hdf5")):
+        return "binsparse"
+    return extension(stem) if extension(stem) in ENDINGS else None
 
 
 def kind_to_write(name: str, kind: str | None) -> str:
@@ -51,14 +55,14 @@ def kind_to_write(name: str, kind: str | None) -> str:
             f"finchlite cannot write .{ending} here; to compress a file, end its name in one of "
             f".{', .'.join(CODECS)}"
         )
-    if ending in KINDS and kind not in (None, ending):
-        raise FormatError(f"the name says {ending}, but kind={kind!r}; change one of them")
-    if kind := kind or kind_of(name):
+    if (named := kind_of(name)) and kind not in (None, named):
+        raise FormatError(f"the name says {named}, but kind={kind!r}; change one of them")
+    if kind := kind or named:
         return kind
     # A name such as "a.mtx.part" is no place for npy either.
     if ending in _OTHER_FORMATS.split() or kind_of(os.path.splitext(stem)[0]) not in (None, "npy"):
         raise FormatError(
-            f"finchlite cannot write .{ending} files; end the name in one of .{', .'.join(KINDS)}, "
-            "or pass kind= to write one of those under this name"
+            f"finchlite cannot write .{ending} files; end the name in one of "
+            f".{', .'.join(ENDINGS)}, or pass kind= to write one of those under this name"
         )
     return "npy"

@@ -11,25 +11,36 @@ from typing import Any
 import numpy as np
 
 from finchlite.errors import ArgumentError, DomainError, FormatError
-from finchlite.io import compression, frostt, matrix_market, npy, npz, safetensors, shards, text
+from finchlite.io import (
+    binsparse,
+    compression,
+    frostt,
+    hdf5,
+    matrix_market,
+    npy,
+    npz,
+    safetensors,
+    shards,
+    text,
+)
 from finchlite.io.atomic import replacing
 from finchlite.io.extensions import KINDS, extension, kind_of, kind_to_write
 from finchlite.io.source import Source
 from finchlite.io.values import naming, number_type, shown
 
-_MODULES = dict(zip(KINDS, (npy, npz, safetensors, matrix_market, frostt), strict=True))
+_MODULES = dict(zip(KINDS, (npy, npz, safetensors, matrix_market, frostt, binsparse), strict=True))
 #: Enough to tell the binary formats apart, yet less than any .npy, after which a stream may go on.
 _START = 16
 
 
 def load(file: Any, *, dtype: Any = None, mmap: bool = False, kind: str | None = None) -> Any:
-    """Read a path or a binary file object: npy, npz, safetensors, mtx or tns, compressed or not.
+    """Read a path or a binary file object: npy, npz, safetensors, mtx, tns or binsparse.
 
     A dense tensor gives a NumPy array, a sparse one an `Array`, and an archive a dict. The dict of
     a safetensors file, or of the index of its shards, has the attribute `metadata`. `dtype`
     converts while reading, and refuses values that do not fit. `mmap` gives read-only maps of an
     npy or safetensors file. Without `kind`, the first bytes decide the format, or else the
-    extension.
+    extension. A file of any kind may be compressed.
     """
     _check_kind(kind)
     return read(file, None if dtype is None else number_type(dtype), mmap, kind)
@@ -82,8 +93,9 @@ def save(
 ) -> None:
     """Write an array, or a dict of them, to a path or a binary file object.
 
-    `kind` is npy, npz, safetensors, mtx or tns. Without it the extension decides. That of another
-    format is refused, and any other name gives npy, which is added to a path that has no extension.
+    `kind` is npy, npz, safetensors, mtx, tns or binsparse. Without it the extension decides, which
+    for binsparse is .bsp.h5. That of another format is refused, and any other name gives npy, which
+    is added to a path that has no extension.
     A name that ends in .gz, .bz2 or .xz is compressed. `metadata` is for safetensors, and defaults
     to that of a dict from `load`. A path is replaced only when the whole file has been written.
     """
@@ -155,6 +167,8 @@ def _recognized(source: Source) -> str | None:
     start = source.peek(_START)
     if start.startswith(npy.MAGIC):
         return "npy"
+    if start.startswith(hdf5.MAGIC):
+        return "binsparse"
     if safetensors.is_start(start):
         return "safetensors"
     if start.startswith(npz.MAGICS):

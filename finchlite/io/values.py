@@ -101,8 +101,8 @@ def dense(x: Any) -> np.ndarray:
     if isinstance(array := tensor(x), Array):
         raise FormatError(
             f"a {array.format} array cannot go here; "
-            "save it alone as npz, mtx or tns, or make it dense first, with to_numpy() or "
-            "--format dense"
+            "save it alone as npz, mtx, tns or binsparse, or make it dense first, with to_numpy() "
+            "or --format dense"
         )
     if array.dtype.hasobject:
         raise DTypeError("Python objects would have to be pickled, which finchlite never does")
