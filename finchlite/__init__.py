@@ -50,6 +50,7 @@ from finchlite.arrays.lazy import compute, lazy
 from finchlite.functions.manipulation import (
     concat, diff, repeat, roll, stack, take, take_along_axis, tile, tril, triu, unstack,
 )  # fmt: skip
+from finchlite.functions.matrices import diag, diagonal, kron, matrix_power
 from finchlite.functions.ordering import (
     argsort, cumulative_prod, cumulative_sum, nonzero, searchsorted, sort, unique_all,
     unique_counts, unique_inverse, unique_values,
@@ -103,6 +104,8 @@ __all__ = [
     # New arrays
     "arange", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace",
     "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+    # Matrices
+    "diag", "diagonal", "kron", "matrix_power",
     # Questions about types and the namespace
     "can_cast", "finfo", "iinfo", "isdtype", "result_type", "__array_namespace_info__",
     "__array_api_version__",

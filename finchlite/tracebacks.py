@@ -14,18 +14,26 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def shorten(error: FinchError) -> None:
+def shorten(error: Exception) -> None:
     """Call this before a bare `raise`. The traceback then ends at the line that is to blame."""
-    if isinstance(error, InternalError):
-        return
-    frames, entry = [], error.__traceback__
+    frames, entry, is_own = [], error.__traceback__, False
     while entry:
         module = entry.tb_frame.f_globals.get("__name__") or "finchlite"
-        if module.partition(".")[0] not in ("finchlite", "contextlib"):
+        if not (is_own := module.partition(".")[0] in ("finchlite", "contextlib")):
             frames.append((entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
         entry = entry.tb_next
-    at, shown = error.position, [(x.f_code.co_filename, line) for x, _, line in frames]
-    is_in_a_file = at and at.text and linecache.getline(at.filename, at.line).strip() == at.text
+    # Any other error that finchlite itself raises may be its own fault.
+    if isinstance(error, InternalError) or (is_own and not isinstance(error, FinchError)):
+        return
+    at, shown = (
+        getattr(error, "position", None),
+        [(x.f_code.co_filename, line) for x, _, line in frames],
+    )
+    is_in_a_file = (
+        isinstance(at, Position)
+        and at.text
+        and linecache.getline(at.filename, at.line).strip() == at.text
+    )
     if at and is_in_a_file and (at.filename, at.line) not in shown:
         frames.append(_frame_at(at))
     for frame, instruction, line in reversed(frames):

@@ -11,6 +11,7 @@ from tests import test_generated_sparse as sparse
 from tests import test_generated_statements as statements
 from tests import test_generated_values as values
 from tests.capture import test_generated_programs as programs
+from tests.kernels import test_sparse_updates as sparse_updates
 from tests.schedule import test_fusion as fusion
 from tests.schedule import test_regroup as regroup
 from tests.schedule import test_restructuring as restructuring
@@ -54,6 +55,7 @@ FAMILIES = {
     "regrouping": _regrouped(regroup.check_kernel),
     "restructuring": restructuring.check,
     "time_tiles": time_tiles.check,
+    "sparse_updates": sparse_updates.check,
     "programs": programs.check,
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),

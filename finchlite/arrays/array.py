@@ -21,7 +21,7 @@ from finchlite.driver.reference import dense
 from finchlite.driver.values import input_term, is_dask
 from finchlite.errors import DTypeError, ShapeError, TraceError
 from finchlite.execution.evaluate import evaluate
-from finchlite.logic.elementwise import mapped
+from finchlite.logic.elementwise import mapped, stored
 from finchlite.logic.graph import ordered, substituted
 from finchlite.logic.outputs import fitted
 from finchlite.logic.terms import Input, Routine, Term
@@ -162,6 +162,10 @@ class Array(Methods, Exchange):
         """All elements, as a dense array. Dense storage is not copied."""
         value = held(self)
         return value.view() if isinstance(value, np.ndarray) else dense(value)
+
+    def toarray(self) -> np.ndarray:
+        """All elements, in a new NumPy array, as in SciPy."""
+        return self._apply(stored, self, format="dense").to_numpy()
 
     def to_coords(self) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates, rank by count, and the values of the entries that are not the fill."""

@@ -199,6 +199,10 @@ class Methods:
         """The array with two axes exchanged."""
         return self._apply(shapes.swapaxes, self, first=axis1, second=axis2)
 
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+        """As `np.diagonal`."""
+        return self._apply(shapes.diagonal, self, offset=offset, axes=(axis1, axis2))
+
     def reshape(self, *shape: Any) -> Any:
         """As `fl.reshape`."""
         return self._apply(shapes.reshape, self, shape=shape[0] if len(shape) == 1 else shape)

@@ -21,6 +21,7 @@ from finchlite.capture.proxy import Proxy, is_internal_caller, kind_of
 from finchlite.capture.tape import is_traced_code
 from finchlite.errors import DTypeError
 from finchlite.logic import products, shapes
+from finchlite.logic.elementwise import stored
 from finchlite.logic.graph import ordered
 from finchlite.logic.sizes import as_size
 from finchlite.logic.terms import Reshape, Slice, Term
@@ -30,7 +31,7 @@ from finchlite.tensors.interchange import is_scipy_class
 _UPDATING = {"fill", "partition", "put", "sort", "setdiag", "eliminate_zeros", "sort_indices"}
 _UPDATING |= {"sum_duplicates", "prune"}
 #: The methods that take the same arguments as NumPy's function of that name.
-_AS_FUNCTIONS = {"cumsum", "cumprod", "nonzero", "repeat", "take", "trace", "diagonal", "conjugate"}
+_AS_FUNCTIONS = {"cumsum", "cumprod", "nonzero", "repeat", "take", "trace", "conjugate"}
 _UNLIKE_NUMPY = {"size", "std", "var", "min", "max", "transpose", "dot", "round", "squeeze"}
 _UNSUPPORTED = {"byteswap", "dump", "resize", "setfield", "setflags", "tofile"}
 
@@ -201,6 +202,17 @@ class Traced(Proxy, Array):
 
     def tolist(self) -> Any:
         return self._tape.routine(_as_list, (self,), {}) if self.ndim else self.item()
+
+    @property
+    def toarray(self) -> Any:
+        member = self._kind.toarray  # type: ignore[attr-defined]
+
+        def toarray(*rest: Any, **options: Any) -> Any:
+            if rest or options:
+                return self._tape.routine(member, (self, *rest), options)
+            return self._apply(stored, self, format="dense")._as(np.ndarray)
+
+        return toarray
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -388,11 +400,18 @@ class SciPyArray(Traced):
         self._tape.effect(function, (self, other), {}, writes=[self])
         return self
 
+    def diagonal(self, k: int = 0) -> Any:  # type: ignore[override]
+        return self._apply(_dense_diagonal, self, k=k)._as(np.ndarray)
+
     def multiply(self, other: Any) -> Any:
         return Array.__mul__(self, other)
 
     def power(self, exponent: Any) -> Any:
         return Array.__pow__(self, exponent)
+
+
+def _dense_diagonal(x: Term, k: int) -> Term:
+    return stored(shapes.diagonal(x, shapes.integer(k, "k"), (0, 1)), "dense")
 
 
 def _keeping_axes(name: str) -> Any:

@@ -21,7 +21,7 @@ from finchlite.capture.origins import is_library
 from finchlite.capture.tape import MISS, Hints, Replay, Restart
 from finchlite.capture.trace import Trace
 from finchlite.driver.watch import unwatched
-from finchlite.errors import ArgumentError, FinchError, TraceError
+from finchlite.errors import ArgumentError, TraceError
 from finchlite.tracebacks import shorten
 
 #: How many traces a function keeps. The one that was longest unused is dropped.
@@ -122,7 +122,7 @@ class Jitted:
                         self._keep(cached)
                     return result
             return self._first_call(arguments, keywords, options)
-        except FinchError as error:
+        except Exception as error:
             shorten(error)
             raise
 

@@ -123,7 +123,7 @@ def _spread(value: Term, rank: int, mask: Term) -> Term | None:
 def _reduced(term: Term) -> Term:
     if not (isinstance(term, Reduce) and 0 in term.detail.axes):
         return term
-    (x,), (op, axes, _) = term.operands, term.detail
+    (x,), (op, axes, *_) = term.operands, term.detail
     masks = (y.operands[1] for y in ordered([x]) if _is_selection(y) and y.shape[0] is x.shape[0])
     if (
         not (mask := next(masks, None))

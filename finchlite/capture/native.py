@@ -28,6 +28,7 @@ from finchlite.notation.copies import without_copies
 from finchlite.notation.jumps import initialized, without_jumps
 from finchlite.notation.nodes import Access, Break, Function, Loop, Swap, assign
 from finchlite.notation.queries import mutable_scalars
+from finchlite.planning.program import statistics_of
 from finchlite.planning.programs import ProgramWriter
 from finchlite.symbolic.callbacks import callbacks
 from finchlite.symbolic.expressions import TRUE, Body, Call, Expression, If, Variable, substitute
@@ -114,10 +115,8 @@ class NativeProgram:
         with compiling():
             if key not in self._versions:
                 for term in (x for x in self._inputs if x.token in sparse):
-                    term.detail, term.value = (
-                        sparse[term.token].ftype,
-                        getattr(sparse[term.token], "stored", 1),
-                    )
+                    term.detail = sparse[term.token].ftype
+                    term.value = statistics_of(sparse[term.token])
                 function = self._notation(groups, values)
                 self._versions[key] = _specializer(
                     function, tuple(x.position for x in walk(function))

@@ -4,6 +4,7 @@ One whose arguments are all early is made in the prologue. Any other is made in 
 callback from a compiled loop.
 """
 
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import NUMERIC, PURE, is_library, module_of, package_of
 from finchlite.capture.outputs import converted_text, is_immutable
 from finchlite.capture.proxy import Fixed, Maybe
-from finchlite.capture.tape import user_position
+from finchlite.capture.tape import is_traced_code, user_position
 from finchlite.driver.watch import timed, watchers
 from finchlite.errors import FinchError, Position
 from finchlite.logic.elementwise import broadcast_shape
@@ -65,7 +66,8 @@ class RoutineCall:
             error.position = error.position or self.position
             raise
         except Exception as error:
-            if self.position and not getattr(error, "__notes__", None):
+            has_line = any(is_traced_code(x) for x, _ in traceback.walk_tb(error.__traceback__))
+            if self.position and not (has_line or getattr(error, "__notes__", None)):
                 error.add_note(str(self.position))
             raise
 

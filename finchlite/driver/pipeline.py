@@ -96,7 +96,7 @@ def translate(
     for step in steps or ():
         function = step(function, typed(function))
     if is_sparse:
-        if steps is None:
+        if steps is None and not function.is_ordered:
             function = order_loops(function, typed(function))
         function = transpose_operands(function, typed(function))
         if steps is None:

@@ -4,17 +4,20 @@ That works on dense arrays, whatever the formats.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.formats import Format, resolve
-from finchlite.algebra.ftypes import is_scalar
+from finchlite.algebra.ftypes import INT64, is_scalar
 from finchlite.driver.call import Call, as_raw, flattened
 from finchlite.driver.conversion import converted, entries
 from finchlite.driver.program import Program
 from finchlite.driver.watch import timed
 from finchlite.notation import Return, interpreter
+from finchlite.notation.queries import written_tensors
+from finchlite.symbolic.expressions import Literal
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.sparse import SparseFType
 
@@ -60,6 +63,14 @@ def _stored(tensor: Any) -> np.ndarray:
     return mask
 
 
+def _set_values(tensor: Any, array: np.ndarray) -> None:
+    """Give the stored entries of a sparse tensor the values of a dense one."""
+    *indices, values = tensor.buffers
+    ftype = replace(tensor.ftype, element_type=INT64.dtype, fill=Literal(np.int64(-1)))
+    positions = dense(replace(tensor, ftype=ftype, buffers=(*indices, np.arange(len(values)))))
+    values[positions[positions >= 0]] = array[positions >= 0]
+
+
 def _interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
     """An argument that is returned is given back as it came."""
     typed = program.stages.typed
@@ -71,7 +82,11 @@ def _interpreted(program: Program, arguments: Sequence[Any]) -> list[Any]:
             body=(*typed.body[:-1], Return((*results, *(x.type.fill for x in sparse))))
         )
     masks = {p.name: _stored(x) for p, x in own.items() if not x.ftype.format.is_dense}
-    values = interpreter.run(typed, [x if is_scalar(x) else dense(x) for x in arguments], masks)
+    given = [x if is_scalar(x) else dense(x) for x in arguments]
+    values = interpreter.run(typed, given, masks)
+    for parameter, tensor, array in zip(typed.parameters, arguments, given, strict=True):
+        if parameter.name in masks and parameter.name in written_tensors(typed.body):
+            _set_values(tensor, array)
     fills = dict(zip(sparse, values[len(results) :], strict=True))
 
     def stored(result: Any, value: Any) -> Any:

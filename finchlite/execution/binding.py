@@ -6,7 +6,6 @@ native call. Anything else needs Python, so the batch that is open is run first.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,7 @@ from finchlite.driver.conversion import converted
 from finchlite.driver.reference import run
 from finchlite.driver.specializer import Regrouper, Specializer, planned, shared
 from finchlite.driver.values import signature
-from finchlite.driver.watch import at_step, is_watched, note, timed, watchers
+from finchlite.driver.watch import at_step, is_watched, note
 from finchlite.execution.bound import BoundPlan, BoundStep
 from finchlite.logic.terms import Align, Procedure, Shape
 from finchlite.planning.sizes import concrete
@@ -244,5 +243,4 @@ def _converted(format: Format, dtype: np.dtype, fill: Any, tensor: Any) -> Any:
 
 
 def _perform(procedure: Procedure, shape: Shape, /, *values: Any) -> Any:
-    with timed(procedure.name) if watchers else nullcontext():
-        return perform(procedure, shape, values)
+    return perform(procedure, shape, values)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from finchlite.driver.batch import DECLINED
+from finchlite.planning.program import STATISTICS, statistics
+from finchlite.planning.sizes import value_of
 from finchlite.planning.steps import Plan
 
 
@@ -36,10 +39,19 @@ class BoundPlan:
     def only_step(self) -> BoundStep | None:
         """The step that gives all the results, if there is no other."""
         is_one = len(self.steps) == 1 and tuple(self.steps[0].targets) == self.plan.results
-        return self.steps[0] if is_one and not (self.is_fallback or self.plan.is_checked) else None
+        is_plain = not (self.is_fallback or self.plan.is_checked or self._uses_statistics)
+        return self.steps[0] if is_one and is_plain else None
+
+    @cached_property
+    def _uses_statistics(self) -> bool:
+        return any(name in self.plan.guard for name in STATISTICS)
 
     def run(self, inputs: list[Any], threads: int) -> list[Any] | None:
         """The results, or None if a value turned out unlike that which it was bound to."""
+        if self._uses_statistics:
+            sparse = (x for x in inputs if hasattr(x, "ftype"))
+            if not value_of(self.plan.guard, self.sizes | statistics(sparse)):
+                return None
         values = inputs + [None] * len(self.plan.steps)
         for step in self.steps:
             if (made := step.run([values[n] for n in step.sources], threads)) is DECLINED:

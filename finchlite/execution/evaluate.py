@@ -95,7 +95,7 @@ def evaluate(
         bound = _bound.get(key := (options.backend, structure, reassociates))
         if bound and not is_alone and (results := bound.run(values, options.threads)) is not None:
             return bound, results
-        program, sizes, procedures = abstracted(outputs, has_origins=is_alone)
+        program, sizes, procedures = abstracted(outputs, with_origins=is_alone)
         plan = _plan(program, sizes, reassociates, options.backend)
         bound, results = bind(plan, sizes, procedures, values, options)
         return replace(bound, is_fallback=True) if is_alone else remember(

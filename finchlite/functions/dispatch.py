@@ -5,6 +5,7 @@ Any other NumPy function gets dense `Array`s as NumPy arrays. Sparse ones refuse
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -15,9 +16,11 @@ from finchlite.algebra.spellings import find_operator
 from finchlite.arrays.array import Array
 from finchlite.arrays.operations import apply
 from finchlite.arrays.tracer import StandIn, tracer
+from finchlite.driver.watch import timed, watchers
 from finchlite.functions.numpy_functions import FUNCTIONS
 from finchlite.logic import products, reductions
 from finchlite.logic.elementwise import mapped
+from finchlite.tensors.neighbours import is_neighbour
 
 _PRODUCTS = {np.matmul: products.matmul, np.vecdot: products.vecdot}
 _signature = cache(inspect.signature)
@@ -32,7 +35,10 @@ def _unwrapped(x: Any) -> Any:
 def _by_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
     if trace := tracer.get():
         return trace.routine(function, arguments, options)
-    return function(*_unwrapped(arguments), **{n: _unwrapped(x) for n, x in options.items()})
+    arguments, options = _unwrapped(arguments), {n: _unwrapped(x) for n, x in options.items()}
+    name = f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
+    with timed(name) if watchers else nullcontext():
+        return function(*arguments, **options)
 
 
 def _normalized(function: Any, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -81,7 +87,9 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Any, options: dict[str, Any])
         options.get("out", (None,)),
     )
     if any(
-        hasattr(type(x), "__array_ufunc__") and not isinstance(x, Array | np.ndarray | StandIn)
+        hasattr(type(x), "__array_ufunc__")
+        and not isinstance(x, Array | np.ndarray | StandIn)
+        and not is_neighbour(x)
         for x in (*operands, out)
     ):
         return NotImplemented

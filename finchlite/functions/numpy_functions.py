@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import is_scalar, kind_of, limits, same_value
-from finchlite.arrays.array import Array, as_array
+from finchlite.arrays.array import Array, as_array, term_of
 from finchlite.arrays.operations import apply
 from finchlite.errors import DomainError, ShapeError
-from finchlite.functions import creation, dtypes, elementwise, manipulation, ordering
+from finchlite.functions import creation, dtypes, elementwise, manipulation, matrices, ordering
 from finchlite.functions import standard as functions
 from finchlite.functions.einsum import einsum
 from finchlite.functions.elementwise import isnan, where
@@ -118,6 +118,15 @@ def _unless_dense(function: Function) -> Function:
         if all(isinstance(x, np.ndarray) for x in operands):
             return NotImplemented
         return function(*arguments, **options)
+
+    return call
+
+
+def _if_sparse(function: Function) -> Function:
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        is_sparse = any(isinstance(x, Array) and term_of(x._held).has_sparse for x in arguments)
+        return function(*arguments, **options) if is_sparse else NotImplemented
 
     return call
 
@@ -295,6 +304,9 @@ FUNCTIONS: dict[Any, Any] = {
     np.moveaxis: lambda a, source, destination: functions.moveaxis(a, source, destination),
     np.flip: lambda m, axis=None: functions.flip(m, axis=axis),
     np.diagonal: _diagonal,
+    np.diag: _if_sparse(lambda v, k=0: matrices.diag(v, k=k)),
+    np.kron: _if_sparse(lambda a, b: matrices.kron(a, b)),
+    np.linalg.matrix_power: _if_sparse(lambda a, n: matrices.matrix_power(a, n)),
     np.atleast_1d: lambda x, /: _at_least(1, x),
     np.atleast_2d: lambda x, /: _at_least(2, x),
     np.concatenate: lambda arrays, axis=0: manipulation.concat(arrays, axis=axis),

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.errors import Position, ScheduleError
 from finchlite.inspection.activity import Activity
+from finchlite.inspection.gaps import visited_densely
 from finchlite.inspection.profile import Row
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Update
 from finchlite.schedule import transforms
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.cost import THREAD_WORK
-from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.dense.tags import why_scalar
-from finchlite.symbolic.expressions import Body, Call, Cast, Expression, If, Literal, Statement
-from finchlite.symbolic.node import contains, find, names_in, walk
-from finchlite.symbolic.statements import statements
+from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Statement, Variable
+from finchlite.symbolic.node import find, names_in, walk
 
 #: From so many calls on one line, with such a share of the time, going through Python matters.
 MANY_CALLS, LARGE_SHARE = 10, 0.1
@@ -80,11 +79,15 @@ def _is_scheduled(activity: Activity) -> bool:
 def _strides(activity: Activity) -> Found:
     """The hot loop crosses memory, where a loop around it would run along it."""
     loops, typing = activity.loops, activity.typing
-    is_tiled = any("_tile" in x.index.name for x in loops)
-    if not loops or is_tiled or activity.is_packed or sparse_accesses(loops[0], typing):
+    if not loops or activity.is_packed or sparse_accesses(loops[0], typing):
         return
     inner = next((x for x in loops if x.vectorized), loops[-1])
     others = {x.index.name for x in loops} - inner.index.names
+    if any(
+        x.startswith(f"{inner.index}_tile") or ("_tile" in x and not _is_scheduled(activity))
+        for x in others
+    ):
+        return
 
     def is_crossed(x: Access) -> bool:
         is_strided = "contiguous" in (strides.why_jumps(x, inner, typing) or "")
@@ -127,6 +130,13 @@ def _tags(activity: Activity) -> Found:
         yield loops[-1], f"this schedule uses no vectors. Add .vectorize({name!r})."
 
 
+def _operand(activity: Activity, name: str) -> str:
+    """The planner makes up the names of its operands, so the user knows one only by its format."""
+    if activity.run.step:
+        return f"the {activity.typing.variable(Variable(name)).type.format} operand"
+    return f"the sparse operand {name}"
+
+
 def _transposes(activity: Activity) -> Found:
     function, written = activity.kernel.notation, activity.kernel.written.names
     for node in find(function, Declare):
@@ -135,9 +145,16 @@ def _transposes(activity: Activity) -> Found:
             order = activity.typing.variable(node.tensor).type.format.order
             format = {(0, 1): "'csr'", (1, 0): "'csc'"}.get(order, f"fl.Format(..., order={order})")
             uses = (x for x in find(function, Update) if node.tensor.name in x.value.names)
+            copy = f"fl.asarray(..., format={format})"
+            reads = (x.value for x in find(function, Update) if x.variable != node.tensor)
+            remedy = f"Convert it once, with {copy}."
+            if name in names_in(reads):
+                remedy = (
+                    f"It is read both ways, so make a second copy once, with {copy}, and pass both."
+                )
             text = (
-                f"the sparse operand {name} is transposed at each call, since the loops run "
-                f"against its storage. Convert it once, with fl.asarray(..., format={format})."
+                f"{_operand(activity, name)} is transposed at each call, since the loops run "
+                f"against its storage. {remedy}"
             )
             yield next(uses, node), text
 
@@ -146,24 +163,13 @@ def _dense_visits(activity: Activity) -> Found:
     """A loop through a sparse level has work to do where there are no entries."""
     typing = activity.typing
     for loop in find(activity.kernel.notation, Loop):
-        reads = sparse_accesses(_values(loop.body), typing)
-        listed = [x for x in reads if strides.is_listed(loop, x, typing)]
-        if not listed or any(format_of(x, typing).has_runs for x in listed):
-            continue
-        rest = without_entries(loop.body, listed, typing)
-        if loop.index.name in names_in(_values(rest)) and contains(rest, Update):
+        if listed := visited_densely(loop, typing):
             text = (
-                f"the sparse operand {listed[0].base} is visited densely: {loop.index} runs "
+                f"{_operand(activity, listed[0].base.name)} is visited densely: {loop.index} runs "
                 "through its unstored elements too, since there is work to do at their fill. "
                 "Make it a factor of the whole term, and compute what is left apart."
             )
             yield find(loop.body, Update)[-1], text
-
-
-def _values(body: Body) -> tuple[Any, ...]:
-    """What a block computes and tests."""
-    own = (x for x in statements(body) if isinstance(x, Update | If))
-    return tuple(x.value if isinstance(x, Update) else x.condition for x in own)
 
 
 def _wrapping(activity: Activity) -> Found:
@@ -179,10 +185,13 @@ def _wrapping(activity: Activity) -> Found:
         return any(x.type.dtype.itemsize > size for x in (update.target, *casts)) or any(later)
 
     for update in updates:
-        for product in (x for x in find(update.value, Call) if x.op is ops.multiply):
+        for product in (x for x in find(update.value, Call) if x.op in (ops.multiply, ops.square)):
             size = product.type.dtype.itemsize
             if product.type.kind not in "iu" or size > 2 or Literal in map(type, product.operands):
                 continue
-            if widens(update, product, size):
+            is_masked = any(
+                isinstance(x, Cast) and x.value.type.kind == "b" for x in product.operands
+            )
+            if not is_masked and widens(update, product, size):
                 remedy = "Widen an operand first, as in np.int32(a) * b or a.astype(np.int32) @ b."
                 yield update, f"a product of {product.type} wraps before it is widened. {remedy}"

@@ -7,6 +7,7 @@ from finchlite.assembly.nodes import Store
 from finchlite.codegen.target import host
 from finchlite.errors import ScheduleError
 from finchlite.inspection.activity import Activity
+from finchlite.inspection.gaps import visited_densely
 from finchlite.inspection.origins import Line, Origin
 from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Range, Update
@@ -159,12 +160,11 @@ class _Remarks:
                 if len(order) == len(before) > 1:
                     is_sparse = sparse_accesses(loops[0], self.typing)
                     change = "as written" if order == before else f"instead of {', '.join(before)}"
-                    yield (
-                        f"Loop order: {', '.join(order)}, {change}, the nearest to "
-                        f"{'sparse storage' if is_sparse else 'the strides'} that the "
-                        "dependences allow.",
-                        loops[0],
-                    )
+                    near = "sparse storage" if is_sparse else "the strides"
+                    why = f"{change}, the nearest to {near} that the dependences allow"
+                    if function.is_ordered:
+                        why = "the cheapest by the operands' entries and fibers"
+                    yield f"Loop order: {', '.join(order)}, {why}.", loops[0]
                     break
 
     def block(self, body: Body, context: Context) -> Iterator[Remark]:
@@ -195,6 +195,8 @@ class _Remarks:
                 f"Tiles: {name} steps by {loop.extent.step}{why}.",
                 loop,
             )
+        if listed := visited_densely(loop, self.typing):
+            yield f"Gaps: {name} also visits the unstored elements of {listed[0].base}.", loop
         if name.endswith("_band"):
             yield (
                 f"Time tiles: each {name} takes several steps on a band of rows, while that is in "
@@ -218,7 +220,9 @@ class _Remarks:
                 f"No threads for {name}: {why}.",
                 loop,
             )
-        if loop.vectorized and not self.is_recipe:
+        if loop.vectorized and listed:
+            yield f"No vectors for {name}: it alternates between entries and gaps.", loop
+        elif loop.vectorized and not self.is_recipe:
             around = ", each with its own run of the loops inside" * contains(loop.body, Loop)
             yield f"Vectors: {name} runs in lanes{around}.", loop
         elif is_own and self.appends_vectors(loop):

@@ -1,14 +1,15 @@
 """From what users pass to what kernels take."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
-from finchlite.arrays.array import Array, held
+from finchlite.arrays.array import Array, held, holding
+from finchlite.arrays.updates import assign
 from finchlite.driver.conversion import as_storage, is_structured
 from finchlite.errors import ArgumentError, FinchError, FormatError
 from finchlite.notation.nodes import Function, Reset, Update
@@ -91,6 +92,8 @@ class Arguments:
     values: list[Any] = field(default_factory=list)
     #: Each output that had to be copied, by number, with the array that the copy goes back to.
     borrowed: dict[int, np.ndarray] = field(default_factory=dict)
+    #: Each sparse output, with the tensor that has a copy of its values for the kernel to update.
+    sparse: list[tuple[Any, SparseTensor]] = field(default_factory=list)
     #: Whether any tensor is not the caller's own memory.
     copied: bool = False
     #: Whether the results are to be `Array`s.
@@ -99,6 +102,31 @@ class Arguments:
     def write_back(self) -> None:
         for number, array in self.borrowed.items():
             array[...] = self.values[number].to_numpy()
+        for given, tensor in self.sparse:
+            if is_scipy(given):
+                given.data[: len(tensor.buffers[-1])] = tensor.buffers[-1]
+            else:
+                assign(given, holding(tensor), keeps_format=True)
+
+    def updatable(self, given: Any, tensor: SparseTensor) -> SparseTensor:
+        """Other arrays may share a sparse tensor's buffers, so they are never written."""
+        if not (isinstance(given, Array) or tensor.is_borrowed):
+            raise FormatError(
+                "it is updated in place, so it must be an fl.Array, or a CSR or CSC matrix on "
+                "which sum_duplicates() has been called"
+            )
+        if any(_base(given) is _base(other) for other, _ in self.sparse):
+            raise FormatError("it overlaps another argument, and both are written")
+        if is_scipy(given):
+            require_output(given.data, given.data)
+        own = replace(tensor, buffers=(*tensor.buffers[:-1], tensor.buffers[-1].copy()))
+        self.sparse.append((given, own))
+        self.copied = True
+        return own
+
+
+def _base(array: Any) -> Any:
+    return array._base if isinstance(array, Array) else array
 
 
 def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> Arguments:
@@ -112,6 +140,8 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
             if is_structured(value):
                 value = as_storage(value)
                 arguments.has_array = True
+                if number in written and isinstance(value, SparseTensor):
+                    value = arguments.updatable(given[number], value)
             elif not is_scalar(value):
                 arrays[number] = array = as_numpy(value)
                 if number in written:

@@ -44,7 +44,7 @@ def _value(term: Term, operands: list[Any]) -> Any:
             return np.arange(term.size)
         case Map(_, op):
             return op(*operands)
-        case Reduce(_, (op, axes, _)):
+        case Reduce(_, (op, axes, *_)):
             return op.function.reduce(
                 convert(np.asarray(operands[0]), term.type.widened.dtype),
                 axes,

@@ -1,13 +1,13 @@
 """A logic plan as text, a line for each term."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from finchlite.logic.graph import ordered
 from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Routine, Slice, Term
 
 
-def show(outputs: Sequence[Term], kernels: Mapping[Term, int] | None = None) -> str:
-    """`kernels` numbers the terms that are the results of kernels. Sparse inputs hold FTypes."""
+def show(outputs: Sequence[Term], notes: Callable[[Term], Iterable[str]] = lambda _: ()) -> str:
+    """`notes` gives the comments on a term. Sparse inputs hold FTypes."""
     names: dict[Term, str] = {}
     lines: list[str] = []
     for term in ordered(outputs):
@@ -17,7 +17,7 @@ def show(outputs: Sequence[Term], kernels: Mapping[Term, int] | None = None) -> 
         names[term] = f"t{len(lines)}"
         operation = _operation(term, [names[x] for x in term.operands])
         lines.append(f"{names[term]}: {term.type}{list(term.shape) or ''} = {operation}")
-        lines[-1] += f"  # kernel {kernels[term]}" if kernels and term in kernels else ""
+        lines[-1] += "".join(f"  # {x}" for x in notes(term) if x)
     return "\n".join([*lines, f"return {', '.join(names[x] for x in outputs)}"])
 
 
@@ -28,7 +28,7 @@ def _operation(term: Term, operands: list[str]) -> str:
             operands = [str(term.detail.format)] if term.has_sparse else []
         case Map(_, op) | Routine(_, op):
             name = op.name
-        case Reduce(_, (op, axes, _)):
+        case Reduce(_, (op, axes, *_)):
             operands = [op.name, *operands, f"axes={axes}"]
         case Align(_, axes):
             operands += [f"along={axes}"]

@@ -38,6 +38,11 @@ class Semiring:
     product: Operator = ops.multiply
 
 
+def summed_labels(factors: Sequence[Factor], output: Labels) -> list[Hashable]:
+    labels = dict.fromkeys(x for _, own in factors for x in own)
+    return [x for x in labels if x is not None and x not in output]
+
+
 def contract(
     factors: Sequence[Factor],
     output: Labels,
@@ -46,11 +51,7 @@ def contract(
     search: str | None = "auto",
 ) -> Term:
     """The sum, over the labels that are not in the output, of the product of the factors."""
-    summed = [
-        x
-        for x in dict.fromkeys(x for _, labels in factors for x in labels)
-        if x is not None and x not in output
-    ]
+    summed = summed_labels(factors, output)
     every = [*output, *summed]
     shape = tuple(1 if label is None else sizes[label] for label in every)
     aligned = []

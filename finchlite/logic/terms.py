@@ -120,6 +120,8 @@ class Reduction(NamedTuple):
     axes: tuple[int, ...]
     #: opt_einsum's name for the search that may reorder it, or None to leave it as it is.
     search: str | None = "auto"
+    #: The operand's axes, from the outermost loop, if planning has chosen that by their costs.
+    order: tuple[int, ...] = ()
 
 
 class Reduce(Term):

@@ -98,13 +98,6 @@ class ExpressionLowering(ABC):
                 return self.choose(f"{place.base.name}_value", place.type, condition, *sides)
         return self.read(self.descend(place), is_stored)
 
-    def leaf(self, place: Expression) -> Leaf:
-        while isinstance(place, Place):
-            if isinstance(place.part, Leaf):
-                return place.part
-            place = self.descend(place)
-        raise InternalError("an update reaches no element", self.code.position)
-
     def descend(self, place: Place) -> Expression:
         """One step of random access."""
         code, name = self.code, place.base.name

@@ -60,6 +60,17 @@ class Lookup(Looplet):
 
 
 @dataclass(frozen=True, eq=False)
+class Seeker(Lookup):
+    """A lookup in a fiber that may gain entries meanwhile, so it has no positions to step over.
+
+    `seek` gives the first index from a given one that is stored now. At the others it is `rest`.
+    """
+
+    seek: Callable[[Builder, Expression], Expression]
+    rest: Child
+
+
+@dataclass(frozen=True, eq=False)
 class Run(Looplet):
     """The same child at every index."""
 
@@ -141,6 +152,7 @@ RANKED: tuple[type[Looplet], ...] = (
     Jumper,
     Stepper,
     AcceptRun,
+    Seeker,
     Lookup,
 )
 

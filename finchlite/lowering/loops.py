@@ -23,6 +23,7 @@ from finchlite.lowering.looplets import (
     Lookup,
     Looplet,
     Run,
+    Seeker,
     Sequence,
     Spike,
     Stepper,
@@ -208,6 +209,10 @@ class LoopLowering:
 
     def iterate(self, piece: Piece, looplets: list[Looplet]) -> None:
         code = self.code
+        if self.step == 1 and difference(piece.stop, piece.start) != 1:
+            for x in looplets:
+                if isinstance(x, Seeker) and not self.simplified(piece.advanced(x, x.rest)):
+                    return stepping.seek_each(self, piece, x)
         piece = replace(piece, body=self.read_fixed(piece.body))
         match piece.body:
             case (If(test, then, ()),) if is_steady(test, self.loop.replace(body=piece.body)):

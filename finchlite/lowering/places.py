@@ -36,6 +36,8 @@ class Place(Access):
     view: Any = None
     #: Test the padding at each element, instead of splitting loops at it.
     pointwise: bool = False
+    #: Whether it is the target of an update, which stays a place even where nothing is stored.
+    is_target: bool = field(default=False, compare=False)
     #: For an update, spellings of the element's first value, if writing that again does nothing.
     init: tuple[Expression, ...] = field(default=(), compare=False)
 
@@ -68,7 +70,7 @@ class Place(Access):
             part = _Uniform(part)
         if not isinstance(part, Leaf):
             return self.replace(part=part)
-        if part.increment is None and isinstance(part.value, Literal | Variable):
+        if not (part.increment or self.is_target) and isinstance(part.value, Literal | Variable):
             return part.value if part.value.type == self.type else Cast(part.value, self.type)
         return self.replace(part=part, indices=())
 

@@ -24,6 +24,8 @@ class View(ABC):
     order: tuple[int, ...]
     #: Whether every element is stored, and can be reached at any time at no cost.
     is_dense: bool = False
+    #: Whether updates append entries to it.
+    is_appended: bool = False
     #: Set if its entries will only be counted, so that their order does not matter.
     is_unordered: bool = False
 

@@ -4,19 +4,22 @@ No code knows of unions or intersections. In `s += a[i] * b[i]`, an unstored zer
 zero, the update an identity and the loop empty, so it is never emitted.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import convert, same_value
+from finchlite.algebra.ftypes import convert, limits, same_value
 from finchlite.algebra.operator import Operator
+from finchlite.lowering.looplets import Leaf
 from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.unfurl import is_arithmetic
-from finchlite.notation import interpreter
+from finchlite.notation import interpreter, messages
 from finchlite.notation.nodes import (
     Access,
+    Assert,
     Conditional,
     Declare,
     Freeze,
@@ -67,16 +70,16 @@ def simplify_body(
                 return If(test, (node.replace(body=then),), position=node.position)
             case Loop(body=()):
                 return ()
-            case Update() if _changes_nothing(node):
+            case Update(target, op, value) if _changes_nothing(node) or (
+                has_fills and op is ops.overwrite and value == target
+            ):
                 return ()
-            case Update(_, ops.minimum | ops.maximum as op, Call(ops.add, terms)):
-                # The zero of a tropical semiring annihilates where it is unstored, as 0 does.
-                zero = op.identity(node.value.type.dtype)
-                if any(
-                    isinstance(x, Unstored) and x.type.kind == "f" and x.value == zero
-                    for x in terms
-                ):
-                    return ()
+            case Update(Place(part=Leaf(Literal() | Variable() as fill, None))):
+                return rewrite(_keeps_fill(node, fill), rule)
+            case Assert(Literal(value)) if value and has_fills:
+                return ()
+            case Update() | Call() if has_fills and (decided := _by_infinity(node, {})) is not None:
+                return decided
             case Update(Place(init=(Literal() as init,)) as target, ops.overwrite, value) if (
                 not target.view.is_dense and _is_of_fills(value)
             ):
@@ -92,6 +95,65 @@ def simplify_body(
     while body != before:
         before, body = body, _without_unread(_propagated(rewrite(body, rule)), private)
     return body
+
+
+def _by_infinity(node: Node, named: Mapping[str, int]) -> Node | Body | None:
+    """What an unstored infinity decides. `named` has the sign of each scalar that holds one."""
+    match node:
+        case Update(_, ops.minimum | ops.maximum as op, value):
+            # The zero of a tropical semiring annihilates where it is unstored, as 0 does.
+            return () if _is_infinite(value, 1 if op is ops.minimum else -1, named) else None
+        case Call(ops.less, (low, high)) | Call(ops.greater, (high, low)):
+            sides = (low, 1), (high, -1)
+            if any(_is_infinite(x, sign, named) or _is_limit(x, sign) for x, sign in sides):
+                return Literal(np.False_)
+    return None
+
+
+def _is_infinite(value: Expression, sign: int, named: Mapping[str, int]) -> bool:
+    """Whether an unstored fill makes a float infinite, with this sign, or else NaN."""
+    if value.type.kind != "f" or value.type.is_narrow:
+        return False
+    signs: Iterable[int] = ()
+    match value:
+        case Unstored(fill):
+            return bool(np.isnan(fill) or fill == sign * np.inf)
+        case Variable(name):
+            return named.get(name) == sign
+        case Cast() | Call(ops.add):
+            signs = 1, 1
+        case Call(ops.subtract):
+            signs = 1, -1
+        case Call(ops.negative):
+            signs = (-1,)
+        case Call(ops.maximum | ops.minimum as op) if (op is ops.maximum) == (sign > 0):
+            signs = 1, 1
+    pairs = zip(value.children, signs, strict=False)
+    return any(_is_infinite(x, sign * own, named) for x, own in pairs)
+
+
+def _is_limit(value: Expression, sign: int) -> bool:
+    is_integer = isinstance(value, Unstored) and value.type.kind in "iu"
+    return is_integer and value.value == limits(value.type.dtype)[sign > 0]  # type: ignore[attr-defined]
+
+
+def _keeps_fill(update: Update, fill: Expression) -> Body:
+    """An update of an argument, where that stores nothing, must leave the fill."""
+    new = update.value if update.op is ops.overwrite else Call(update.op, (fill, update.value))
+    inner = new
+    while isinstance(inner, Cast):
+        inner = inner.value
+    if (
+        isinstance(inner, Call)
+        and inner.op is ops.divide
+        and inner.operands[0] == Unstored(inner.type.dtype.type(0))
+    ):
+        return ()
+    new, fill = (cast(x, x.type.widened) for x in (new, fill))
+    is_nan = isinstance(fill, Literal) and fill.value != fill.value
+    holds = Call(ops.not_equal, (new, new)) if is_nan else Call(ops.equal, (new, fill))
+    message = messages.not_stored(update.variable.name)
+    return (Assert(holds, "FormatError", message, position=update.position),)
 
 
 def is_steady(test: Expression, loop: Loop) -> bool:
@@ -202,6 +264,10 @@ def _propagated(body: Body) -> Body:
                 name not in assigned_scalars(body)
             ):
                 body = substitute(body, {name: value})
+            case Update(Variable(name), ops.overwrite, value) if contains(value, Unstored):
+                for sign in (x for x in (1, -1) if _is_infinite(value, x, {})):
+                    if name not in assigned_scalars(body):
+                        body = rewrite(body, partial(_by_infinity, named={name: sign}))
             case Declare(tensor, Literal(init)) if _stays_empty(tensor, body):
                 body = _emptied(body, tensor, Unstored(init))
             case Loop():

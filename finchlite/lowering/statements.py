@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Break, Callback, Reduction, While
@@ -14,7 +15,7 @@ from finchlite.errors import (
 )
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.expressions import ExpressionLowering
-from finchlite.lowering.looplets import Leaf
+from finchlite.lowering.looplets import Leaf, Switch
 from finchlite.lowering.loops import LoopLowering
 from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.protocol import View
@@ -106,9 +107,8 @@ class StatementLowering(ExpressionLowering):
                     ordered = tuple(indices[a] for a in view.order)
                     return Place(tensor, ordered, gallop, root, view, is_in_range=node.is_in_range)
                 case Update(Place() as target) if target.base.name == name:
-                    return node.replace(
-                        target=target.replace(part=root if view.is_dense else output, init=init)
-                    )
+                    part = root if view.is_dense else output
+                    return node.replace(target=target.replace(part=part, init=init, is_target=True))
             return None
 
         # An agreement's message names the sizes as the user would, so it is lowered as written.
@@ -155,11 +155,24 @@ class StatementLowering(ExpressionLowering):
         if isinstance(target := node.target, Variable):
             value = node.value if node.op is ops.overwrite else Call(node.op, (target, node.value))
             return code.assign(target, self.expression(value))
-        value, leaf = self.expression(node.value), self.leaf(target)
+        return self.store(node, target, self.expression(node.value))
+
+    def store(self, node: Update, target: Any, value: Expression) -> None:
+        """The value is already lowered."""
+        while not isinstance(target.part, Leaf | Switch):
+            target = self.descend(target)
+        if isinstance(leaf := target.part, Switch):
+            yes, no = (
+                partial(self.store, node, target.at(x), value) for x in (leaf.then, leaf.otherwise)
+            )
+            return self.code.branch(leaf.condition, yes, no, changing=set())
+        if leaf.increment is None and isinstance(leaf.value, Literal):
+            own = node.replace(target=target, value=value)
+            return self.block(simplify_body((own,), Facts(), (), ()))
         if leaf.increment is None:
             raise UnsupportedError(f"the format of {target.base.name} cannot be updated in place")
         return leaf.increment(
-            code,
+            self.code,
             lambda old: (
                 value if node.op is ops.overwrite else self.expression(Call(node.op, (old, value)))
             ),
@@ -255,7 +268,9 @@ class StatementLowering(ExpressionLowering):
             for u in statements(loop.body)
             if isinstance(u, Update) and isinstance(u.target, Place)
         ]
-        sparse = next((x for x in targets if x.base.type.is_row_parallel), None)
+        sparse = next(
+            (x for x in targets if x.base.type.is_row_parallel and x.view.is_appended), None
+        )
         if (
             sparse is None
             or not (loop.grain is not None or (not self.depth and _scatters_rows(loop, sparse)))

@@ -14,7 +14,17 @@ from finchlite.algebra.ftypes import INT64
 from finchlite.assembly.nodes import Assign, TaggedFor, While
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import search
-from finchlite.lowering.looplets import Child, Jumper, Lookup, Looplet, Run, Spike, Stepper, Switch
+from finchlite.lowering.looplets import (
+    Child,
+    Jumper,
+    Lookup,
+    Looplet,
+    Run,
+    Seeker,
+    Spike,
+    Stepper,
+    Switch,
+)
 from finchlite.lowering.pieces import Piece
 from finchlite.lowering.places import advance
 from finchlite.symbolic.expressions import Body, Expression, Variable, call, cast, chain, constant
@@ -111,6 +121,19 @@ def steppers(loop: LoopContext, piece: Piece, found: list[Stepper]) -> None:
     body = code.block(partial(_step, loop, piece, cursors, reached, is_bounded))
     body = (*body, *loop.early_exit(piece.body))
     code.emit(While(chain(ops.bitwise_and, more), body, kind="merge" if is_bounded else None))
+
+
+def seek_each(loop: LoopContext, piece: Piece, seeker: Seeker) -> None:
+    """Go from each entry of a required fiber to the one that follows it by then."""
+    code, name = loop.code, loop.index.name
+    following = code.variable(f"{name}_next", seeker.seek(code, piece.start))
+
+    def step() -> None:
+        _at_point(loop, piece, point := code.index(f"{name}_at", following))
+        code.emit(Assign(following, seeker.seek(code, point + 1)))
+
+    body = (*code.block(step), *loop.early_exit(piece.body))
+    code.emit(While(call(ops.less, following, piece.stop), body))
 
 
 def _union(loop: LoopContext, piece: Piece, *cursors: _Cursor) -> None:

@@ -112,7 +112,7 @@ def run(
             _Tensor(value) if is_tensor else convert(value, parameter.type.dtype)
         )
     for name, mask in (stored or {}).items():
-        environment[name].stored = mask
+        environment[name].stored, environment[name].is_given = mask, True
     (_SparseInterpreter if stored else _Interpreter)().run(function.body, environment)
     return tuple(x.array if isinstance(x, _Tensor) else x for x in environment[RESULT])
 
@@ -125,6 +125,8 @@ class _Tensor:
         self.unset: np.ndarray | None = None
         #: Which elements its format stores, if it is sparse.
         self.stored: np.ndarray | None = None
+        #: Whether it is a sparse argument, which takes no new entries.
+        self.is_given = False
 
     def lacks(self, indices: tuple[Any, ...]) -> bool:
         is_inside = all(0 <= i < n for i, n in zip(indices, self.array.shape, strict=True))
@@ -346,9 +348,15 @@ class _SparseInterpreter(_Interpreter):
         if op in (ops.minimum, ops.maximum) and isinstance(value, Call) and value.op is ops.add:
             is_skipped = unstored.has_unstored(value, op.identity(value.type.dtype), self)
         where = self.several(getattr(target, "indices", ()))
+        keeps_fill = unstored.keeps_fill(new, self)
 
         def update(environment: Environment) -> None:
             if is_skipped and value.type.kind == "f" and is_skipped(environment):
+                return
+            tensor = environment[target.base.name] if isinstance(target, Access) else None
+            if tensor and tensor.is_given and tensor.lacks(at := where(environment)):
+                if not keeps_fill(environment, tensor.array[at]):
+                    raise FormatError(messages.not_stored(node.variable.name))
                 return
             flag = is_unstored(environment)
             action(environment)

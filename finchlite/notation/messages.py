@@ -55,3 +55,10 @@ def outdated(name: str) -> str:
         f"a constant that {name} takes from its enclosing scope has changed since this was made; "
         "get it from the kernel again, or call the kernel itself"
     )
+
+
+def not_stored(name: str) -> str:
+    return (
+        f"this would change an element that {name} does not store, and a kernel can update only "
+        "the stored values of a sparse argument; test for the entry first, or declare a result"
+    )

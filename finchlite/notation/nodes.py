@@ -328,6 +328,8 @@ class Function(Node):
     body: Body
     #: How many of the last parameters are extents, of which the prover knows as much as of sizes.
     extent_count: int = field(default=0, kw_only=True)
+    #: Whether planning has ordered its loops, from statistics that the scheduler does not have.
+    is_ordered: bool = field(default=False, kw_only=True)
     #: Values for parameters that a call may leave out, captured arrays among them.
     defaults: dict[str, Any] = field(default_factory=dict, compare=False)
     #: How many of the last parameters are keyword-only.

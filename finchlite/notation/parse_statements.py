@@ -227,6 +227,12 @@ class StatementParser(ExpressionParser):
                 if isinstance(results, tuple) and len(results) == len(targets.elts):
                     return splice(map(partial(self._assigned, value=value), targets.elts, results))
             case ast.Tuple(items) if len(items) == len(targets.elts):
+                own, read = (
+                    {x.id for x in ast.walk(y) if isinstance(x, ast.Name)} for y in (targets, value)
+                )
+                calls = (x for x in items if isinstance(x, ast.Call))
+                if own.isdisjoint(read) and any(map(self._as_declaration, calls)):
+                    return splice(map(self._assignment, targets.elts, items))
                 held = [self.names.variable("held") for _ in items]
                 reads = map(assign, held, map(self.expression, items))
                 return (*reads, *map(assign, map(self._target, targets.elts), held))

@@ -197,7 +197,8 @@ def _defaults(scope: Scope, node: ast.FunctionDef) -> dict[str, Any]:
         *zip((given.posonlyargs + given.args)[::-1], given.defaults[::-1], strict=False),
         *zip(given.kwonlyargs, given.kw_defaults, strict=True),
     ]
-    return {parameter.arg: _constant(scope, value) for parameter, value in pairs if value}
+    # `w=w` takes an array from the enclosing scope, which text does not have.
+    return {p.arg: _constant(scope, x) for p, x in pairs if x and getattr(x, "id", None) != p.arg}
 
 
 def _algebra(scope: Scope, decorator: ast.expr) -> dict[str, Any]:

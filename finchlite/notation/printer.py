@@ -168,6 +168,8 @@ class NotationPrinter(Printer):
                 parameters[place] += f"={self.text(Literal(default))}"
             elif place < positional:
                 break
+            elif default is not None:  # an array of the enclosing scope
+                parameters[place] += f"={parameters[place]}"
         parameters[positional:positional] = ["*"] if node.keyword_only else []
         return [f"def {applied(name, *parameters)}:", *self.block(node.body)]
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import same_value
 from finchlite.notation.nodes import Access, Conditional
 from finchlite.symbolic.evaluate import Environment, Evaluator
-from finchlite.symbolic.expressions import Call, Cast, Literal, Variable
+from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 from finchlite.symbolic.node import Node
 
 Test = Callable[[Environment], Any]
@@ -56,3 +57,17 @@ def has_unstored(node: Call, value: Any, evaluator: Evaluator) -> Test:
         return len(found) == 1 and found[0](environment) == value
 
     return test
+
+
+def keeps_fill(node: Expression, evaluator: Evaluator) -> Callable[[Environment, Any], bool]:
+    """Whether an element's new value is a fill. An unstored zero stays one when it is divided."""
+    inner, value = node, evaluator.closure(node)
+    while isinstance(inner, Cast):
+        inner = inner.value
+    if not (isinstance(inner, Call) and inner.op is ops.divide):
+        return lambda environment, fill: same_value(value(environment), fill)
+    lacks, dividend = (
+        is_unstored(inner.operands[0], evaluator),
+        evaluator.closure(inner.operands[0]),
+    )
+    return lambda x, fill: (lacks(x) and dividend(x) == 0) or same_value(value(x), fill)

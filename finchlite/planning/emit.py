@@ -62,7 +62,10 @@ def _sparse(
     stage: Stage, reads: list[Term], estimates: Estimates, format: Format | None
 ) -> tuple[Function, tuple[int, ...]]:
     """The scheduler decides the loop order, and the result's format unless that is given."""
-    writer = Writer(stage, loops_of(stage, estimates), spells_out=True)
+    loops, orders = loops_of(stage, estimates), [x.detail.order for x, _ in stage.nest.sums]
+    if is_ordered := len(orders) == 1 and bool(orders[0]) and not stage.nest.inner:
+        loops[stage.nest] = list(filter(None, (stage.value[1][axis] for axis in orders[0])))
+    writer = Writer(stage, loops, spells_out=True)
     tensors = {x: writer.parameter(x) for x in reads}
     start: list[Statement] = []
     for x, at in stage.reads:
@@ -74,7 +77,8 @@ def _sparse(
     ftype = stored_type(stage.term)
     first = next((identity(x) for x, _ in stage.nest.sums), Literal(ftype.dtype.type(0)))
     start.append(Declare(RESULT, first, writer.shape(), ftype, format))
-    return writer.function(start, writer.element(RESULT), Return(RESULT))
+    function, extents = writer.function(start, writer.element(RESULT), Return(RESULT))
+    return function.replace(is_ordered=is_ordered), extents
 
 
 def loops_of(stage: Stage, estimates: Estimates | None) -> dict[Nest, list[Index]]:

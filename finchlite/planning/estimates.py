@@ -1,6 +1,7 @@
 """What a term would be like in memory. Only speed depends on these guesses, never a result."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -42,6 +43,8 @@ class Estimate:
     #: Whether the kernel that computes it would read sparse storage, and a dense array.
     reads_sparse: bool = False
     reads_dense: bool = False
+    #: The axes of one sparse operand that it is computed from.
+    sparse_axes: frozenset[int] = frozenset()
 
     @property
     def is_sparse(self) -> bool:
@@ -60,6 +63,7 @@ class Estimate:
             fill=fill,
             reads_sparse=self.is_sparse,
             reads_dense=not self.is_sparse and bool(self.strides),
+            sparse_axes=frozenset(range(len(self.strides) * self.is_sparse)),
         )
 
 
@@ -76,6 +80,7 @@ class Estimates:
     def __init__(self) -> None:
         self._known: dict[Term, Estimate] = {}
         self._densities: dict[Term, float] = {}
+        self._skews: dict[Term, float] = {}
         #: The roles of a reduction's axes, if it is a contraction.
         self.groups = cache(groups_of)
 
@@ -104,15 +109,45 @@ class Estimates:
             self._densities[term] = min(self._density(term), 1) if self[term].is_sparse else 1.0
         return self._densities.get(root, 1.0)
 
+    def entries(self, term: Term) -> float:
+        return volume(term) * self.density(term)
+
+    def skew(self, root: Term) -> float:
+        """How much longer than the mean the fibers are that a product meets.
+
+        It meets long ones most often, so this takes the geometric mean of the mean and the largest.
+        """
+        for term in ordered([root], self._skews):
+            self._skews[term] = max(map(self._skews.__getitem__, term.operands), default=1.0)
+            if isinstance(term, Input) and self[term].is_sparse:
+                fibers = approximate(term.shape[term.detail.format.order[0]])
+                mean = max(self.entries(term) / max(fibers, 1), 1)
+                self._skews[term] = math.sqrt(max(approximate(term.value[1], 1) / mean, 1))
+        return self._skews[root]
+
+    def steps(self, terms: Iterable[Term]) -> float:
+        """The iterations of the sums among some terms."""
+        return sum(self.entries(x.operands[0]) for x in terms if isinstance(x, Reduce))
+
+    def described(self, term: Term) -> str:
+        """For the text of a plan."""
+        is_sum = isinstance(term, Reduce) and term.has_sparse
+        parts = [f"{self.steps([term]):,.0f} terms"] if is_sum else []
+        if self[term].is_sparse and (is_sum or isinstance(term, Input | Slice | Routine)):
+            parts.append(f"{self.entries(term):,.0f} entries")
+        return f"about {', '.join(parts)}" if parts else ""
+
     def _density(self, term: Term) -> float:
         if isinstance(term, Input):
-            return max(approximate(term.value), 1) / max(volume(term), 1)
+            return max(approximate(term.value[0]), 1) / max(volume(term), 1)
         sparse = {x: self._densities[x] for x in term.operands if self[x].is_sparse}
-        masks = [self._densities[x] for x in term.operands if self[x].is_mask]
+        masks = [x for x in term.operands if self[x].is_mask]
         if isinstance(term, Reduce):
             return sum(sparse.values()) * volume(term.operands[0]) / max(volume(term), 1)
         if masks and term.detail in (ops.multiply, ops.logical_and, ops.bitwise_and):
-            return math.prod(masks)
+            is_join = len(masks) > 1 and all(volume(x) < volume(term) for x in masks)
+            skew = min(map(self.skew, masks)) if is_join else 1
+            return skew * math.prod(map(self._densities.__getitem__, masks))
         return sum(sparse.values()) or 1.0
 
     def _estimate(self, term: Term) -> Estimate:
@@ -138,13 +173,18 @@ class Estimates:
                     sum(s for s, a in zip(source.strides, axes, strict=True) if a == axis)
                     for axis in range(term.ndim)
                 )
-                return replace(source, strides=strides)
-            case Reduce(_, (op, _, _)):
+                own = frozenset(axes[a] for a in source.sparse_axes) - {None}
+                return replace(source, strides=strides, sparse_axes=own)
+            case Reduce(_, (op, axes, *_)):
                 strides = self._of_reduction(term, source)
                 is_sparse = (
                     source.is_sparse
                     and term.ndim
-                    and (not source.has_dense_level or (term.ndim > 1 and not source.reads_dense))
+                    and (
+                        not source.has_dense_level
+                        or (term.ndim > 1 and not source.reads_dense)
+                        or len(source.sparse_axes.difference(axes)) > 1
+                    )
                 )
                 if not is_sparse:
                     return Estimate(strides, has_dense_level=bool(term.ndim)).stored()
@@ -183,6 +223,10 @@ class Estimates:
             for part, (_, axes) in zip(parts, along(term, range(term.ndim)), strict=True)
         ]
         steps = _in_order(memory_order(range(term.ndim), strides))
+        sparse_axes = (
+            frozenset(a for own, a in enumerate(axes) if own in part.sparse_axes and a is not None)
+            for part, (_, axes) in zip(parts, along(term, range(term.ndim)), strict=True)
+        )
         fill = None
         if any(x.is_sparse for x in parts):
             fills = (
@@ -198,6 +242,7 @@ class Estimates:
             any(x.has_dense_level for x in parts),
             any(x.reads_sparse for x in parts),
             any(x.reads_dense for x in parts),
+            max(sparse_axes, key=len),
         )
 
 

@@ -6,16 +6,17 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
-from finchlite.algebra.ftypes import BOOL, INT64, WEAK_INT, convert, same_value
+from finchlite.algebra.ftypes import BOOL, INT64, convert, same_value
 from finchlite.algebra.operator import Operator
 from finchlite.logic import elementwise as build
 from finchlite.logic.elementwise import constant, elementwise
 from finchlite.logic.graph import Rewriter
 from finchlite.logic.reductions import reduce
 from finchlite.logic.shapes import reshaped
-from finchlite.logic.terms import Input, Map, Reduce, Term
+from finchlite.logic.terms import Map, Reduce, Term
 from finchlite.notation.repeated import repeated_product
 from finchlite.planning.estimates import Estimates
+from finchlite.planning.program import size_term
 from finchlite.schedule.analysis.fills import UNKNOWN
 
 
@@ -61,7 +62,7 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
 
     def reduction(term: Term) -> Term | None:
         """Reduce and count the entries, and then add the fill once for each unstored element."""
-        (x,), (op, axes, _) = term.operands, term.detail
+        (x,), (op, axes, *_) = term.operands, term.detail
         wide, length = term.type.widened, math.prod(x.shape[a] for a in axes)
         identity = op.identity(wide.dtype)
         if (fill := estimates[x].fill) is UNKNOWN or same_value(fill, identity) or length >= 2**63:
@@ -75,10 +76,8 @@ def separate_fills(graph: Rewriter, estimates: Estimates) -> list[Term]:
             else elementwise(ops.not_equal, x, fill)
         )
         entries = reduce(op, elementwise(ops.where, is_entry, x, constant(identity)), axes)
-        elements = Input(length, WEAK_INT, (), WEAK_INT)
-        elements.is_traced = True  # its value is a symbol
         stored = reduce(ops.add, build.convert(is_entry, INT64), axes)
-        gaps = elementwise(ops.subtract, elements, stored)
+        gaps = elementwise(ops.subtract, size_term(length), stored)
         joined = _repeated(op, entries, fill, gaps)
         has_gaps = elementwise(ops.greater, gaps, constant(0))
         result = build.stored(elementwise(ops.where, has_gaps, joined, entries))

@@ -9,11 +9,12 @@ from finchlite.logic.graph import Rewriter, ordered
 from finchlite.logic.printer import show
 from finchlite.logic.terms import Align, Input, Keep, Reduce, Reshape, Routine, Term
 from finchlite.planning.barriers import limit_kernels
+from finchlite.planning.distribute import distribute_products
 from finchlite.planning.emit import emitted
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fills import separate_fills
 from finchlite.planning.fusion import Stage, stage_of, stages
-from finchlite.planning.program import Program, terms_of
+from finchlite.planning.program import Program, has_origins, terms_of
 from finchlite.planning.range_checks import is_checked
 from finchlite.planning.reorder import reorder_contractions
 from finchlite.planning.rounding import round_results, stored_type
@@ -31,6 +32,7 @@ def optimize(outputs: Sequence[Term], estimates: Estimates, reassociates: bool) 
         limit_kernels,
         sink_views,
         partial(reorder_contractions, reassociates=reassociates),
+        partial(distribute_products, reassociates=reassociates),
         separate_fills,
     )
     outputs = Rewriter(outputs).apply(lambda term: None)
@@ -89,5 +91,11 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         else add(Copy((numbers[x],), x.shape, x.type))
         for own, x in zip(written, outputs, strict=True)
     ]
-    text, guard = show(outputs, kernels), " and ".join(guards) or "True"
+
+    def notes(term: Term) -> tuple[str, str]:
+        # An estimate would tie the plan to its statistics, so only a report has them all.
+        estimate = estimates.described(term) if has_origins(program) else ""
+        return estimate, f"kernel {kernels[term]}" if term in kernels else ""
+
+    text, guard = show(outputs, notes), " and ".join(guards) or "True"
     return Plan(tuple(steps), tuple(results), guard, any(map(is_checked, numbers)), text)

@@ -4,15 +4,18 @@ Each distinct size above 1 has a name, so equal sizes are known to be equal. A d
 only the order of its strides, a sparse one its FType, and a routine its name.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from finchlite.algebra.ftypes import WEAK_INT
 from finchlite.logic.graph import fingerprint
 from finchlite.logic.terms import Input, Procedure, Routine, Slice, Term
 from finchlite.planning.sizes import Symbol
 
 #: A row for each term, and then the numbers of the outputs.
 Program = tuple[Any, ...]
+STATISTICS = "entries", "fiber"
 
 
 class Abstracted(NamedTuple):
@@ -22,10 +25,10 @@ class Abstracted(NamedTuple):
     procedures: list[Procedure]
 
 
-def abstracted(outputs: Sequence[Term], *, has_origins: bool = False) -> Abstracted:
+def abstracted(outputs: Sequence[Term], *, with_origins: bool = False) -> Abstracted:
     """With origins, the plan has the user's lines and letters, and so serves nothing else."""
     names: dict[int, str] = {}
-    counts: dict[str, int] = {}
+    sparse: list[Any] = []
     procedures: dict[Procedure, int] = {}
 
     def named(size: int) -> int | str:
@@ -34,20 +37,35 @@ def abstracted(outputs: Sequence[Term], *, has_origins: bool = False) -> Abstrac
     def describe(term: Term) -> tuple[Any, ...]:
         detail = term.detail
         if isinstance(term, Input) and term.has_sparse:
-            counts[name := f"n{len(counts)}"] = getattr(term.value, "stored", term.size)
-            detail = term.value.ftype, name
+            detail = term.value.ftype, len(sparse)
+            sparse.append(term.value)
         elif isinstance(term, Input) and isinstance(detail, tuple):
             detail = None, _stride_order(term)
         elif isinstance(term, Slice):
             detail = tuple((named(start), step) for start, step in detail)
         elif isinstance(term, Routine):
             detail = detail.name, procedures.setdefault(detail, len(procedures))
-        origin = term.origin if has_origins else None
+        origin = term.origin if with_origins else None
         return type(term), detail, tuple(map(named, term.shape)), term.type, origin
 
     program, _ = fingerprint(outputs, describe)
     sizes = {name: size for size, name in names.items()}
-    return Abstracted(program, sizes | counts, list(procedures))
+    return Abstracted(program, sizes | statistics(sparse), list(procedures))
+
+
+def statistics_of(tensor: Any) -> tuple[int, int]:
+    """Its entries, and those of its largest fiber."""
+    return getattr(tensor, "stored", math.prod(tensor.shape)), getattr(tensor, "largest_fiber", 1)
+
+
+def statistics(sparse: Iterable[Any]) -> dict[str, int]:
+    """Of a program's sparse inputs, by the names that its guards use."""
+    pairs = enumerate(map(statistics_of, sparse))
+    return {f"{name}{n}": x for n, own in pairs for name, x in zip(STATISTICS, own, strict=True)}
+
+
+def has_origins(program: Program) -> bool:
+    return program[0][4] is not None
 
 
 def _stride_order(term: Input) -> tuple[int, ...]:
@@ -60,7 +78,7 @@ def _stride_order(term: Input) -> tuple[int, ...]:
 def terms_of(
     program: Program, examples: Mapping[str, int], guards: dict[str, None]
 ) -> tuple[list[Term], list[Input]]:
-    """The outputs and the inputs. A sparse input's value is the symbol for its entries."""
+    """The outputs and the inputs. A sparse input's value is the symbols for its statistics."""
     symbols: dict[Any, Any] = {name: Symbol(name, size, guards) for name, size in examples.items()}
     terms: list[Term] = []
     for kind, detail, shape, ftype, origin, *operands in program[:-1]:
@@ -71,7 +89,8 @@ def terms_of(
             if isinstance(detail, tuple) and detail[0] is None:
                 term.strides = detail[1]
             elif isinstance(detail, tuple):
-                term.detail, term.value, term.has_sparse = detail[0], symbols[detail[1]], True
+                term.detail, term.has_sparse = detail[0], True
+                term.value = tuple(symbols[f"{name}{detail[1]}"] for name in STATISTICS)
             continue
         if kind is Slice:
             detail = tuple((symbols.get(start, start), step) for start, step in detail)
@@ -85,3 +104,10 @@ def terms_of(
 def is_scalar_input(term: Term) -> bool:
     """Whether its value is a number, and not an array."""
     return isinstance(term, Input) and not term.has_sparse and not isinstance(term.detail, tuple)
+
+
+def size_term(size: int) -> Term:
+    """A size as a scalar of the program."""
+    term = Input(size, WEAK_INT, (), WEAK_INT)
+    term.is_traced = True  # its value is a symbol
+    return term

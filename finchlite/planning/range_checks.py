@@ -1,7 +1,8 @@
 """A reassociated product of floats is checked, since its steps may leave the range of the type.
 
-With tiny `A` and huge `B` and `x`, `(A @ B) @ x` is finite, but `B @ x` is not. If a check fails,
-the expression is computed again in the order in which it was written.
+With tiny `A` and huge `B` and `x`, `(A @ B) @ x` is finite, but `B @ x` is not. Likewise,
+`A @ x - B @ x` may cancel where `(A - B) @ x` does not. If a check fails, the expression is
+computed again as it was written.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,17 @@ def checked(result: Term, partial_products: Sequence[Term]) -> Term:
     return Routine((result, *partial_products), check, result.shape, result.type)
 
 
+def checked_sum(result: Term, parts: Sequence[Term]) -> Term:
+    """The sum of a distributed product. `parts` are all its terms but one."""
+    check = Procedure("check_cancellation", _check_cancellation, _check_cancellation, ())
+    return Routine((result, *parts), check, result.shape, result.type)
+
+
 def is_checked(term: Term) -> bool:
+    return isinstance(term, Routine) and term.detail.dense in (_check_range, _check_cancellation)
+
+
+def is_range_checked(term: Term) -> bool:
     return isinstance(term, Routine) and term.detail.dense is _check_range
 
 
@@ -30,6 +41,20 @@ def _check_range(result: Any, *partial_products: Any) -> Any:
     if not np.isfinite(_values(result)).all() or any(map(_is_tiny, map(_values, partial_products))):
         raise OutOfRange
     return result
+
+
+def _check_cancellation(result: Any, *parts: Any) -> Any:
+    """The sum may lose at most a third of its digits."""
+    size, eps = _magnitude(result), np.finfo(_values(result).dtype).eps
+    if not (np.isfinite(size) and all(_magnitude(x) * np.cbrt(eps) <= size for x in parts)):
+        raise OutOfRange
+    return result
+
+
+def _magnitude(tensor: Any) -> Any:
+    values = _values(tensor)
+    values = np.abs(values) if values.dtype.kind == "c" else values
+    return np.maximum(values.max(initial=0), -values.min(initial=0))
 
 
 def _values(tensor: Any) -> np.ndarray:

@@ -14,13 +14,14 @@ from itertools import count
 import opt_einsum
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.ftypes import BOOL, NumberFType
 from finchlite.logic.elementwise import convert, elementwise
 from finchlite.logic.graph import Rewriter, along, ordered
-from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract
-from finchlite.logic.terms import Align, Map, Reduce, Routine, Term
+from finchlite.logic.products import Factor, Labels, Semiring, along_path, contract, summed_labels
+from finchlite.logic.terms import Align, Constant, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates, volume
-from finchlite.planning.range_checks import checked, is_checked
+from finchlite.planning.nests import Nest
+from finchlite.planning.range_checks import checked, is_range_checked
 from finchlite.planning.sizes import approximate
 
 #: For each sum, the products that distribute over it, and the kinds of number for which they do.
@@ -59,10 +60,21 @@ def reorder_contractions(graph: Rewriter, estimates: Estimates, reassociates: bo
             and estimates[term].is_mask
         ):
             rings = [Semiring()]
+        elif term.has_sparse and term.detail is ops.where and reassociates:
+            return masked(term.type, *term.operands)
         else:
             return None
-        products = (_Product(term, ring, graph, estimates) for ring in rings)
+        products = (Product(term, ring, graph, estimates) for ring in rings)
         return next(filter(None, (x.reordered(reassociates) for x in products)), None)
+
+    def masked(ftype: NumberFType, mask: Term, x: Term, other: Term) -> Term | None:
+        """`where(M, A @ B, 0)` is `M * (A @ B)`, but for the NaNs that its check would find."""
+        is_zero = isinstance(other, Constant) and other.detail.value == 0
+        if not (is_zero and estimates[mask].is_mask and isinstance(x, Reduce | Routine)):
+            return None
+        return rule(
+            elementwise(ops.multiply, convert(convert(mask, BOOL), ftype), convert(x, ftype))
+        )
 
     return graph.apply(rule)
 
@@ -73,7 +85,7 @@ class _Label(int):
     letter: str | None = None
 
 
-class _Product:
+class Product:
     """A term as one sum of one product."""
 
     def __init__(self, root: Term, ring: Semiring, graph: Rewriter, estimates: Estimates) -> None:
@@ -101,7 +113,7 @@ class _Product:
         is_open = not is_shared and term.type == self.root.type
         match term:
             case Routine((x, *_)) if (
-                is_open and is_checked(term) and len(self.factors) < MAX_FACTORS
+                is_open and is_range_checked(term) and len(self.factors) < MAX_FACTORS
             ):
                 self.collect(x, labels, False)
             case Align():
@@ -111,7 +123,7 @@ class _Product:
                     before = len(self.factors)
                     self.collect(x, own, False)
                     self.is_in_order &= not number or len(self.factors) - before < 2
-            case Reduce((x,), (op, axes, _)) if (
+            case Reduce((x,), (op, axes, *_)) if (
                 is_open
                 and op is self.ring.sum
                 and len(self.factors) < MAX_FACTORS
@@ -230,31 +242,34 @@ class _Product:
             return None
         return along_path(factors, self.output, self.sizes, self.ring, path)
 
-    def steps(self, factors: list[Factor]) -> float:
-        """The estimated iterations of one nest over these factors."""
-        masks = {factor: self.estimates.density(factor[0]) for factor in factors}
-        return self.volume(x for _, labels in factors for x in labels) * math.prod(masks.values())
+    def nest(self, factors: list[Factor], output: Labels) -> Nest:
+        return Nest(factors, output, self.sizes, self.ring, self.estimates)
+
+    def contracted(self, factors: list[Factor], output: Labels) -> Term:
+        term = contract(factors, output, self.sizes, self.ring, None)
+        is_chain = sum(self.estimates[x].is_sparse and x.ndim > 1 for x, _ in factors) > 2
+        if is_chain and isinstance(term, Reduce) and (order := self.nest(factors, output).order):
+            every = [*output, *summed_labels(factors, output)]
+            axes = (*(a for a, x in enumerate(every) if x is None), *map(every.index, order))
+            if len(axes) == len(every):
+                term.detail = term.detail._replace(order=axes)
+        return term
 
     def sparse(self) -> Term:
         rest = list(self.factors)
-        while not self.has_one_order and (
-            summed := [
-                x
-                for x in dict.fromkeys(x for _, labels in rest for x in labels)
-                if x is not None and x not in self.output
-            ]
-        ):
+        while not self.has_one_order and (summed := summed_labels(rest, self.output)):
             cost, taken, others, factor = min(
                 (self.summing(label, rest) for label in summed), key=lambda option: option[0]
             )
             if (
                 not others
                 or len(taken) == len(rest)
-                or cost + self.steps([*others, factor]) >= self.steps(rest)
+                or cost + self.nest([*others, factor], self.output).cost
+                >= self.nest(rest, self.output).cost
             ):
                 break
             rest = [*others, factor]
-        return contract(rest, self.output, self.sizes, self.ring, None)
+        return self.contracted(rest, self.output)
 
     def summing(
         self, label: Hashable, rest: list[Factor]
@@ -267,9 +282,9 @@ class _Product:
         kept = tuple(
             x for x in dict.fromkeys(x for _, labels in taken for x in labels) if x in needed
         )
-        term = contract(taken, kept, self.sizes, self.ring, None)
+        term = self.contracted(taken, kept)
         return (
-            self.steps(taken) + volume(term) * self.estimates.density(term),
+            self.nest(taken, kept).cost + self.estimates.entries(term),
             taken,
             others,
             (term, kept),

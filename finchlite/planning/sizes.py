@@ -86,16 +86,17 @@ def _example(size: Any) -> int:
     return size.example if isinstance(size, Symbol) else size
 
 
-def _rounded(size: int) -> int:
-    spare = max(size.bit_length() - 3, 0)
+def _rounded(size: int, digits: int) -> int:
+    spare = max(size.bit_length() - digits, 0)
     return size >> spare << spare
 
 
-def approximate(size: Any) -> int:
-    """For costs: the size, rounded down to three binary digits, which is all that is guarded."""
+def approximate(size: Any, digits: int = 3) -> int:
+    """For costs: the size, rounded down to a few binary digits, which is all that is guarded."""
+    rounded = _rounded(_example(size), digits)
     if isinstance(size, Symbol):
-        size.guards[f"rounded({size.text}) == {_rounded(size.example)}"] = None
-    return _rounded(_example(size))
+        size.guards[f"rounded({size.text}, {digits}) == {rounded}"] = None
+    return rounded
 
 
 @lru_cache(maxsize=4096)

@@ -1,19 +1,24 @@
 """Move slices and reshapes down to arrays that are in memory, where they copy nothing.
 
 exp(x + y)[1:]                        exp(x[1:] + y[1:])
+(A @ B)[3:5]                          A[3:5] @ B
 """
 
 from functools import cache
 
 from finchlite.algebra.formats import Format
 from finchlite.logic import shapes
-from finchlite.logic.graph import Rewriter, along
+from finchlite.logic.graph import Rewriter, along, ordered
+from finchlite.logic.pushing import pushed
 from finchlite.logic.terms import POINTWISE, Align, Convert, Keep, Map, Reduce, Reshape, Slice, Term
 from finchlite.planning.estimates import Estimates
+from finchlite.planning.sizes import Extent
 from finchlite.schedule.analysis.cost import is_costly
 
 #: The first index, the step and the length of a slice on one axis.
 Span = tuple[int, int, int]
+#: A part of a sparse term that is so much smaller is computed apart, even if the whole has uses.
+SMALL_PART = 16
 
 
 def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
@@ -27,12 +32,17 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
     def is_open(term: Term) -> bool:
         return not term.has_sparse and (term not in graph.shared or is_cheap(term))
 
+    def is_mine(term: Term, part: Term) -> bool:
+        return term not in graph.shared or term.size >= SMALL_PART * part.size
+
     @cache
     def sliced(term: Term, spans: tuple[Span, ...]) -> Term:
         whole = shapes.window(term, tuple(x[:2] for x in spans), tuple(x[2] for x in spans))
-        if whole is term or not (
-            is_open(term) or (isinstance(term, Reduce) and term not in graph.shared)
-        ):
+        if term.has_sparse:
+            is_pushed = isinstance(term, POINTWISE) or is_mine(term, whole)
+        else:
+            is_pushed = is_open(term) or (isinstance(term, Reduce) and term not in graph.shared)
+        if whole is term or not is_pushed:
             return whole
         match term:
             case Map() | Convert() | Align():
@@ -41,7 +51,7 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
                     for x, own in along(term, spans)
                 )
                 return type(term)(tuple(parts), term.detail, whole.shape, term.type)
-            case Reduce((x,), (_, axes, _)) if not term.has_sparse:
+            case Reduce((x,), (_, axes, *_)):
                 kept = iter(spans)
                 own = tuple((0, 1, n) if a in axes else next(kept) for a, n in enumerate(x.shape))
                 return Reduce((sliced(x, own),), term.detail, whole.shape, term.type)
@@ -71,6 +81,10 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
 
     def rule(term: Term) -> Term | None:
         match term:
+            case Slice((x,)) if x.has_sparse and not (is_mine(x, term) and _is_costly(x, term)):
+                return None
+            case Align((x,), axes) if x.has_sparse and _is_diagonal(axes) and _is_costly(x, term):
+                return pushed(x, axes, term.shape, lambda own: is_mine(own, term))
             case Slice((x,), steps):
                 return sliced(x, tuple((*own, n) for own, n in zip(steps, term.shape, strict=True)))
             case Reshape((Map() | Convert() as x,)) if can_reshape(x):
@@ -84,3 +98,21 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
 
 def _is_computed(term: Term) -> bool:
     return isinstance(term.operands[0] if isinstance(term, Align) else term, Map | Convert | Reduce)
+
+
+def _is_diagonal(axes: tuple[int | None, ...]) -> bool:
+    return any(a is not None and axes.count(a) > 1 for a in axes)
+
+
+def _is_costly(term: Term, part: Term) -> bool:
+    """Whether a sparse term sums or broadcasts, and so may cost more than its operands' entries.
+
+    Inside a compiled loop it is left whole, since it can be computed before the loop.
+    """
+    if any(isinstance(x, Extent) for x in (*term.shape, *part.shape)):
+        return False
+    pointwise = [x for x in ordered([term]) if isinstance(x, Reduce | Map)]
+    return any(
+        isinstance(x, Reduce) or any(y.ndim > 0 and y.shape != x.shape for y in x.operands)
+        for x in pointwise
+    )

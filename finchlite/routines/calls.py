@@ -1,11 +1,13 @@
 """Operations that compiling would not speed up. NumPy does them, between the kernels of a plan."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.ftypes import NumberFType, is_scalar
+from finchlite.driver.watch import timed, watchers
 from finchlite.errors import UnsupportedError
 from finchlite.logic.shapes import shape_of
 from finchlite.logic.terms import Procedure, Routine, Shape, Term
@@ -28,6 +30,11 @@ def routine(
 
 
 def perform(procedure: Procedure, shape: Shape, values: Sequence[Any]) -> Any:
+    with timed(procedure.name) if watchers else nullcontext():
+        return _performed(procedure, shape, values)
+
+
+def _performed(procedure: Procedure, shape: Shape, values: Sequence[Any]) -> Any:
     name, dense, sparse, options = procedure
     if structured := [x for x in values if not (isinstance(x, np.ndarray) or is_scalar(x))]:
         if sparse is None:

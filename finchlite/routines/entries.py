@@ -122,7 +122,8 @@ class Entries:
         """In a CSR-like or COO format whose memory is of the order of another tensor's."""
         source = tensor.ftype.format
         levels = ["coo" if set(source.levels) == {"coo"} else "list"] * len(self.shape)
-        if len(levels) == 2 and source.has_dense_level and self.shape[0] <= 4 * max(tensor.shape):
+        most = 4 * max(*tensor.shape, len(self.values))
+        if len(levels) == 2 and source.has_dense_level and self.shape[0] <= most:
             levels[0] = "dense"
         return self.stored(Format(*levels))
 

@@ -18,9 +18,11 @@ from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, elementwise, stored
 from finchlite.logic.elementwise import convert as converted
-from finchlite.logic.sizes import Span, agree, length_of
+from finchlite.logic.graph import ordered
+from finchlite.logic.pushing import Marks, pushed
+from finchlite.logic.sizes import Span, agree, estimate, length_of
 from finchlite.logic.spans import index_within, span
-from finchlite.logic.terms import Shape, Term
+from finchlite.logic.terms import Reduce, Shape, Term
 from finchlite.routines import picking
 from finchlite.routines.calls import routine, would_be_dense
 from finchlite.routines.entries import Entries, positions_in, raveled, unraveled
@@ -28,6 +30,8 @@ from finchlite.tensors.sparse import SparseTensor
 
 #: A sparse value with another fill can be assigned to this many elements, or to a fiber's worth.
 MAX_FILLED = 2**16
+#: A gather of one row in so many goes into a product, if that has at most so many terms.
+FEW, MAX_PUSHED = 4, 64
 
 
 class Slot(NamedTuple):
@@ -67,7 +71,12 @@ class Selection:
         positions = [p for p, item in enumerate(key) if not shapes.is_slicing(item)]
         self.first = indexed[0] if indexed and positions[-1] - positions[0] < len(positions) else 0
         self.order = (*others[: self.first], *indexed, *others[self.first :])
-        self.indices, common = _broadcast(indices)
+        indices, common = _checked_types(indices)
+        self.indices = [shapes.broadcast_to(x, common or (1,)) for x in indices]
+        #: With the common rank, but not broadcast.
+        self.open_indices = [shapes.expand_dims(x, range(len(common) - x.ndim)) for x in indices]
+        #: Whether each array has an axis of its own, as those of `np.ix_` do.
+        self.is_outer = x.has_sparse and _is_outer([x.shape for x in self.open_indices])
         before, after = others[: self.first], others[self.first :]
 
         def shape(middle: Shape, keeps: Any) -> Shape:
@@ -91,8 +100,15 @@ def _whole(slot: Slot, axis: int, size: int) -> range | Span:
     return span(slice(None), axis, size)
 
 
-def _broadcast(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
-    """The arrays at their common shape, or as vectors if that is of rank 0, and the shape."""
+def _is_outer(given: Sequence[Shape]) -> bool:
+    return len(given) > 1 and all(
+        len(shape) == len(given) and all(a == own or size == 1 for a, size in enumerate(shape))
+        for own, shape in enumerate(given)
+    )
+
+
+def _checked_types(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
+    """The arrays, dense, and their common shape."""
     for x in indices:
         if x.type.kind not in "iu" and x.size:
             raise BoundsError(f"an array of {x.type} cannot serve as indices, which are integers")
@@ -100,8 +116,7 @@ def _broadcast(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
         shape = broadcast_shape([x.shape for x in indices])
     except ShapeError as error:
         raise BoundsError(f"as indices, {error.message}") from None
-    indices = [stored(x, "dense") if x.has_sparse else x for x in indices]
-    return [shapes.broadcast_to(x, shape or (1,)) for x in indices], shape
+    return [stored(x, "dense") if x.has_sparse else x for x in indices], shape
 
 
 def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
@@ -111,9 +126,41 @@ def selected(x: Term, *indices: Term, key: list[Any]) -> Term:
     at = Selection(x, indices, key)
     x = shapes.permute_dims(shapes.sliced(at.source, at.ranges), at.order)
     axes = at.order[at.first : at.first + len(indices)]
-    operands, options = [x, *at.indices], {"first": at.first, "axes": axes}
-    whole = routine(_gather, _sparse_gather, operands, at.full_shape, x.type, **options)
-    return shapes.reshaped(whole, at.shape)
+    if x.has_sparse and at.is_outer:
+        for number, (own, axis) in enumerate(zip(at.open_indices, axes, strict=True)):
+            x = _gathered(x, [shapes.reshaped(own, (own.size,))], at.first + number, (axis,))
+    else:
+        x = _gathered(x, at.indices, at.first, axes)
+    return shapes.reshaped(x, at.shape)
+
+
+def _gathered(x: Term, indices: Sequence[Term], first: int, axes: tuple[int, ...]) -> Term:
+    """The indices have one shape. A few rows of a sparse product are computed on their own."""
+
+    def gather(x: Term, indices: Sequence[Term], first: int, axes: tuple[int, ...]) -> Term:
+        shape = (*x.shape[:first], *indices[0].shape, *x.shape[first + len(indices) :])
+        return routine(
+            _gather, _sparse_gather, [x, *indices], shape, x.type, first=first, axes=axes
+        )
+
+    def leaf(term: Term, marks: Marks) -> tuple[Term, Marks]:
+        taken = [a for a, mark in enumerate(marks) if isinstance(mark, tuple)]
+        rest = [a for a in range(term.ndim) if a not in taken]
+        own, named = zip(*(marks[a] for a in taken), strict=True)
+        term = gather(shapes.permute_dims(term, taken + rest), own, 0, named)
+        return term, (first, *(marks[a] for a in rest))
+
+    whole, stop = gather(x, indices, first, axes), first + len(indices)
+    if not (x.has_sparse and x.ndim > 1 and whole.ndim == x.ndim - len(indices) + 1):
+        return whole
+    terms, chosen = ordered([x]), estimate(indices[0].size)
+    is_few = 1 < chosen <= math.prod(map(estimate, x.shape[first:stop])) // FEW
+    if not (is_few and len(terms) <= MAX_PUSHED and any(isinstance(y, Reduce) for y in terms)):
+        return whole
+    marks = (*range(first), *zip(indices, axes, strict=True), *range(first + 1, whole.ndim))
+    return pushed(
+        x, marks, whole.shape, lambda _: True, leaf, lambda a: a if isinstance(a, int) else first
+    )
 
 
 def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
@@ -127,7 +174,7 @@ def assignment(x: Term, value: Term, *indices: Term, key: list[Any]) -> Term:
     if value.ndim:
         value = shapes.reshape(value, [1 if size == 1 else next(moving) for size in at.full_shape])
     options = {"ranges": at.ranges, "order": at.order, "first": at.first}
-    operands, source = [at.source, value, *at.indices], at.source
+    operands = [source := at.source, value, *(at.open_indices if at.is_outer else at.indices)]
     return routine(_scatter, _sparse_scatter, operands, source.shape, x.type, **options)
 
 
@@ -231,7 +278,7 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
         [positions_in(r, row)[1] for r, row in zip(ranges, old.coords, strict=True)]
     )
     shape = [len(ranges[a]) for a in order]
-    shape[first : first + len(axes)] = indices[0].shape if indices else ()
+    shape[first : first + len(axes)] = np.broadcast_shapes(*(x.shape for x in indices))
     dtype = old.values.dtype
     is_few = bool(indices) or math.prod(shape) <= max(*old.shape, len(old.values), MAX_FILLED)
     if hasattr(value, "ftype") and is_few and not same_value(value.ftype.fill_value, old.fill):
@@ -240,8 +287,11 @@ def _sparse_scatter(x: Any, value: Any, *indices: np.ndarray, **options: Any) ->
         value = np.array(element(value, dtype), copy=None, ndmin=len(shape))
     new = Entries.beside(value, old.fill, dtype)
     new = new.tiled([size if own == 1 else 1 for own, size in zip(new.shape, shape, strict=True)])
-    if indices:
-        sizes, block = [old.shape[a] for a in axes], slice(first, first + indices[0].ndim)
+    groups = [(first, axes, indices)] if indices else []
+    if _is_outer([x.shape for x in indices]):
+        groups = [(first + n, axes[n : n + 1], (x.ravel(),)) for n, x in enumerate(indices)]
+    for start, axes, indices in groups:
+        sizes, block = [old.shape[a] for a in axes], slice(start, start + indices[0].ndim)
         rows = [row.ravel() for row in _all_checked(indices, axes, sizes)]
         positions = raveled(rows, sizes)
         is_hit &= np.isin(raveled([old.coords[a] for a in axes], sizes), positions)

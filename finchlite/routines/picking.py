@@ -1,61 +1,91 @@
 """Kernels that copy a part of a sparse tensor in storage order, and so need no lists of entries."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from finchlite import config
 from finchlite.algebra.operator import Operator
+from finchlite.driver.batch import DECLINED, Replay, can_replay, replay_of
 from finchlite.driver.reference import result_of
-from finchlite.driver.specializer import shared
+from finchlite.driver.specializer import Specializer, shared
+from finchlite.driver.values import signature
 from finchlite.notation.nests import loops_over
 from finchlite.notation.nodes import Access, Declare, Function, Return, Size, assign
 from finchlite.symbolic.expressions import Call, Expression, If, Statement, Variable
-from finchlite.tensors.sparse import SparseTensor
+from finchlite.tensors.sparse import SparseFType, SparseTensor
 
 SOURCE, PART = Variable("source"), Variable("part")
+MAX_REPLAYS = 256
+_replays: dict[Any, Replay] = {}
 
 
 def window(tensor: SparseTensor, ranges: Sequence[range]) -> SparseTensor:
     """A slice whose steps are 1."""
-    indices, extents, starts = (_names(hint, len(ranges)) for hint in ("i", "extent", "start"))
-    arguments = {x: r.start for x, r in zip(starts, ranges, strict=True)}
-    arguments |= {x: len(r) for x, r in zip(extents, ranges, strict=True)}
-    subscripts = [i + start for i, start in zip(indices, starts, strict=True)]
-    return _copied("window", tensor, arguments, extents, subscripts)
+    return _run(_window(tensor.ftype), tensor, *(r.start for r in ranges), *map(len, ranges))
 
 
 def fibers(tensor: SparseTensor, chosen: np.ndarray) -> SparseTensor:
     """Those at some indices, which are in range, of the outermost axis in storage."""
-    rank, axis, vector = len(tensor.shape), tensor.ftype.axes[0], Variable("chosen")
-    subscripts: list[Expression] = list(_names("i", rank))
-    shape = [Size(SOURCE, a) for a in range(rank)]
-    subscripts[axis], shape[axis] = Access(vector, (subscripts[axis],)), Size(vector, 0)
-    return _copied("fibers", tensor, {vector: chosen}, shape, subscripts)
+    return _run(_fibers(tensor.ftype), tensor, chosen)
 
 
 def triangle(tensor: SparseTensor, keeps: Operator, k: int) -> SparseTensor:
     """The entries whose column compares so with their row plus `k`."""
-    indices, diagonal = _names("i", len(tensor.shape)), Variable("k")
-    shape = [Size(SOURCE, axis) for axis in range(len(indices))]
+    return _run(_triangle(tensor.ftype, keeps), tensor, k)
+
+
+def _run(copying: Specializer, *values: Any) -> SparseTensor:
+    options = config.current()
+    key = copying, options.backend, *map(signature, values)
+    if (replay := _replays.get(key)) and (made := replay(values, options.threads)) is not DECLINED:
+        return made[0]
+    if can_replay(call := copying.call(values, options.backend), values):
+        if len(_replays) >= MAX_REPLAYS:
+            _replays.clear()
+        _replays[key] = replay_of(call, values)
+    return result_of(call, values)
+
+
+@lru_cache(maxsize=MAX_REPLAYS)
+def _window(ftype: SparseFType) -> Specializer:
+    indices, extents, starts = (_names(hint, ftype.ndim) for hint in ("i", "extent", "start"))
+    subscripts = [i + start for i, start in zip(indices, starts, strict=True)]
+    return _copying("window", ftype, (*starts, *extents), extents, subscripts)
+
+
+@lru_cache(maxsize=MAX_REPLAYS)
+def _fibers(ftype: SparseFType) -> Specializer:
+    axis, vector = ftype.axes[0], Variable("chosen")
+    subscripts: list[Expression] = list(_names("i", ftype.ndim))
+    shape = [Size(SOURCE, a) for a in range(ftype.ndim)]
+    subscripts[axis], shape[axis] = Access(vector, (subscripts[axis],)), Size(vector, 0)
+    return _copying("fibers", ftype, (vector,), shape, subscripts)
+
+
+@lru_cache(maxsize=MAX_REPLAYS)
+def _triangle(ftype: SparseFType, keeps: Operator) -> Specializer:
+    indices, diagonal = _names("i", ftype.ndim), Variable("k")
+    shape = [Size(SOURCE, axis) for axis in range(ftype.ndim)]
     test = Call(keeps, (indices[-1], indices[-2] + diagonal))
-    return _copied("triangle", tensor, {diagonal: k}, shape, indices, test)
+    return _copying("triangle", ftype, (diagonal,), shape, indices, test)
 
 
 def _names(hint: str, rank: int) -> tuple[Variable, ...]:
     return tuple(Variable(f"{hint}{axis}") for axis in range(rank))
 
 
-def _copied(
+def _copying(
     name: str,
-    tensor: SparseTensor,
-    arguments: dict[Variable, Any],
+    ftype: SparseFType,
+    parameters: Sequence[Variable],
     shape: Sequence[Expression],
     subscripts: Sequence[Expression],
     test: Expression | None = None,
-) -> SparseTensor:
-    ftype, indices = tensor.ftype, _names("i", len(shape))
+) -> Specializer:
+    indices = _names("i", len(shape))
     copy: Statement = assign(Access(PART, indices), Access(SOURCE, tuple(subscripts)))
     extents = [(indices[axis], shape[axis]) for axis in ftype.axes]
     body = (
@@ -63,7 +93,5 @@ def _copied(
         *loops_over(extents, copy if test is None else If(test, (copy,))),
         Return(PART),
     )
-    extent_count = sum(size in arguments for size in shape)
-    values = [tensor, *arguments.values()]
-    copying = shared(Function(name, (SOURCE, *arguments), body, extent_count=extent_count))
-    return result_of(copying.call(values, config.current().backend), values)
+    extent_count = sum(size in parameters for size in shape)
+    return shared(Function(name, (SOURCE, *parameters), body, extent_count=extent_count))

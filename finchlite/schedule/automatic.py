@@ -29,6 +29,7 @@ from finchlite.schedule.dense import initialization
 from finchlite.schedule.dense.chunks import summed_tensors, with_own_vectors
 from finchlite.schedule.dense.initialization import Pending
 from finchlite.schedule.dense.quotients import without_division
+from finchlite.schedule.dense.reductions import with_partials
 from finchlite.schedule.dense.splitting import split_at_pivot
 from finchlite.schedule.dense.tags import tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
@@ -127,6 +128,7 @@ class _Scheduler:
     def in_chunks(self, nest: list[Loop], context: Context) -> Body | None:
         """Threads for a loop that does several things, or scatters, and so sums into vectors."""
         is_one_sum = len(nest) > 1 and len(find(nest[0], Update)) == 1
+        is_one_sum = is_one_sum and not sparse_accesses(nest[0], self.typing)
         is_hot = context.depth and not contains(nest[0].body, Loop)
         if context.is_threaded or is_one_sum or is_hot:
             return None
@@ -142,7 +144,8 @@ class _Scheduler:
         """Tag the loops in the order that they have, and schedule what is inside them."""
         if counted := without_division(nest[0], context):
             return self.tag(perfect_nest(counted), context)
-        if pieces := split_at_pivot(nest[0], context):
+        is_dense = not sparse_accesses(nest[0], self.typing)
+        if is_dense and (pieces := split_at_pivot(nest[0], context)):
             before, after = (self.tag(perfect_nest(x), context) for x in pieces[::2])
             middle = self.block(
                 pieces[1].body, replace(context.inside(pieces[1]), is_threaded=True)
@@ -153,6 +156,9 @@ class _Scheduler:
             return (loop,)
         if loop.grain is None and (summed := self.in_chunks(nest, context)):
             return summed
+        is_scatter = loop.grain is None and len(loop.body) > 1 and not contains(loop.body, Loop)
+        if is_scatter and (held := with_partials(loop, context)):
+            return held
         inside = context.inside(loop)
         loop = loop.replace(
             body=self.tag(nest[1:], inside) if nest[1:] else self.block(loop.body, inside)

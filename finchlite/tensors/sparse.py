@@ -65,15 +65,20 @@ class SparseFType(StorageFType):
         return self.levels.order[-1] if LEVELS[self.levels.levels[-1]].is_contiguous else None
 
     def parameter(self, code: Builder, name: str, writable: bool) -> View:
-        if writable:
+        if writable and (self.levels.pattern or self.levels.has_runs):
             raise UnsupportedError(
-                f"{name} is sparse, so it cannot be updated in place; declare a result"
+                f"{name} is {self.format}, which has no value for each entry, so it cannot be "
+                "updated in place; convert it to csr or coo"
             )
         shape = [code.names.variable(f"{name}_size{a}", INT64) for a in range(self.ndim)]
-        return SparseView(code, name, self.format, self.fill, shape, self.index_type, False)
+        return SparseView(
+            code, name, self.format, self.fill, shape, self.index_type, writable, False
+        )
 
     def allocate(self, code: Builder, tensor: Variable, shape: Sequence[Expression]) -> View:
-        view = SparseView(code, tensor.name, self.format, self.fill, shape, self.index_type, True)
+        view = SparseView(
+            code, tensor.name, self.format, self.fill, shape, self.index_type, True, True
+        )
         view.allocate(code)
         return view
 
@@ -148,6 +153,20 @@ class SparseTensor:
                 elif self.shape[axis] <= 4 * len(indices):
                     self._longest[axis] = int(np.bincount(indices).max(initial=0))
         return self._longest[axis]
+
+    @cached_property
+    def largest_fiber(self) -> int:
+        """The most entries under one outermost index, or 1 if that is not quick to say."""
+        match self.ftype.format.levels:
+            case "dense", "list", *_:
+                bounds = self.buffers[0]
+            case "list", "list", *_:
+                bounds = self.buffers[2]
+            case "coo", "coo", *_:
+                bounds = np.flatnonzero(np.diff(self.buffers[1], prepend=-1, append=-1))
+            case _:
+                return 1
+        return int(np.diff(bounds).max(initial=1))
 
     @cached_property
     def _longest(self) -> dict[int, int]:

@@ -14,7 +14,7 @@ from finchlite.assembly.nodes import Allocate, Assign, Load, Store
 from finchlite.errors import AllocationError, UnsupportedError
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.fragments import inline
-from finchlite.lowering.looplets import AcceptRun, Child, Fiber, Leaf, Lookup, Looplet
+from finchlite.lowering.looplets import AcceptRun, Child, Fiber, Leaf, Lookup, Looplet, element
 from finchlite.lowering.places import Unstored
 from finchlite.lowering.protocol import View
 from finchlite.symbolic.expressions import (
@@ -70,8 +70,10 @@ class SparseView(View):
         shape: Sequence[Expression],
         index_type: np.dtype,
         writable: bool,
+        is_appended: bool,
     ) -> None:
-        self.name = name
+        self.name, self.is_appended = name, is_appended
+        self.is_in_place = writable and not is_appended
         self.format = format
         self.order = format.order
         self.shape = tuple(shape)
@@ -86,7 +88,7 @@ class SparseView(View):
             for buffer in kind.buffer_names(len(axes)):
                 dtype = {"flags": BOOL.dtype, "table": INT64.dtype}.get(buffer, index_type)
                 level.state[buffer] = code.names.variable(
-                    f"{level.name}_{buffer}", BufferFType(dtype, writable)
+                    f"{level.name}_{buffer}", BufferFType(dtype, is_appended)
                 )
             self.buffers += level.state.values()
             self.levels.append(level)
@@ -99,12 +101,17 @@ class SparseView(View):
         #: How a loop that has counted first appends. Such a loop is all that writes the tensor.
         self.counted: Append | None = None
 
+        #: Reads and updates in place share it, so that they walk the entries together.
+        self._root = self.child(0, constant(0))
+
     def root(self) -> Child:
-        return self.child(0, constant(0))
+        return self._root
 
     def child(self, depth: int, position: Expression) -> Child:
         if depth < len(self.levels):
             return LevelFiber(self.levels[depth], position)
+        if self.values and self.is_in_place:
+            return element(self.values, position)
         return Leaf(Load(self.values, position) if self.values else constant(1, self.fill.type))
 
     def stored(self) -> Expression:

@@ -12,7 +12,7 @@ from finchlite.notation.nodes import Declare
 from finchlite.symbolic.expressions import Literal, Variable
 from finchlite.tensors.dense import BufferizedNDArrayFType
 from finchlite.tensors.sparse import SparseFType, fill_literal
-from finchlite.tensors.workspaces import WorkspaceFType
+from finchlite.tensors.workspaces import KINDS, WorkspaceFType
 
 
 @lru_cache(maxsize=1024)
@@ -37,6 +37,6 @@ def declared_ftype(
             if isinstance(declare.init, Literal)
             else Variable(str(declare.init), number(dtype))
         )
-        is_random = format.levels in (("bytemap",), ("hash",) * rank) and not format.pattern
+        is_random = format.levels in (*KINDS, ("hash",) * rank) and not format.pattern
         kind = WorkspaceFType if is_random and not is_returned else SparseFType
         return kind(dtype, rank, levels=format, fill=fill, index_type=index_type)

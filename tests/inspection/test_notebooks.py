@@ -91,3 +91,14 @@ def test_the_traceback_ends_at_the_access(function, text):
         frames = traceback.extract_tb(raised.tb)
         assert {x.filename for x in frames} == {__file__}
         assert frames[-1].line == raised.value.position.text == text
+
+
+def test_a_typo_in_a_compiled_loop_shows_its_line():
+    def function(x):
+        for _ in range(3):
+            x = x + missing  # noqa: F821
+
+    with pytest.raises(NameError) as caught:
+        fl.jit(function)(np.ones(3))
+    text = "".join(traceback.format_exception(caught.value))
+    assert "x + missing" in text and "for _" not in text and "finchlite/" not in text

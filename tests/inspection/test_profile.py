@@ -170,3 +170,29 @@ def test_advice(function, arguments, words):
 )
 def test_nothing_to_say(function, arguments):
     assert fl.explain(function, *arguments).advice == []
+
+
+def test_routines_outside_jit_have_rows():
+    def smooth(a):
+        for _ in range(12):
+            a = fl.asarray(np.fft.irfft(np.fft.rfft(fl.sort(a))))
+
+    rows = fl.explain(smooth, fl.asarray(np.ones((4, 8)))).profile
+    assert {x.name for x in rows if x.calls == 12} >= {"sort", "numpy.fft.rfft"}
+
+
+def test_advice_on_an_operand_that_is_read_both_ways():
+    A = fl.asarray(np.eye(4), format="csr")
+    with fl.options(backend="assembly"):
+        (advice,) = fl.explain(fl.jit(lambda P: P + P.T), A).advice
+    assert "the csr operand" in advice and "second copy" in advice
+
+
+@pytest.mark.parametrize(
+    ("function", "wraps"),
+    [(lambda a: np.sum(a**2), True), (lambda a: np.sum(a * (a > 1), dtype=np.int32), False)],
+)
+def test_only_a_product_that_can_wrap_gets_advice(function, wraps):
+    with fl.options(backend="assembly"):
+        report = fl.explain(fl.jit(function), np.arange(9, dtype=np.int8))
+    assert any("wraps" in x for x in report.advice) == wraps

@@ -236,3 +236,8 @@ def test_schedules_respect_jumps():
 def test_refusals(body, message):
     with pytest.raises(fl.NotationError, match=message):
         fl.kernel(f"def f(x):\n    {body}")
+
+
+def test_declarations_can_be_unpacked():
+    text = "def f(n):\n x, y, s = np.zeros(n), np.ones(n), 2\n x[0] = s + y[1]\n return x"
+    assert fl.kernel(text)(2).tolist() == [3, 0]

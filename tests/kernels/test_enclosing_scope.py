@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import finchlite as fl
+from tests.capture.twins import with_source
 from tests.helpers import assert_same
 
 X = np.arange(1.0, 5.0)
@@ -156,3 +157,14 @@ def test_a_jit_function_runs_kernels_in_order():
         last = function(X + 1)
         assert_same(total, 2 * X + 1 if last is None else X + 1)
     assert last == X[0] + 1
+
+
+def test_printed_source_takes_its_arrays_from_where_it_is_pasted():
+    w = np.arange(3.0)
+
+    @fl.kernel
+    def second(x):
+        return x[1] * w[2]
+
+    exec(with_source(text := str(second.notation)), scope := {"w": w, "__name__": "pasted"})
+    assert fl.kernel(scope["second"])(w) == fl.kernel(text)(w, w=w) == 2

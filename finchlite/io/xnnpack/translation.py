@@ -144,7 +144,7 @@ def _lowered(term: Term, operands: list[Term]) -> Term:
             return reshape(_mapped(op, *small), term.shape)
         case Map(_, op):
             return _mapped(op, *operands)
-        case Reduce(_, (op, axes, _)):
+        case Reduce(_, (op, axes, *_)):
             return reshape(_reduced(op, operands[0], axes), term.shape)
         case Align():
             return _aligned(operands[0], term)

@@ -156,8 +156,8 @@ class Dependences:
                 merge
                 and self.commute(a, b)
                 and self.has_identity(a, merge)
-                and self._fixed(a)
-                and self._fixed(b)
+                and self.is_fixed(a)
+                and self.is_fixed(b)
             ):
                 raise self._conflict(action, a, b, f"different iterations of {loop.index}")
             found[id(a.statement)] = a.statement  # type: ignore[assignment]
@@ -226,11 +226,12 @@ class Dependences:
                 )
 
     def _is_dense(self, name: str) -> bool:
-        """All updates of a sparse tensor go through the same counters, whatever their indices."""
+        """All updates of a sparse result go through the same counters, whatever their indices."""
         typing = self.context.typing
         return (
             typing is None
             or name not in typing.ranks
+            or name in typing.given
             or typing.variable(Variable(name)).type.format.is_dense
         )
 
@@ -251,7 +252,7 @@ class Dependences:
             and contains(loop.body, Loop)
         )
 
-    def _fixed(self, effect: Effect) -> bool:
+    def is_fixed(self, effect: Effect) -> bool:
         changing = self.bound | {loop.index.name for loop in self.nest}
         return all(
             self.context.is_stable(x) and changing.isdisjoint(x.names) for x in effect.indices

@@ -50,6 +50,14 @@ def without_entries(body: Body, absent: Collection[Access], typing: Typing) -> B
     return simplify_body(rewrite(typing.block(body), before=read), Facts(), (), ())
 
 
+def has_effects(body: Body) -> bool:
+    """Whether a block does more than to name values, which as a rule only it reads."""
+    return not all(
+        isinstance(x, Update) and isinstance(x.target, Variable) and x.op is ops.overwrite
+        for x in body
+    )
+
+
 def for_most_data(body: Body) -> Body:
     """What is left of such a block for most data, in which `0 / x` is 0, and `0 > x` is false."""
     return simplify_body(rewrite(body, _mostly), Facts(), (), ())

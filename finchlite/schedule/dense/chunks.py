@@ -8,17 +8,39 @@ for k in range(n):                    y_parts = fl.declare(None, shape=(chunks, 
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import length_of, loops_over, nest_of, nested
-from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Size, Update, assign
+from finchlite.notation.nodes import (
+    ZERO,
+    Access,
+    Declare,
+    Loop,
+    Range,
+    Size,
+    Stored,
+    Update,
+    assign,
+)
+from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context
-from finchlite.schedule.analysis.cost import iteration_work
+from finchlite.schedule.analysis.cost import THREAD_WORK, iteration_work
 from finchlite.schedule.analysis.dependence import Dependences
-from finchlite.schedule.analysis.fills import sparse_accesses
+from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.schedule.analysis.strides import why_not_consecutive
 from finchlite.schedule.dense.reductions import identity
-from finchlite.symbolic.expressions import Body, Expression, Literal, Statement, call, chain
+from finchlite.symbolic.expressions import (
+    TRUE,
+    Body,
+    Expression,
+    Literal,
+    Statement,
+    Variable,
+    call,
+    chain,
+)
 from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.node import Node, contains, rewrite
 
@@ -26,6 +48,8 @@ from finchlite.symbolic.node import Node, contains, rewrite
 INNER_CHUNK, OUTER_CHUNK = 2**16, 2**7
 #: The least work of such a chunk, for each element of its vectors.
 WORK_PER_ELEMENT = 64
+#: The most chunks of a loop through a sparse tensor. Its rows are short, so there are only a few.
+SPARSE_CHUNKS = 8
 
 #: The code that sets one partial result, from its update and its stretch of the summed loop.
 Task = Callable[[Update, Loop, Context], Body]
@@ -61,24 +85,39 @@ def in_chunks(
 
 
 def summed_tensors(loop: Loop, context: Context) -> list[Update]:
-    """If only accumulations into vectors link a loop's iterations, an update of each vector."""
+    """If only accumulations into arrays link a loop's iterations, an update of each array.
+
+    They are vectors, or also matrices if the loop goes through a sparse argument.
+    """
     typing, extent = context.typing, loop.extent
     assert typing is not None and extent is not None
+    sparse = sparse_accesses(loop, typing)
     if (
         extent.step != 1
         or loop.is_while
         or not (context.is_stable(extent) and all(map(context.facts.is_small, extent.children)))
-        or sparse_accesses(loop, typing)
+        or (sparse and not _has_sparse_rows(loop, sparse, typing))
     ):
         return []
     updates = Dependences([loop], context, exact=True).summed_tensors() or []
     are_vectors = all(
-        len(x.target.children) == 2
+        1 < len(x.target.children) <= 2 + bool(sparse)
         and not typing.type_of(x.target).is_narrow
         and context.is_stable(x.variable)
         for x in updates
     )
     return updates if are_vectors else []
+
+
+def _has_sparse_rows(loop: Loop, accesses: list[Access], typing: Typing) -> bool:
+    """Whether it reads one sparse argument by rows, and has an inner loop through each."""
+    first = accesses[0]
+    return (
+        {*accesses} == {first}
+        and first.base.name in typing.given.keys() - written_tensors(loop.body)
+        and first.indices[format_of(first, typing).order[0]] == loop.index
+        and contains(loop.body, Loop)
+    )
 
 
 def with_own_vectors(
@@ -90,28 +129,34 @@ def with_own_vectors(
     """
     typing, extent, at = context.typing, loop.extent, loop.position
     assert typing is not None and extent is not None
-    size = OUTER_CHUNK if contains(loop.body, Loop) else INNER_CHUNK
-    chunk, count = (
-        context.names.variable(f"{loop.index.name}_chunk"),
-        (length_of(loop) + (size - 1)) // size,
-    )
+    chunk = context.names.variable(f"{loop.index.name}_chunk")
     typing.add_indices(chunk)
-    lengths: list[Expression] = [Size(x.variable, 0) for x in updates]
+    shapes = [[Size(x.variable, a) for a in range(typing.ranks[x.variable.name])] for x in updates]
+    elements = chain(ops.add, [chain(ops.multiply, [*shape]) for shape in shapes])
+    work, rows = iteration_work(loop, context), length_of(loop)
+    size: Any = OUTER_CHUNK if contains(loop.body, Loop) else INNER_CHUNK
+    count = (rows + (size - 1)) // size
+    pays = call(ops.greater_equal, work * (size // WORK_PER_ELEMENT), elements)
+    if sparse := sparse_accesses(loop, typing):
+        # An entry takes about as long to scatter as four elements take to clear and to add up.
+        entries = Stored(sparse[0].base) * chain(ops.multiply, [*shapes[0][1:], Literal(1)])
+        most = entries // call(ops.maximum, elements * 2, THREAD_WORK // 2)
+        pays, count = TRUE, call(ops.minimum, most, SPARSE_CHUNKS)
+        size = rows // call(ops.maximum, count, 1) + 1
     chunks = Loop(chunk, Range(ZERO, count), (), position=at)
     declarations, starts, merges = (list[Statement]() for _ in range(3))
-    cells = {}
-    for update, length in zip(updates, lengths, strict=True):
+    cells: dict[Variable, Variable] = {}
+    for update, shape in zip(updates, shapes, strict=True):
         name, ftype = update.variable.name, typing.type_of(update.target)
-        parts, index = context.names.variable(f"{name}_parts"), context.names.variable(f"{name}_0")
-        typing.add_tensor(parts, ftype, 2)
-        typing.add_indices(index)
-        cell, cells[update.variable] = Access(parts, (chunk, index)), parts
-        declarations.append(Declare(parts, None, (count, length), ftype, position=at))
-        starts += loops_over(
-            [(index, length)], assign(cell, identity(update.op, ftype), position=at)
-        )
-        merge = Update(Access(update.variable, (index,)), update.op.merge, cell, position=at)
-        merges += nested([chunks], loops_over([(index, length)], merge))
+        parts = cells[update.variable] = context.names.variable(f"{name}_parts")
+        own = tuple(context.names.variable(f"{name}_{axis}") for axis in range(len(shape)))
+        typing.add_tensor(parts, ftype, 1 + len(shape))
+        typing.add_indices(*own)
+        cell, extents = Access(parts, (chunk, *own)), list(zip(own, shape, strict=True))
+        declarations.append(Declare(parts, None, (count, *shape), ftype, position=at))
+        starts += loops_over(extents, assign(cell, identity(update.op, ftype), position=at))
+        merge = Update(Access(update.variable, own), update.op.merge, cell, position=at)
+        merges += nested([chunks], loops_over(extents, merge))
 
     def rule(node: Node) -> Node | None:
         if not (isinstance(node, Access) and node.base in cells):
@@ -119,8 +164,8 @@ def with_own_vectors(
         return node.replace(tensor=cells[node.base], indices=(chunk, *node.from_start()))
 
     first = tidy(extent.start + chunk * size)
-    stretch = Range(first, call(ops.minimum, first + size, extent.stop))
+    last = call(ops.minimum, first + size, extent.stop)
+    stretch = Range(call(ops.maximum, first, extent.start) if sparse else first, last)
     task = *starts, loop.replace(extent=stretch, body=rewrite(loop.body, rule))
-    work = iteration_work(loop, context) * (size // WORK_PER_ELEMENT)
-    pays = call(ops.greater, count, 1), call(ops.greater_equal, work, chain(ops.add, lengths))
-    return call(ops.bitwise_and, *pays), (*declarations, chunks.replace(body=task), *merges)
+    pays = call(ops.bitwise_and, call(ops.greater, count, 1), pays)
+    return pays, (*declarations, chunks.replace(body=task), *merges)

@@ -31,6 +31,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -63,22 +64,51 @@ def split_reductions(function: Function, typing: Typing) -> Function:
         if not targets:
             return None
         partials = [_Partial(update, context) for update in targets.values()]
-        renamed = {partial.target: partial.variable for partial in partials}
         body = rewrite_loops(loop.body, context.inside(loop), rule)
-
-        def retargeted(node: Node) -> Node | None:
-            return (
-                node.replace(target=renamed[node.target])
-                if isinstance(node, Update) and node.target in renamed
-                else None
-            )
-
-        loop = loop.replace(body=rewrite(body, retargeted))
+        loop = loop.replace(body=_retargeted(body, partials))
         if loop.grain is not None:
             return _in_chunks(loop, partials, context)
         return (*(p.start() for p in partials), loop, *(p.merged(p.variable) for p in partials))
 
     return function.replace(body=rewrite_loops(function.body, Context.of(function, typing), rule))
+
+
+def with_partials(loop: Loop, context: Context) -> Body | None:
+    """For a loop that sums into one element of a tensor, and scatters into others of it.
+
+    The element is summed apart, in a register, since a scattered update might otherwise reach it.
+    """
+    dependences = Dependences([loop], context, exact=True)
+    own = [x for x in dependences.effects if isinstance(x.target, Access)]
+    held = {
+        x.target: _Partial(x.statement, context)
+        for x in own
+        if isinstance(x.statement, Update)
+        and dependences.is_fixed(x)
+        and all(dependences.commute(x, y) for y in own if y.name == x.name)
+        and not all(dependences.is_fixed(y) for y in own if y.name == x.name)
+        and dependences.has_identity(x, x.statement.op.merge)
+        and not sparse_accesses(x.target, context.typing)  # type: ignore[arg-type]
+    }
+    if not held:
+        return None
+    partials = list(held.values())
+    body = _retargeted(loop.body, partials)
+    return (
+        *(p.start() for p in partials),
+        loop.replace(body=body),
+        *(p.merged(p.variable) for p in partials),
+    )
+
+
+def _retargeted(body: Body, partials: list["_Partial"]) -> Body:
+    renamed = {partial.target: partial.variable for partial in partials}
+
+    def rule(node: Node) -> Node | None:
+        is_held = isinstance(node, Update) and node.target in renamed
+        return node.replace(target=renamed[node.target]) if is_held else None  # type: ignore[attr-defined]
+
+    return rewrite(body, rule)
 
 
 def identity(op: Operator, ftype: NumberFType) -> Literal:

@@ -265,8 +265,23 @@ class _Result:
         if not has_dense_level:
             return Format(*["list"] * rank)
         if is_reduced and (rank == 1 or len(self.sparse) < len(self.operands)):
-            return None
+            return next(filter(None, (self.uncontracted(x, target) for x in self.sparse)), None)
         return Format("dense", "list") if rank == 2 else Format(*["list"] * rank)
+
+    def uncontracted(self, operand: Access, target: Access) -> Format | None:
+        """The axes that are left of a sparse tensor stay sparse, if there are two or more."""
+        like, levels = format_of(operand, self.typing), dict[int, str]()
+        for level, axis in zip(like.levels, like.order, strict=True):
+            if (index := operand.indices[axis]) in target.indices:
+                is_dense = level == "dense" and "list" not in levels.values()
+                levels.setdefault(target.indices.index(index), "dense" if is_dense else "list")
+        if len(levels) < 2 or "list" not in levels.values() or not self.is_untouched([operand]):
+            return None
+        for axis, index in enumerate(target.indices):
+            levels.setdefault(
+                axis, "list" if any(index in x.indices for x in self.sparse) else "dense"
+            )
+        return Format(*levels.values(), order=list(levels))
 
 
 def _indices(access: Access) -> frozenset[str]:

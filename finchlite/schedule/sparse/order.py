@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import permutations
 
 from finchlite.algebra.formats import Format
@@ -12,7 +13,12 @@ from finchlite.notation.nodes import Access, Declare, Function, Loop, Padded, Si
 from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.dependence import Dependences
-from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
+from finchlite.schedule.analysis.fills import (
+    format_of,
+    has_effects,
+    sparse_accesses,
+    without_entries,
+)
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
@@ -50,8 +56,12 @@ class _Cost:
         self.inputs = [x for x in self.accesses if x.base.name not in self.written]
         targets = (x.target for x in find(body, Update) if isinstance(x.target, Access))
         self.targets = [x for x in targets if x not in self.accesses and x.indices]
-        #: The indices whose loops must also visit the elements that are not stored.
-        self.in_gaps = names_in(find(without_entries(body, self.inputs, typing), Access))
+        self.in_gaps = cache(self._in_gaps)
+
+    def _in_gaps(self, *absent: Access) -> frozenset[str]:
+        """The indices whose loops must also visit the elements that these operands do not store."""
+        rest = without_entries(self.body, absent, self.typing)
+        return names_in(find(rest, Access) if has_effects(rest) else ())
 
     def crosses(self, access: Access, loop: Loop) -> bool:
         last = access.indices[storage_of(access, self.typing).axes[-1]]
@@ -63,9 +73,9 @@ class _Cost:
         total, steps = 0.0, 1.0
         for depth, loop in enumerate(order):
             # A loop is short if it is the last of some sparse operand's indices to be bound.
-            is_short = loop.index.name not in self.in_gaps and any(
-                loop.index.name in x.names and _depth(x, depths) == depth for x in self.inputs
-            )
+            name = loop.index.name
+            ending = [x for x in self.inputs if name in x.names and _depth(x, depths) == depth]
+            is_short = bool(ending) and name not in self.in_gaps(*ending)
             steps *= FIBER_LENGTH if is_short else AXIS_LENGTH
             total += steps
         # Along a long innermost loop, a dense result should not be written across its rows.

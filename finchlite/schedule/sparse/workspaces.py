@@ -9,6 +9,8 @@ The leading axes that the loops do go through in order stay outside the workspac
 transpose into a compressed matrix needs none: lowering counts its rows first.
 """
 
+from collections.abc import Sequence
+
 from finchlite.algebra.formats import Format
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import loops_over, perfect_nest
@@ -26,6 +28,7 @@ from finchlite.notation.nodes import (
 )
 from finchlite.notation.queries import written_tensors
 from finchlite.notation.writes import written_once
+from finchlite.schedule.analysis.fills import has_effects, without_entries
 from finchlite.symbolic.expressions import Body, If, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite
@@ -51,7 +54,7 @@ class _Output:
         self.declare = declare
         self.tensor = declare.tensor
         self.name = declare.tensor.name
-        self.names = names
+        self.names, self.typing = names, typing
         self.type = typing.types[self.name]
         self.top = typing.function.body
         self.is_row_parallel = typing.variable(self.tensor).type.is_row_parallel
@@ -69,9 +72,24 @@ class _Output:
             return body
         first, last = writers[0], writers[-1] + 1
         span = body[first:last]
-        if len(bound) < len(self.format.order) and (bound or not self.is_counted(span)):
+        if not bound and self.walks_own_rows(span):
+            span = self.through_workspace(span, bound, ["bytemap", "list"])
+        elif len(bound) < len(self.format.order) and (bound or not self.is_counted(span)):
             span = self.descended(span, bound) or self.through_workspace(span, bound)
         return (*body[:first], *span, *body[last:])
+
+    def walks_own_rows(self, span: Body) -> bool:
+        """Whether a loop reads along a row, and has nothing to do where that has no entry yet."""
+        if len(self.format.order) != 2 or not self.format.has_dense_level:
+            return False
+        row, column = self.format.order
+        return any(
+            x.indices[column] == loop.index
+            and loop.index.name not in x.indices[row].names
+            and not has_effects(without_entries(loop.body, [x], self.typing))
+            for loop in find(span, Loop)
+            for x in ([] if self.is_only_written(loop.body) else self.accesses(loop.body))
+        )
 
     def is_counted(self, span: Body) -> bool:
         """Whether one nest at the top, with no other effect, fills each row from left to right."""
@@ -128,10 +146,12 @@ class _Output:
         touching = [node for node in body if self.accesses(node)]
         return all(self.name in written_tensors((node,)) for node in (touching[0], touching[-1]))
 
-    def through_workspace(self, span: Body, bound: tuple[Variable, ...]) -> Body:
+    def through_workspace(
+        self, span: Body, bound: tuple[Variable, ...], levels: Sequence[str] = ()
+    ) -> Body:
         axes, at = self.format.order[len(bound) :], span[0].position
         work = self.names.variable(f"{self.name}_work")
-        levels = (
+        levels = levels or (
             ["bytemap"] if len(axes) == 1 and self.format.has_dense_level else ["hash"] * len(axes)
         )
         shape = tuple(Size(self.tensor, axis) for axis in axes)

@@ -17,6 +17,7 @@ from finchlite.lowering.looplets import (
     Looplet,
     Probe,
     Run,
+    Seeker,
     Switch,
     Thunk,
 )
@@ -28,6 +29,9 @@ from finchlite.tensors.sparse_view import fill_leaf, require_fill
 
 
 class Workspace(View):
+    #: If it keeps its rows in order: the first stored column of a row, from a given one.
+    seek: Callable[[Expression, Builder, Expression], Expression] | None = None
+
     def __init__(
         self, code: Builder, name: str, ftype: SparseFType, shape: tuple[Expression, ...]
     ) -> None:
@@ -119,6 +123,9 @@ class _Fiber(Fiber):
         view = self.view
         if view.frozen and not self.writes and not self.indices:
             return Thunk(self.entries)
+        if view.seek and len(self.indices) == 1 and not self.writes:
+            seek = partial(view.seek, self.indices[0])
+            return Seeker(lambda _, i: self.further(i), seek, view.sorted.fill)
         return Lookup(lambda _, i: self.further(i))
 
     def entries(self, code: Builder) -> Looplet:
