@@ -13,6 +13,7 @@ TARGETS = {
     "matmul": (1.0, 0.85),
     "small products": (1.0, 0.8),
     "sparse": (1.3, 0.9),
+    "sparse programs": (1.3, 0.8),
     "contractions": (1.25, 0.9),
     "fused": (1.25, 0.9),
     "low precision": (1.3, 0.95),
