@@ -20,7 +20,7 @@ def recognised(term: Term, shared: Container[Term]) -> Term | None:
     if not term.is_traced or term.type.dtype.name not in ("float32", "float16"):
         return None
     match term:
-        case Reduce((Map(_, ops.multiply),), (ops.add, _, _)):
+        case Reduce((Map(_, ops.multiply),), (ops.add, *_)):
             return contracted(term, shared)
         case Map((a, b), ops.divide):
             return _softmax(a, b) or _quotient(term, a, b) or _gelu(term)
