@@ -14,6 +14,8 @@ from finchlite.io import xnnpack
 from tests.helpers import MATMUL, ROOT, any_schedule
 from tests.io.helpers import saved, written_by
 from tests.io.xnnpack_cases import FUNCTIONS, NODES, graph_of
+from tests.io.xnnpack_graphs import GRAPHS
+from tests.io.xnnpack_programs import OPERATORS, operator_program
 from tests.test_generated_sparse import SparseCase
 from tests.test_generated_statements import Program
 
@@ -125,3 +127,6 @@ def models(container):
         yield from (xnnpack.export(*case, container=container) for case in FUNCTIONS.values())
     if container == "payload":
         yield from (xnnpack.serialize(graph_of(*case), b"") for case in NODES.values())
+        yield from (case.data for case in GRAPHS.values())
+    else:
+        yield from (operator_program(*case[:2], case.expected)[0] for case in OPERATORS.values())

@@ -96,10 +96,12 @@ def _model(data):
     """A graph that `load` accepts must also print and run. Running is slow, so few do."""
     model = xnnpack.load(data)
     text = "\n".join(map(str, [model, *model.graphs]))
-    specs = [spec for delegate, _, _ in model._calls for spec in delegate.specs.values()]
-    specs += model._specs.values()
-    if zlib.crc32(text.encode()) % 32 == 0 and all(math.prod(x.shape) < 500 for x in specs):
-        model(*(np.ones(model._specs[id].shape, model._specs[id].dtype) for id in model._inputs))
+    values = [x.xvalue_union for graph in model.graphs for x in graph.xvalues]
+    shapes = [getattr(x, "tensor_value", x).dims for x in values]
+    shapes += [x.shape for x in model._method.specs.values()]
+    if zlib.crc32(text.encode()) % 32 == 0 and all(math.prod(x) < 500 for x in shapes):
+        with suppress(IndexError):  # an operator may take indices from a constant or an input
+            model(*(np.ones(x.shape, x.dtype) for x in model._input_specs))
 
 
 TARGETS = {

@@ -1,11 +1,13 @@
-"""ExecuTorch's runtime runs what finchlite exports, and agrees on what each node means."""
+"""The real ExecuTorch: it runs what finchlite exports, and finchlite runs what it exports."""
 
 import multiprocessing
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 import pytest
+import torch
 
 import finchlite as fl
 from finchlite.io import xnnpack as xnn
@@ -19,11 +21,14 @@ from tests.io.xnnpack_cases import (
     normal,
     reference,
 )
+from tests.io.xnnpack_graphs import GRAPHS
+
+with warnings.catch_warnings(action="ignore"):  # ExecuTorch uses deprecated functions
+    from tests.interop.executorch_models import MODELS, OPERATORS, exported, exported_operators
 
 
 def execute(data, inputs):
-    import torch  # noqa: PLC0415 (only the child process loads the runtime)
-    from executorch.runtime import Runtime  # noqa: PLC0415
+    from executorch.runtime import Runtime  # noqa: PLC0415 (only the child process loads it)
 
     program = Runtime.get().load_program(data)
     method = program.load_method("forward")
@@ -77,3 +82,35 @@ def test_serialized_nodes(run, name):
     payload = xnn.serialize(graph_of(node, inputs, expected, bounds), b"")
     data = wrap(payload, [(x.shape, x.dtype) for x in [*inputs, expected]], len(inputs))
     assert_close(run(data, inputs), expected)
+
+
+# The runtime has no attention and takes no packed input, and PyTorch takes no bfloat16 from NumPy.
+@pytest.mark.parametrize("name", [x for x in GRAPHS if x not in ("attention", "pfp32", "bf16")])
+def test_serialized_graphs(run, name):
+    payload, inputs, expected = GRAPHS[name]
+    data = wrap(payload, [(x.shape, x.dtype) for x in [*inputs, *expected]], len(inputs))
+    assert_close(run(data, inputs), expected)
+
+
+# ExecuTorch fails to delegate convolutions whose weights are computed.
+@pytest.mark.parametrize(
+    ("name", "is_delegated"),
+    [(name, False) for name in OPERATORS]
+    + [(name, True) for name in OPERATORS if name != "images"],
+)
+def test_operators(run, name, is_delegated):
+    with warnings.catch_warnings(action="ignore"):
+        data, inputs = exported_operators(name, is_delegated=is_delegated)
+    with fl.options(backend="assembly"):
+        assert_close(xnn.load(data)(*inputs), run(data, inputs))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models(run, name):
+    with warnings.catch_warnings(action="ignore"):
+        data, inputs = exported(name)
+    model = xnn.load(data)
+    for x in inputs:
+        (expected,) = run(data, [x])
+        assert expected.std() > 0.01
+        assert_close(model(x), expected)

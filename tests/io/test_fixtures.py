@@ -79,22 +79,26 @@ def test_xnnpack_models(entry):
     named = {}
     for name in (name for name in entry["parts"] if name.endswith(".named.npz")):
         named = {key: value.tobytes() for key, value in fl.load(FIXTURES / name).items()}
-    if meta["quantized"] or meta.get("portable_operators"):
-        cause = "quantized" if meta["quantized"] else meta["portable_operators"][0]
-        with pytest.raises(fl.UnsupportedError, match=f"{path.name}: .*{cause}"):
-            fl.io.xnnpack.load(path, named_data=named)
-        return
     names = meta.get("externals") or sorted(x for x in arrays if x.startswith(("input", "output")))
     outputs = [name for name in names if name.startswith("output")]
     with fl.options(backend="assembly"):
         model = fl.io.xnnpack.load(path, named_data=named)
         results = model(*(arrays[name] for name in names if name not in outputs))
     assert_close(results, tuple(arrays[f"runtime_{name}"] for name in outputs))
-    nodes = [type(node.xnode_union).__name__ for node in model.graph.xnodes]
-    assert meta["nodes"] in (nodes, [nodes])
+    nodes = [[type(x.xnode_union).__name__ for x in graph.xnodes] for graph in model.graphs]
+    assert nodes in (meta["nodes"], [meta["nodes"]])
 
 
-@pytest.mark.parametrize("name", ["linear.pte", "binary_const.pte", "mlp_relu.xn00.xnn"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "linear.pte",
+        "binary_const.pte",
+        "mlp_relu.xn00.xnn",
+        "split_layernorm.pte",
+        "dynamic_quant.pte",
+    ],
+)
 def test_mutations_of_xnnpack_models(name):
     x = fl.load(FIXTURES / "xnnpack" / f"{name.split('.')[0]}.expected.npz")["input_0"]
     with fl.options(backend="assembly"):

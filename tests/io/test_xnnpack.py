@@ -208,10 +208,10 @@ def test_export_refuses_by_name(function, example, cause):
 @pytest.mark.parametrize(
     ("path", "value", "error", "cause"),
     [
-        ("xnodes[0].xnode_union", xnn.XNNConv2d(*[0] * 20), fl.UnsupportedError, "XNNConv2d"),
+        ("xnodes[0].xnode_union", xnn.XNNConv2d(*[0] * 18, 2, 0), fl.FormatError, "XNNConv2d"),
         ("xnodes[0].xnode_union.flags", 2, fl.UnsupportedError, "flags 0x2"),
-        ("xvalues[0].xvalue_union.datatype", 3, fl.UnsupportedError, "quantized, as qint8"),
-        ("xvalues[0].xvalue_union.datatype", 14, fl.UnsupportedError, "bf16"),
+        ("xvalues[0].xvalue_union.datatype", 3, fl.FormatError, "qint8 needs PerTensorQuant"),
+        ("xvalues[0].xvalue_union.datatype", 0, fl.FormatError, "invalid"),
         ("xvalues[0].xvalue_union.datatype", 2, fl.FormatError, "mixes"),
         ("xvalues[0].xvalue_union.dims", [3, 5], fl.FormatError, "do not broadcast"),
         ("xvalues[0].xvalue_union.dims", [2**31] * 2, fl.FormatError, "impossible"),

@@ -1,85 +1,68 @@
-"""One payload, checked from end to end and ready to run."""
+"""One payload, checked from end to end and ready to be traced."""
 
-from collections.abc import Callable, Sequence
+import math
 from contextlib import AbstractContextManager
-from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from finchlite.arrays.array import Array
-from finchlite.arrays.lazy import lazy
-from finchlite.capture.jit import jit
-from finchlite.errors import FormatError, ShapeError, UnsupportedError
-from finchlite.io.values import naming, shown
+from finchlite.errors import FormatError
+from finchlite.io.values import naming
 from finchlite.io.xnnpack import meanings
-from finchlite.io.xnnpack.graph import (
-    EXTERNAL_INPUT,
-    EXTERNAL_OUTPUT,
-    MAX_EXTERNALS,
-    XNNQuantizedTensorValue,
-    XNode,
-)
-from finchlite.io.xnnpack.nodes import XNNConvert, XNNFullyConnected
+from finchlite.io.xnnpack.checking import blank, checking, require
+from finchlite.io.xnnpack.declarations import Declaration, declaration
+from finchlite.io.xnnpack.formulas import cast
+from finchlite.io.xnnpack.graph import EXTERNAL_INPUT, EXTERNAL_OUTPUT, MAX_EXTERNALS, XNode
+from finchlite.io.xnnpack.nodes import XNNConvert
 from finchlite.io.xnnpack.payload import Payload
-from finchlite.io.xnnpack.spec import DTYPES, Spec, checked_spec, reshaped
-
-#: A function, with the ids of the values that it takes and of those that it gives.
-_Step = tuple[Callable[..., Any], list[int], list[int]]
+from finchlite.io.xnnpack.quantization import (
+    UNBOUNDED,
+    Quantized,
+    dequantize,
+    quantize,
+    quantize_dynamically,
+)
+from finchlite.io.xnnpack.spec import with_rank_of
 
 
 class Delegate:
     def __init__(self, payload: Payload) -> None:
         self.graph = payload.graph
         #: By the ids of values.
-        self.specs: dict[int, Spec] = {}
-        self._constants: dict[int, np.ndarray] = {}
+        self.declared: dict[int, Declaration] = {}
         #: The ids of values, by external id and in that order.
         self.inputs: dict[int, int] = {}
         self.outputs: dict[int, int] = {}
-        self._refuse_unsupported()
+        # Before all else, so that a valid model is never called corrupt.
+        for place, node in enumerate(self.graph.xnodes):
+            with _naming_node(place, node):
+                meanings.require_supported(node.xnode_union)
         for place, entry in enumerate(self.graph.xvalues):
             with naming(f"value {place}"):
                 self._declare(entry.xvalue_union, payload)
         self.inputs, self.outputs = (dict(sorted(x.items())) for x in (self.inputs, self.outputs))
         self._check_nodes()
-        self._steps = self._scheduled()
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        values = {
-            id: reshaped(x, self.specs[id])
-            for id, x in zip(self.inputs.values(), inputs, strict=True)
-        }
-        for step, needs, gives in self._steps:
-            values.update(zip(gives, step(*(values[id] for id in needs)), strict=True))
-        return [values[id] for id in self.outputs.values()]
+    def __call__(self, *inputs: Any) -> list[Any]:
+        """A quantized input or output is its integers."""
+        values = {id: x.value(x.constant) for id, x in self._constants().items()}
+        for id, x in zip(self.inputs.values(), inputs, strict=True):
+            values[id] = self.declared[id].value(with_rank_of(x, self.declared[id].spec))
+        for place, entry in enumerate(self.graph.xnodes):
+            with _naming_node(place, entry):
+                self._run(entry, values)
+        return [_elements(values[id]) for id in self.outputs.values()]
 
-    def _refuse_unsupported(self) -> None:
-        """Before all else, so that a valid model is never called corrupt."""
-        for place, entry in enumerate(self.graph.xvalues):
-            value = getattr(entry.xvalue_union, "tensor_value", entry.xvalue_union)
-            name = value.datatype.name.removeprefix("xnn_datatype_")
-            if isinstance(entry.xvalue_union, XNNQuantizedTensorValue) or name.startswith("q"):
-                raise UnsupportedError(
-                    f"value {place} is quantized, as {name}; only fp32 and fp16 are supported"
-                )
-            if value.datatype not in DTYPES:
-                error = UnsupportedError if value.datatype else FormatError
-                raise error(f"value {place} is {name}; only fp32 and fp16 are supported")
-        for place, node in enumerate(self.graph.xnodes):
-            with _naming_node(place, node):
-                meanings.require_supported(node.xnode_union)
+    def _constants(self) -> dict[int, Declaration]:
+        return {id: x for id, x in self.declared.items() if x.constant is not None}
 
-    def _declare(self, value: Any, payload: Payload) -> None:
+    def _declare(self, entry: Any, payload: Payload) -> None:
+        value = getattr(entry, "tensor_value", entry)
         id, external = value.id_out, value.external_id
-        if id in self.specs:
+        if id in self.declared:
             raise FormatError(f"another value has the id {id} too")
-        if value.num_dims != len(value.dims):
-            raise FormatError(f"num_dims is {value.num_dims}, but dims is {shown(value.dims)}")
         if value.flags not in (0, EXTERNAL_INPUT, EXTERNAL_OUTPUT):
             raise FormatError(f"its flags, {value.flags:#x}, mark neither an input nor an output")
-        self.specs[id] = spec = checked_spec(value.dims, DTYPES[value.datatype])
         if value.flags:
             if external >= (count := min(self.graph.num_externs, MAX_EXTERNALS)):
                 raise FormatError(f"its external id is {external}, but there are {count} externals")
@@ -88,77 +71,95 @@ class Delegate:
             if value.constant_buffer_idx:
                 raise FormatError("it is both an argument and a constant")
             (self.inputs if value.flags == EXTERNAL_INPUT else self.outputs)[external] = id
-        elif value.constant_buffer_idx:
-            self._constants[id] = spec.array(payload.constant(value.constant_buffer_idx))
+        self.declared[id] = declaration(value, getattr(entry, "quant_params", None), payload)
 
     def _check_nodes(self) -> None:
-        """Trace each node on operands that take no memory."""
-        known = {*self.inputs.values(), *self._constants}
+        known = {*self.inputs.values(), *self._constants()}
         for place, entry in enumerate(self.graph.xnodes):
             node = entry.xnode_union
             with _naming_node(place, entry):
-                if missing := set(ids := meanings.operand_ids(node)) - known:
+                if missing := set(meanings.operand_ids(node)) - known:
                     raise FormatError(f"it reads the value {min(missing)}, which nothing has set")
-                if node.output_id in known or node.output_id not in self.specs:
-                    raise FormatError(f"its result, {node.output_id}, is undeclared or already set")
-                self._check_node(entry, [self.specs[id] for id in ids], self.specs[node.output_id])
-                known.add(node.output_id)
+                for id in meanings.result_ids(node):
+                    if id in known or id not in self.declared:
+                        raise FormatError(f"its result, {id}, is undeclared or already set")
+                    known.add(id)
+                with checking():
+                    self._check_node(entry)
         if not self.outputs:
             raise FormatError("the graph has no output")
         if missing := set(self.outputs.values()) - known:
             raise FormatError(f"no node computes the value {min(missing)}, which is an output")
 
-    def _check_node(self, entry: XNode, operands: list[Spec], result: Spec) -> None:
+    def _check_node(self, entry: XNode) -> None:
         node = entry.xnode_union
-        alike = operands[:1] if isinstance(node, XNNFullyConnected) else operands
-        if not isinstance(node, XNNConvert) and any(x.dtype != result.dtype for x in alike):
-            raise FormatError("it mixes fp32 and fp16")
-        if _is_placing(entry):
-            shape = meanings.placement(node, [x.shape for x in operands])[0]
-        else:
-            blanks = [lazy(np.broadcast_to(np.zeros((), x.dtype), x.shape)) for x in operands]
-            try:
-                shape = meanings.computed(entry, blanks, result).shape
-            except ShapeError as error:
-                raise FormatError(error.message) from None
-        if not result.takes(shape):
-            raise FormatError(f"it gives the shape {shape}, but its result is declared as {result}")
+        operands, results = meanings.operand_ids(node), meanings.result_ids(node)
+        alike = [*(operands[:1] if isinstance(node, meanings.WEIGHTED) else operands), results[0]]
+        dtypes = {str(x.spec.dtype) for id in alike if not (x := self.declared[id]).is_quantized}
+        if len(dtypes) > 1 and not isinstance(node, XNNConvert):
+            raise FormatError(f"it mixes {' and '.join(sorted(dtypes))}")
+        values = {id: self._stored(blank(self.declared[id].spec), id) for id in operands}
+        self._run(entry, values)
+        for id in results:
+            if (shape := values[id].shape) != (spec := self.declared[id].spec).shape:
+                raise FormatError(
+                    f"it gives the shape {shape}, but its result is declared as {spec}"
+                )
 
-    def _scheduled(self) -> list[_Step]:
-        """Nodes are fused up to each one that places its operands. Unused nodes are left out."""
-        steps: list[_Step] = []
-        wanted = set(self.outputs.values())
-        for is_placing, group in groupby(reversed(self.graph.xnodes), _is_placing):
-            later, run = set(wanted), []
-            for entry in group:
-                if entry.xnode_union.output_id in wanted:
-                    wanted.update(meanings.operand_ids(entry.xnode_union))
-                    run.append(entry)
-            made = {entry.xnode_union.output_id for entry in run}
-            read = {id for entry in run for id in meanings.operand_ids(entry.xnode_union)}
-            needs, gives = sorted(read - made - set(self._constants)), sorted(made & later)
-            step = partial(self._run, run[::-1], needs, gives)
-            if run:
-                steps.append((step if is_placing else jit(step), needs, gives))
-        return steps[::-1]
+    def _stored(self, elements: Any, id: int) -> Any:
+        if count := self.declared[id].dynamic_axes:
+            return quantize_dynamically(elements, count)
+        return self.declared[id].value(elements)
 
-    def _run(self, run: list[XNode], needs: list[int], gives: list[int], *given: Any) -> list[Any]:
-        values = self._constants | dict(zip(needs, given, strict=True))
-        for entry in run:
-            node = entry.xnode_union
-            operands = [values[id] for id in meanings.operand_ids(node)]
-            spec = self.specs[node.output_id]
-            if _is_placing(entry):
-                dense = [x.to_numpy() if isinstance(x, Array) else np.asarray(x) for x in operands]
-                result = meanings.placed(node, dense)
-            else:
-                result = meanings.computed(entry, list(map(lazy, operands)), spec)
-            values[node.output_id] = reshaped(result, spec)
-        return [values[id] for id in gives]
+    def _run(self, entry: XNode, values: dict[int, Any]) -> None:
+        node, bounds = entry.xnode_union, _bounds(entry)
+        operands, ids = [values[id] for id in meanings.operand_ids(node)], meanings.result_ids(node)
+        first = self.declared[ids[0]]
+        keeps_integers = isinstance(node, meanings.MOVING) and all(
+            _is_quantized_as(x, first) for x in operands
+        )
+        if keeps_integers:
+            operands = [x.integers for x in operands]
+        results = meanings.computed(node, operands, first)
+        for id, x in zip(ids, results if len(ids) > 1 else [results], strict=True):
+            declared = self.declared[id]
+            if x.ndim != len(declared.spec.shape) and declared.spec.takes(x.shape):
+                x = with_rank_of(dequantize(x), declared.spec)
+            x = first.value(x) if keeps_integers else x
+            values[id] = (
+                x if keeps_integers and bounds == UNBOUNDED else _converted(x, declared, bounds)
+            )
 
 
-def _is_placing(entry: XNode) -> bool:
-    return isinstance(entry.xnode_union, meanings.PLACING)
+def _is_quantized_as(x: Any, declared: Declaration) -> bool:
+    if not isinstance(x, Quantized) or declared.scale is None or x.scale.ndim + declared.scale.ndim:
+        return False
+    own = x.integers.dtype, x.scale, x.zero_point
+    return own == (declared.spec.dtype, declared.scale, declared.zero_point)
+
+
+def _elements(x: Any) -> Any:
+    return x.integers if isinstance(x, Quantized) else x
+
+
+def _bounds(entry: XNode) -> tuple[float, float]:
+    if not (entry.output_min_max and isinstance(entry.xnode_union, meanings.BOUNDED)):
+        return UNBOUNDED
+    low, high = entry.output_min_max.output_min, entry.output_min_max.output_max
+    require(low <= high, f"its bounds, {low} and {high}, are out of order")
+    return low, high
+
+
+def _converted(x: Any, declared: Declaration, bounds: tuple[float, float]) -> Any:
+    """A node's result, within its bounds and in its declared type."""
+    if declared.scale is not None:
+        return quantize(x, declared.scale, declared.zero_point, declared.spec.dtype, bounds)
+    x = dequantize(x)
+    x = x if bounds[0] == -math.inf else np.maximum(x, bounds[0])
+    x = x if bounds[1] == math.inf else np.minimum(x, bounds[1])
+    if declared.dynamic_axes:
+        return quantize_dynamically(x, declared.dynamic_axes)
+    return cast(x, declared.spec.dtype)
 
 
 def _naming_node(place: int, entry: XNode) -> AbstractContextManager[None]:

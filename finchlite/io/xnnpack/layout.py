@@ -58,6 +58,7 @@ U32 = Annotated[int, OFFSET]
 I64 = Annotated[int, Scalar("q", "Int64")]
 U64 = Annotated[int, Scalar("Q", "Uint64")]
 F32 = Annotated[float, Scalar("f", "Float32")]
+F64 = Annotated[float, Scalar("d", "Float64")]
 
 
 @cache

@@ -1,85 +1,117 @@
-"""A loaded model: a function that calls its payloads in turn."""
+"""A loaded model: one jit function that takes its steps in turn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from finchlite.arrays.array import holding, unwrapped
-from finchlite.arrays.operations import finished
-from finchlite.arrays.tracer import tracer
+from finchlite.arrays.lazy import lazy
+from finchlite.capture.jit import jit
 from finchlite.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from finchlite.io.values import native
-from finchlite.io.xnnpack.delegate import Delegate
+from finchlite.io.values import naming, native
+from finchlite.io.xnnpack.checking import require
 from finchlite.io.xnnpack.graph import XNNGraph
-from finchlite.io.xnnpack.spec import Spec, reshaped
+from finchlite.io.xnnpack.spec import Spec, with_rank_of
 
 
-class Call(NamedTuple):
-    """A payload, with the values of the model that it takes and gives."""
+class Values(tuple[int | None, ...]):
+    """An argument that is a list of values of the model."""
 
-    delegate: Delegate
-    needs: list[int]
+    __slots__ = ()
+
+
+class Step(NamedTuple):
+    """A payload or an operator, with the values of the model that it takes and gives."""
+
+    name: str
+    function: Callable[..., list[Any]]
+    needs: list[int | Values]
     gives: list[int]
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
+class Method:
+    inputs: list[int]
+    outputs: list[int]
+    #: Of the values that are tensors.
+    specs: dict[int, Spec] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[int, Any] = field(default_factory=dict)
+
+    def run(self, *inputs: Any) -> Any:
+        values = {id: lazy(x) if id in self.specs else x for id, x in self.constants.items()}
+        for id, x in zip(self.inputs, inputs, strict=True):
+            spec = self.specs[id]
+            # With fixed sizes, nothing has to be computed from them at each call.
+            values[id] = with_rank_of(x, spec) if spec.is_dynamic else x.reshape(spec.shape)
+        for step in self.steps:
+            with naming(step.name):
+                self.take(step, values)
+        # A step that only moves elements gives a view, but an output is the caller's own.
+        results = tuple(values[id].copy() for id in self.outputs)
+        return results[0] if len(results) == 1 else results
+
+    def take(self, step: Step, values: dict[int, Any]) -> None:
+        arguments = (
+            values[x] if isinstance(x, int) else [None if id is None else values[id] for id in x]
+            for x in step.needs
+        )
+        for id, x in zip(step.gives, step.function(*arguments), strict=True):
+            if spec := self.specs.get(id):
+                require(
+                    spec.takes(x.shape), f"it gives the shape {x.shape}, but its result is {spec}"
+                )
+            values[id] = with_rank_of(x, spec) if spec else x
+
+
 class Model:
     """Call it with its inputs. Several outputs come as a tuple."""
 
-    _specs: dict[int, Spec]
-    _inputs: list[int]
-    _outputs: list[int]
-    _calls: list[Call]
-    _constants: dict[int, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def graphs(self) -> list[XNNGraph]:
-        """A .pte may call several payloads in turn."""
-        return [call.delegate.graph for call in self._calls]
+    def __init__(self, method: Method, graphs: list[XNNGraph]) -> None:
+        #: A .pte may call several payloads in turn.
+        self.graphs = graphs
+        self._method, self._compiled = method, jit(method.run)
+        self._input_specs = [method.specs[id] for id in method.inputs]
 
     @property
     def graph(self) -> XNNGraph:
-        if len(self._calls) != 1:
-            raise UnsupportedError(f"this model has {len(self._calls)} graphs; use .graphs")
+        if len(self.graphs) != 1:
+            raise UnsupportedError(f"this model has {len(self.graphs)} graphs; use .graphs")
         return self.graphs[0]
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(str(self._specs[id]) for id in ids) for ids in (self._inputs, self._outputs)
-        )
+        inputs = ", ".join(map(str, self._input_specs))
+        outputs = ", ".join(str(self._method.specs[id]) for id in self._method.outputs)
         return f"<XNNPACK model ({inputs}) -> {outputs}>"
 
     def __call__(self, *inputs: Any) -> Any:
-        if len(inputs) != len(self._inputs):
-            raise ArgumentError(f"{self} takes {len(self._inputs)} inputs, not {len(inputs)}")
-        values: dict[int, Any] = dict(self._constants)
-        has_array = tracer.get() is not None
-        for place, (id, given) in enumerate(zip(self._inputs, inputs, strict=True)):
-            values[id], is_array = _accepted(given, self._specs[id], place)
-            has_array |= is_array
-        taken = [x for x in values.values() if isinstance(x, np.ndarray)]
-        for delegate, needs, gives in self._calls:
-            values.update(zip(gives, delegate([values[id] for id in needs]), strict=True))
-        results = []
-        for id in self._outputs:
-            value = unwrapped(reshaped(values[id], self._specs[id]))[0]
-            if isinstance(value, np.ndarray):
-                # A node that only moves elements gives a view, but an output is the caller's own.
-                if not value.flags.writeable or any(np.may_share_memory(value, x) for x in taken):
-                    value = value.copy()
-                taken.append(value)
-            results.append(finished(value, has_array or not hasattr(value, "flags")))
-        return results[0] if len(results) == 1 else tuple(results)
+        if len(inputs) != len(specs := self._input_specs):
+            raise ArgumentError(f"{self} takes {len(specs)} inputs, not {len(inputs)}")
+        return self._compiled(*map(_accepted, inputs, specs, range(len(specs))))
 
 
-def _accepted(given: Any, spec: Spec, place: int) -> tuple[Any, bool]:
+def _accepted(given: Any, spec: Spec, place: int) -> Any:
+    if type(given) is np.ndarray and given.dtype is spec.dtype and given.shape == spec.shape:
+        return given
     value, is_array = unwrapped(given)
-    if type(given) in (int, float, list) and np.isrealobj(value):  # it has no dtype of its own
-        value = np.asarray(value).astype(spec.dtype)
-    x: Any = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else holding(value)
+    if type(given) in (bool, int, float, list):  # it has no dtype of its own
+        is_exact = spec.dtype.kind not in "biu" or np.array_equal(value, _as_declared(value, spec))
+        value = _as_declared(value, spec) if np.isrealobj(value) and is_exact else np.asarray(value)
+    x: Any = (
+        np.asarray(value)
+        if isinstance(value, np.ndarray | np.generic) and not is_array
+        else holding(value)
+    )
     if native(x.dtype) != spec.dtype:
         raise DTypeError(f"input {place} of the model must be {spec.dtype}, not {x.dtype}")
     if not spec.takes(x.shape):
-        raise ShapeError(f"input {place} of the model needs the shape {spec.shape}, not {x.shape}")
-    return x, is_array
+        wanted = f"{'a shape of at most' if spec.is_dynamic else 'the shape'} {spec.shape}"
+        raise ShapeError(f"input {place} of the model needs {wanted}, not {x.shape}")
+    return x
+
+
+def _as_declared(value: Any, spec: Spec) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(value).real.astype(spec.dtype)

@@ -1,4 +1,4 @@
-"""The .pte file around payloads: as much of its schema as a fully delegated model uses."""
+"""The .pte file around payloads: as much of its schema as running a method needs."""
 
 import math
 import struct
@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any
 
+import ml_dtypes
 import numpy as np
 
 from finchlite.errors import FormatError
 from finchlite.io.xnnpack.graph import Buffer
-from finchlite.io.xnnpack.layout import I8, I32, I64, U8, U32, U64, At, OneOf
+from finchlite.io.xnnpack.layout import F64, I8, I32, I64, U8, U32, U64, At, OneOf
 from finchlite.io.xnnpack.reading import part, read
 from finchlite.io.xnnpack.writing import aligned, write
 
 IDENTIFIER, BACKEND = b"ET12", "XnnpackBackend"
-SCALAR_TYPES: dict[int, np.dtype] = {5: np.dtype(np.float16), 6: np.dtype(np.float32)}
+SCALAR_TYPES: dict[int, np.dtype] = {
+    **dict(enumerate(map(np.dtype, ["u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]))),
+    11: np.dtype(bool),
+    15: np.dtype(ml_dtypes.bfloat16),
+}
 #: The locations of a payload: in `backend_delegate_data`, or in `segments`.
 INLINE, IN_SEGMENT = 0, 1
 #: XNNPACK may read this far past the end of a tensor.
@@ -49,7 +54,65 @@ class Tensor:
     dim_order: list[U8]
     data_buffer_idx: Annotated[U32, At(5)]
     allocation_info: Allocation | None
-    extra_tensor_info: Annotated[ExtraTensorInfo, At(9)] | None = None
+    #: Unless this is 0, the sizes are upper bounds.
+    shape_dynamism: Annotated[I8, At(8)] = 0
+    extra_tensor_info: ExtraTensorInfo | None = None
+
+
+@dataclass
+class Null: ...
+
+
+@dataclass
+class Int:
+    value: I64
+
+
+@dataclass
+class Bool:
+    value: U8
+
+
+@dataclass
+class Double:
+    value: F64
+
+
+@dataclass
+class String:
+    value: str
+
+
+@dataclass
+class DoubleList:
+    value: list[F64]
+
+
+@dataclass
+class BoolList:
+    value: list[U8]
+
+
+@dataclass
+class IntList:
+    #: Indices of values, as in the lists of tensors.
+    items: list[I64]
+
+
+@dataclass
+class TensorList:
+    items: list[I32]
+
+
+class OptionalTensorList(TensorList):
+    """An index of -1 is None."""
+
+
+@dataclass
+class KernelCall:
+    op_index: I32
+    #: The operator's arguments, then its `out` arguments, then its result.
+    args: list[I32]
 
 
 @dataclass
@@ -59,11 +122,10 @@ class DelegateCall:
 
 
 _VALUES = (
-    *_unread("Null Int Bool Double"),
-    Tensor,
-    *_unread("String IntList DoubleList BoolList TensorList OptionalTensorList"),
+    *(Null, Int, Bool, Double, Tensor, String),
+    *(IntList, DoubleList, BoolList, TensorList, OptionalTensorList),
 )
-_INSTRUCTIONS = (*_unread("KernelCall"), DelegateCall, *_unread("MoveCall JumpFalseCall FreeCall"))
+_INSTRUCTIONS = (KernelCall, DelegateCall, *_unread("MoveCall JumpFalseCall FreeCall"))
 
 
 @dataclass
@@ -86,6 +148,7 @@ class Chain:
 @dataclass
 class Operator:
     name: str
+    overload: str
 
 
 @dataclass

@@ -94,7 +94,7 @@ class _Reader:
 
 def _absent(kind: Any, path: str) -> Any:
     if isinstance(kind, Scalar):
-        return 0.0 if kind.code == "f" else 0
+        return 0.0 if kind.code in "fd" else 0
     if isinstance(kind, Vector):
         return []
     if is_enum(kind):

@@ -53,11 +53,11 @@ def _table(builder: Any, table: Any, kind: type) -> int:
             slots.append((id, "Uint8", own.members.index(type(value)) + 1))
             id += 1
         if isinstance(own := ENUM if is_enum(own) else own, Scalar):
-            slots.append((id, own.name, float(value) if own.code == "f" else int(value)))
+            slots.append((id, own.name, float(value) if own.code in "fd" else int(value)))
         else:
             slots.append((id, "UOffsetTRelative", _child(builder, value, own)))
     builder.StartObject(max((id + 1 for id, _, _ in slots), default=0))
     for id, name, value in slots:
         # A float is always written, as -0.0 would pass for the default.
-        getattr(builder, f"Prepend{name}Slot")(id, value, None if name == "Float32" else 0)
+        getattr(builder, f"Prepend{name}Slot")(id, value, None if "Float" in name else 0)
     return builder.EndObject()
