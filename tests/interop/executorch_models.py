@@ -105,6 +105,13 @@ def encoder():
     return nn.TransformerEncoderLayer(64, 4, 128, activation="gelu", batch_first=True)
 
 
+def vision_transformer():
+    def forward(patches, block, x):
+        return block(patches(x).flatten(2).transpose(1, 2))[:, 0]
+
+    return Formula(forward, nn.Conv2d(3, 64, 4, 4), encoder())
+
+
 def decoder(width=64, heads=4):
     """Like GPT-2, from tokens to logits."""
 
@@ -184,6 +191,7 @@ MODELS = {
     "perceptron_grouped_int4": Case(perceptron, ROWS, grouped_int4),
     "encoder": Case(encoder, [(2, 10, 64)]),
     "encoder_of_any_size": Case(encoder, [(4, 16, 64), (2, 7, 64), (1, 16, 64), (3, 1, 64)]),
+    "vision_transformer_dynamic_int8": Case(vision_transformer, IMAGE, DYNAMIC_INT8),
     "decoder": Case(decoder, [(2, 12)], dtype=torch.int64),
     "decoder_of_any_length": Case(decoder, [(1, 32), (1, 5), (1, 1)], dtype=torch.int64),
     "decoder_grouped_int4": Case(decoder, [(1, 12)], grouped_int4, torch.int64),
@@ -278,7 +286,7 @@ OPERATORS = {
         x[:1].squeeze(), i.repeat(2, 1, 3), x.flip(1, 3), x.roll((1, -2), (2, 3)), x[1, -1],
         torch.cat([x, x[:, :1]], 1), torch.stack([x, -x], 2), *x.split([1, 3], 1), *x.chunk(3, 3),
         *i.unbind(1), x[..., 1:-1:2], x.narrow(2, -3, 2), F.pixel_shuffle(x, 2),
-        x.as_strided((3, 2), (5, 7), 1), x.diagonal(1, 2, 3),
+        x.as_strided((3, 2), (5, 7), 1), x.diagonal(1, 2, 3), F.pixel_unshuffle(x, 2),
         F.pad(x, (1, 2, 1, 0), value=3), F.pad(x, (1, 2, 3, 0), "reflect"),
         F.pad(x[0], (2, 1), "replicate"), torch.full_like(x, 2), torch.arange(2, 9, 3) + i[0, 0],
         torch.arange(0.5, 2, 0.25) * x[0, 0, 0, 0],

@@ -39,6 +39,12 @@ def test_a_compiled_quantized_convolution():
         assert_close(xnn.load(data)(*inputs), expected)
 
 
+def test_an_inner_value_declared_with_its_axes_in_another_order():
+    _, inputs, expected = GRAPHS["convolution dynamic"]
+    data = edited("convolution dynamic", "values[0].tensor_value.dims", [2, 4, 5, 6])
+    assert_close(xnn.load(data)(*inputs), expected)
+
+
 def test_packed_int8_is_dynamic_int8():
     _, inputs, expected = GRAPHS["product dynamic"]
     data = edited("product dynamic", "values[0].tensor_value.datatype", 11)
@@ -52,6 +58,7 @@ def test_packed_int8_is_dynamic_int8():
         ("convolution fp32", "node.kernel_height", 2, "does not fit"),
         ("convolution fp32", "node.dilation_width", 2**31, "larger than the padded image"),
         ("convolution fp32", "node.padding_top", 2**31, "declared as"),
+        ("convolution dynamic", "values[0].tensor_value.dims", [2, 4, 5, 7], "declared as"),
         ("grouped fp32", "node.groups", 1, "channels"),
         ("transposed fp32", "node.subsampling_height", 2**30, "declared as"),
         ("transposed fp32", "node.padding_left", 99, "leaves nothing"),

@@ -43,7 +43,7 @@ class _ShapeTrace(Trace):
 def checking() -> Iterator[None]:
     """Leave all operations pending. Operands that one cannot take mean a damaged file."""
     try:
-        with tracing(_ShapeTrace()):
+        with tracing(_ShapeTrace()), np.errstate(all="ignore"):
             yield
     except TraceError:
         raise FormatError("it has a tensor in place of a number") from None

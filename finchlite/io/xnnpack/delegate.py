@@ -22,7 +22,7 @@ from finchlite.io.xnnpack.quantization import (
     quantize,
     quantize_dynamically,
 )
-from finchlite.io.xnnpack.spec import with_rank_of
+from finchlite.io.xnnpack.spec import Spec, with_rank_of
 
 
 class Delegate:
@@ -74,37 +74,41 @@ class Delegate:
         self.declared[id] = declaration(value, getattr(entry, "quant_params", None), payload)
 
     def _check_nodes(self) -> None:
-        known = {*self.inputs.values(), *self._constants()}
+        known = {id: self.declared[id].spec for id in (*self.inputs.values(), *self._constants())}
         for place, entry in enumerate(self.graph.xnodes):
             node = entry.xnode_union
             with _naming_node(place, entry):
-                if missing := set(meanings.operand_ids(node)) - known:
+                if missing := set(meanings.operand_ids(node)) - known.keys():
                     raise FormatError(f"it reads the value {min(missing)}, which nothing has set")
                 for id in meanings.result_ids(node):
                     if id in known or id not in self.declared:
                         raise FormatError(f"its result, {id}, is undeclared or already set")
-                    known.add(id)
+                    known[id] = self.declared[id].spec
                 with checking():
-                    self._check_node(entry)
+                    self._check_node(entry, known)
         if not self.outputs:
             raise FormatError("the graph has no output")
-        if missing := set(self.outputs.values()) - known:
+        if missing := set(self.outputs.values()) - known.keys():
             raise FormatError(f"no node computes the value {min(missing)}, which is an output")
 
-    def _check_node(self, entry: XNode) -> None:
+    def _check_node(self, entry: XNode, known: dict[int, Spec]) -> None:
         node = entry.xnode_union
         operands, results = meanings.operand_ids(node), meanings.result_ids(node)
         alike = [*(operands[:1] if isinstance(node, meanings.WEIGHTED) else operands), results[0]]
         dtypes = {str(x.spec.dtype) for id in alike if not (x := self.declared[id]).is_quantized}
         if len(dtypes) > 1 and not isinstance(node, XNNConvert):
             raise FormatError(f"it mixes {' and '.join(sorted(dtypes))}")
-        values = {id: self._stored(blank(self.declared[id].spec), id) for id in operands}
+        values = {id: self._stored(blank(known[id]), id) for id in operands}
         self._run(entry, values)
         for id in results:
-            if (shape := values[id].shape) != (spec := self.declared[id].spec).shape:
+            shape, spec = values[id].shape, known[id]
+            # The runtime works the shapes out, and the exporter declares some in the wrong order.
+            is_permuted = id not in self.outputs.values() and sorted(shape) == sorted(spec.shape)
+            if shape != spec.shape and not is_permuted:
                 raise FormatError(
                     f"it gives the shape {shape}, but its result is declared as {spec}"
                 )
+            known[id] = spec._replace(shape=shape)
 
     def _stored(self, elements: Any, id: int) -> Any:
         if count := self.declared[id].dynamic_axes:

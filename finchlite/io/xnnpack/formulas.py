@@ -1,13 +1,16 @@
 """Functions that both XNNPACK's nodes and ExecuTorch's own operators compute."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.ftypes import INT64
 from finchlite.arrays.array import Array, holding
+from finchlite.capture.numbers import number_of
 from finchlite.functions.elementwise import erf
+from finchlite.logic import shapes
 from finchlite.logic.terms import Count
 
 
@@ -18,6 +21,14 @@ def arange(size: Any) -> Any:
 
 def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def reshape(x: Any, shape: Sequence[Any]) -> Any:
+    """Sizes stay symbolic. The method would fix them, to divide by them or to tell if it copies."""
+    others = [size for size in shape if size != -1]
+    if len(others) == len(shape) - 1 and (known := math.prod(others)):
+        shape = [number_of(x.size) // known if size == -1 else size for size in shape]
+    return holding(shapes.reshape(x._held, tuple(shape)))
 
 
 def sigmoid(x: Any) -> Any:

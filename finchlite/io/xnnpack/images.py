@@ -120,3 +120,9 @@ def pixel_shuffle(x: Any, factor: int) -> Any:
     *batch, _, height, width = x.shape
     y = np.moveaxis(x.reshape(*batch, -1, factor, factor, height, width), (-4, -3), (-3, -1))
     return y.reshape(*batch, -1, height * factor, width * factor)
+
+
+def pixel_unshuffle(x: Any, factor: int) -> Any:
+    *batch, channels, height, width = x.shape
+    y = x.reshape(*batch, channels, height // factor, factor, width // factor, factor)
+    return np.moveaxis(y, (-3, -1), (-4, -3)).reshape(*batch, -1, height // factor, width // factor)

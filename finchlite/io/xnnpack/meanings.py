@@ -157,7 +157,7 @@ def computed(node: Any, operands: list[Any], result: Declaration) -> Any:
         case n.XNNStaticReshape(count, shape):
             _require_lengths(count, len(shape))
             require(count <= max(rank, 1), f"it gives {count} axes, but its result has {rank}")
-            return x.reshape(tuple(size or -1 for size in shape))
+            return formulas.reshape(x, [size or -1 for size in shape])
         case n.XNNStaticSlice(count, offsets, sizes):
             _require_lengths(count, x.ndim, len(offsets), len(sizes))
             part = x[*(np.s_[at : at + size] for at, size in zip(offsets, sizes, strict=True)), ...]

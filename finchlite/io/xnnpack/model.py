@@ -47,7 +47,7 @@ class Method:
             # With fixed sizes, nothing has to be computed from them at each call.
             values[id] = with_rank_of(x, spec) if spec.is_dynamic else x.reshape(spec.shape)
         for step in self.steps:
-            with naming(step.name):
+            with naming(step.name), np.errstate(all="ignore"):  # scales may overflow
                 self.take(step, values)
         # A step that only moves elements gives a view, but an output is the caller's own.
         results = tuple(values[id].copy() for id in self.outputs)

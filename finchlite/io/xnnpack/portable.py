@@ -133,14 +133,6 @@ def _split(x: Any, sizes: Any, axis: int) -> list[Any]:
     return [x[_key(x, axis, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def _reshape(x: Any, shape: list[Any]) -> Any:
-    """A -1 is worked out here, where it stays symbolic."""
-    others = [size for size in shape if size != -1]
-    if len(others) == len(shape) - 1 and (known := math.prod(others)):
-        shape = [number_of(x.size) // known if size == -1 else size for size in shape]
-    return x.reshape(tuple(shape))
-
-
 def _as_strided(x: Any, shape: list[Any], strides: list[Any], offset: Any) -> Any:
     positions = _full((), offset or 0)
     for size, stride in zip(shape, strides, strict=True):
@@ -326,7 +318,7 @@ _OTHERS: Table = {
     "dim_order_ops::_to_dim_order_copy dim_order_ops::_clone_dim_order": lambda x, *_: x,
     "copy": lambda x, source, _: _full(x.shape, source),
     # Moving elements
-    "view_copy executorch_prim::et_view.default": _reshape,
+    "view_copy executorch_prim::et_view.default": formulas.reshape,
     "permute_copy": lambda x, order: x.transpose(tuple(order)),
     "transpose_copy.int_out": lambda x, first, second: x.swapaxes(first, second),
     "t_copy": lambda x: x.T,
@@ -358,6 +350,7 @@ _OTHERS: Table = {
     "reflection_pad1d reflection_pad2d": _edge_pad(lambda at, last: last - abs(last - abs(at))),
     "replication_pad1d replication_pad2d": _edge_pad(_nearest),
     "pixel_shuffle": images.pixel_shuffle,
+    "pixel_unshuffle": images.pixel_unshuffle,
     # Quantization
     "quantized_decomposed::quantize_per_tensor": _quantize,
     "quantized_decomposed::dequantize_per_tensor": _dequantize,

@@ -53,13 +53,12 @@ def quantize(
     x: Any, scale: Any, zero_point: int, dtype: np.dtype, bounds: tuple[float, float] = UNBOUNDED
 ) -> Quantized:
     """In float32 and in XNNPACK's order of operations, since that decides how ties round."""
-    with np.errstate(all="ignore"):
-        if isinstance(x, Quantized):
-            steps = dequantize(x._replace(scale=x.scale / scale))
-        else:
-            steps = cast(x, np.float32) * (1 / scale)
-        limits = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**31 - 128)  # exact in float32
-        low, high = (np.clip(np.rint(y / scale) + zero_point, *limits) for y in bounds)
+    if isinstance(x, Quantized):
+        steps = dequantize(x._replace(scale=x.scale / scale))
+    else:
+        steps = cast(x, np.float32) * (1 / scale)
+    limits = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**31 - 128)  # exact in float32
+    low, high = (np.clip(np.rint(y / scale) + zero_point, *limits) for y in bounds)
     return Quantized(rounded(steps, zero_point, low, high).astype(dtype), scale, zero_point)
 
 
@@ -84,8 +83,7 @@ def centered(x: Quantized) -> Any:
 
 def add(x: Quantized, y: Quantized, scale: Any, sign: int) -> Any:
     """In XNNPACK's fixed point. One different rounding would spread through a deep network."""
-    with np.errstate(all="ignore"):
-        ratios = x.scale / scale, sign * y.scale / scale
+    ratios = x.scale / scale, sign * y.scale / scale
     if not 2**-10 <= (most := max(map(abs, ratios))) < 2**8:  # beyond what it can hold
         return dequantize(x) + sign * dequantize(y)
     shift = 21 - math.frexp(most)[1]
@@ -116,8 +114,7 @@ def weighted_sums(multiply: Callable[..., Any], x: Any, weights: Any, bias: Any 
         integers, scale, zero_point = weights
         integers = integers.astype(np.int16) - zero_point if zero_point else integers
         sums = multiply(lazy(x.integers), integers, x.zero_point)
-        with np.errstate(all="ignore"):
-            y = Quantized(sums, x.scale * (scale.reshape(-1) if scale.ndim else scale))
+        y = Quantized(sums, x.scale * (scale.reshape(-1) if scale.ndim else scale))
         if isinstance(bias, Quantized):  # it has the scale of the sums
             return y._replace(integers=sums + bias.integers)
     return y if bias is None else dequantize(y) + dequantize(bias)
