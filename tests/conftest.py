@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 import finchlite as fl
+from finchlite.assembly import interpreter
 from finchlite.capture.trace import Trace
 from finchlite.config import c_compiler
 from finchlite.driver import program
@@ -86,3 +87,27 @@ def uncached(monkeypatch):
         monkeypatch.setattr(module, "persistent", lambda key, backend, make: make())
     for name in ("_plans", "_bound"):
         monkeypatch.setattr(evaluate, name, {})
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Gives the number of statements that a call runs, and its result."""
+    count, statement = [0], interpreter._Interpreter.statement
+
+    def counted(self, node):
+        action = statement(self, node)
+
+        def run(environment):
+            count[0] += 1
+            return action(environment)
+
+        return action and run
+
+    def measure(function, *arguments):
+        count[0] = 0
+        result = function(*arguments)
+        return count[0], result
+
+    monkeypatch.setattr(interpreter._Interpreter, "statement", counted)
+    with fl.options(backend="assembly", threads=1):
+        yield measure

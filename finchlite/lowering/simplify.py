@@ -26,10 +26,11 @@ from finchlite.notation.nodes import (
     Loop,
     Narrow,
     Padded,
+    Reset,
     Thaw,
     Update,
 )
-from finchlite.notation.queries import assigned_scalars, bound_names, written_tensors
+from finchlite.notation.queries import assigned_scalars, bound_names, values_read, written_tensors
 from finchlite.notation.user_operator import UserOperator
 from finchlite.symbolic.expressions import (
     Body,
@@ -70,6 +71,8 @@ def simplify_body(
                 return If(test, (node.replace(body=then),), position=node.position)
             case Loop(body=()):
                 return ()
+            case Update(_, ops.add, Literal(value)) if has_fills and value == 0:
+                return ()  # such as a sum that has no terms in a gap
             case Update(target, op, value) if _changes_nothing(node) or (
                 has_fills and op is ops.overwrite and value == target
             ):
@@ -94,6 +97,7 @@ def simplify_body(
     before = None
     while body != before:
         before, body = body, _without_unread(_propagated(rewrite(body, rule)), private)
+        body = _without_idle_workspaces(body)
     return body
 
 
@@ -309,3 +313,17 @@ def _without_unread(body: Body, private: Collection[str]) -> Body:
         )
 
     return rewrite(body, rule)
+
+
+def _without_idle_workspaces(body: Body) -> Body:
+    """A workspace that is filled and not read would keep a loop in the gaps of its operands."""
+    if not (idle := {x.tensor.name for x in find(body, Reset) if x.is_local}):
+        return body
+    idle -= values_read(rewrite(body, lambda x: () if isinstance(x, Freeze | Thaw) else None))
+
+    def rule(node: Node) -> Body | None:
+        is_write = isinstance(node, Update) and node.variable.name in idle
+        is_step = isinstance(node, Reset | Freeze | Thaw) and node.tensor.name in idle
+        return () if is_write or is_step else None
+
+    return rewrite(body, rule) if idle else body

@@ -197,6 +197,8 @@ class Reset(Statement):
 
     tensor: Variable
     value: Expression
+    #: Whether it stands for a declaration, so that nothing after its block reads the tensor.
+    is_local: bool = False
 
 
 class Range(Node):

@@ -34,6 +34,8 @@ def distribute_products(
         if not is_sum or term.type.is_narrow or (term.type.kind in "fc" and not reassociates):
             return None
         product = Product(term, Semiring(), graph, estimates)
+        if math.prod(product.sizes.values()) < MIN_GAIN:
+            return None
         terms = [x for x, _ in product.factors]
         options = [
             (number, own)

@@ -1,7 +1,8 @@
 """The cost of one loop nest over sparse factors, in each order of its loops.
 
 A loop takes as many steps as its longest sparse fiber has entries, and the loops inside it run only
-where all those fibers have one. A factor that the loops cross has to be transposed first.
+where all those fibers have one. Along a dense level it takes every step. A factor that the loops
+cross has to be transposed first.
 """
 
 import math
@@ -16,6 +17,8 @@ from finchlite.planning.sizes import approximate
 
 #: The steps that it takes to transpose an entry, and to put one into a hash table.
 TRANSPOSE_COST, HASH_COST = 4, 8
+#: A search of every row for entries is costed as so many, if loops of guessed length repeat it.
+SCAN_RISK = 64
 #: A nest with more loops is costed only in the order in which they were written.
 MAX_PERMUTED = 5
 
@@ -64,16 +67,18 @@ class Nest:
         # For a label that comes from a matrix's entries: how much these favour its long fibers.
         skews: dict[Hashable, float] = {}
         for depth, label in enumerate(order):
-            lengths, size = [], max(self.sizes[label], 1)
+            lengths, listed, size = [], [], max(self.sizes[label], 1)
             for x in (x for x in self.filters if label in x.labels):
                 before = [own for own in x.labels if own in order[:depth]]
                 fibers = math.prod(self.sizes[own] for own in before)
                 length = min(x.entries, fibers * size) / max(min(x.entries, fibers), 1)
                 skew = min(x.skew, max((skews.get(own, 1) for own in before), default=1))
                 lengths.append(min(length * skew, size))
+                listed += lengths[-1:] * bool(before or not x.has_dense_level)
                 skews[label] = max(skews.get(label, 1), x.skew if before else 1)
-            total += count * max(lengths, default=size)
-            count *= size * math.prod(x / size for x in lengths)
+            scan = size * SCAN_RISK if depth and lengths else size
+            total += count * max(listed, default=scan)
+            count *= max(min(lengths, default=size), 1)  # entries cluster, so fibers tend to meet
         is_hashed = len(self.output) > 1 and len(self.filters) > 1 and order[0] != self.output[0]
         return total + count * HASH_COST * is_hashed
 

@@ -182,7 +182,7 @@ class Product:
         elif (result := self.dense()) is None:  # type: ignore[assignment]
             return None
         for scalar in self.scalars:
-            if self.estimates[result].is_sparse or self.root.has_sparse:
+            if self.reads_sparse:
                 return None if len(self.sums) == 1 else self.scaled_inside()
             result = elementwise(self.ring.product, result, scalar)
         return result
@@ -258,23 +258,18 @@ class Product:
     def sparse(self) -> Term:
         rest = list(self.factors)
         while not self.has_one_order and (summed := summed_labels(rest, self.output)):
-            cost, taken, others, factor = min(
-                (self.summing(label, rest) for label in summed), key=lambda option: option[0]
+            whole = self.nest(rest, self.output).cost
+            options = sorted((self.summing(x, rest) for x in summed), key=lambda option: option[0])
+            gains = (
+                x for cost, x in options if x[1:] and cost + self.nest(x, self.output).cost < whole
             )
-            if (
-                not others
-                or len(taken) == len(rest)
-                or cost + self.nest([*others, factor], self.output).cost
-                >= self.nest(rest, self.output).cost
-            ):
+            if not (cheaper := next(gains, None)):
                 break
-            rest = [*others, factor]
+            rest = cheaper
         return self.contracted(rest, self.output)
 
-    def summing(
-        self, label: Hashable, rest: list[Factor]
-    ) -> tuple[float, list[Factor], list[Factor], Factor]:
-        """The cost of summing over a label first, the factors taken and left, and the result."""
+    def summing(self, label: Hashable, rest: list[Factor]) -> tuple[float, list[Factor]]:
+        """The cost of summing over a label first, and the factors that there are then."""
         spanned = {None, *(x for _, labels in rest if label in labels for x in labels)}
         taken = [factor for factor in rest if spanned.issuperset(factor[1])]
         others = [factor for factor in rest if not spanned.issuperset(factor[1])]
@@ -283,9 +278,4 @@ class Product:
             x for x in dict.fromkeys(x for _, labels in taken for x in labels) if x in needed
         )
         term = self.contracted(taken, kept)
-        return (
-            self.nest(taken, kept).cost + self.estimates.entries(term),
-            taken,
-            others,
-            (term, kept),
-        )
+        return self.nest(taken, kept).cost + self.estimates.entries(term), [*others, (term, kept)]

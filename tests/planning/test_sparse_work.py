@@ -5,35 +5,10 @@ import pytest
 import scipy.sparse as sp
 
 import finchlite as fl
-from finchlite.assembly import interpreter
 from tests.helpers import pick, seeds
 
 #: The vertices that have edges. All others are there only to grow the shape.
 USED = 30
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """Gives the number of statements that a call runs, and its result."""
-    count, statement = [0], interpreter._Interpreter.statement
-
-    def counted(self, node):
-        action = statement(self, node)
-
-        def run(environment):
-            count[0] += 1
-            return action(environment)
-
-        return action and run
-
-    def measure(function, *arguments):
-        count[0] = 0
-        result = function(*arguments)
-        return count[0], result
-
-    monkeypatch.setattr(interpreter._Interpreter, "statement", counted)
-    with fl.options(backend="assembly", threads=1):
-        yield measure
 
 
 def matrix(seed, n, dtype=float):
@@ -78,9 +53,9 @@ def test_ten_times_the_shape_is_at_most_ten_times_the_work(seed, steps, uncached
     function, counts = eval(f"lambda A, B, x, y, X, rows: {text}", {"np": np}), []
     for n in (100, 1000):
         rng, dtype = np.random.default_rng(seed), [float, int][seed % 3 == 0]
+        format = pick(rng, ["csr", "csr", "csc", "coo"])
         dense = [rng.integers(-3, 4, shape).astype(dtype) for shape in (n, n, (n, 2))]
         A, B, rows = matrix(seed, n, dtype), matrix(seed + 1, n, dtype), np.array([4, -n, 9])
-        format = pick(rng, ["csr", "csr", "csc", "coo"])
         sparse = [fl.asarray(x, format=format) for x in (A, B)]
         count, result = steps(fl.jit(function), *sparse, *dense, rows)
         expected = function(*(x.astype(float) for x in (A, B, *dense)), rows)
@@ -168,6 +143,31 @@ def test_an_infinite_fill_decides_a_test(body, steps, n=300):
     assert steps(fl.kernel(text), sparse, d)[0] < 30 * n
     np.testing.assert_array_equal(d, expected)
     assert "unstored" not in " ".join(fl.explain(fl.kernel(text), sparse, d).remarks)
+
+
+def test_a_sum_without_terms_is_not_added_in_every_gap(steps, n=300):
+    @fl.kernel
+    def sampled(A, X):
+        y = fl.declare(0.0, shape=(len(X),))
+        for i, j in fl.loops():
+            total = 0.0
+            for k in fl.loops():
+                total += A[i, j] * X[i, k] * X[j, k]
+            y[j] += total
+        return y
+
+    A, X = matrix(0, n), np.random.default_rng(0).random((n, 2))
+    count, result = steps(sampled, fl.asarray(A, format="csr"), X)
+    np.testing.assert_allclose(result, (A * (X @ X.T)).sum(0))
+    assert count < 30 * n
+
+
+def test_a_fiber_is_not_scattered_in_every_gap(steps, n=300):
+    A = np.triu(matrix(0, n) + matrix(1, n) + matrix(2, n) + matrix(3, n), 1)
+    operands = [fl.asarray(A, format="csr")] * 6
+    count, result = steps(fl.einsum, "ij,ik,jk,im,jm,km->", *operands)
+    assert result == np.einsum("ij,ik,jk,im,jm,km->", *[A[:USED, :USED]] * 6) > 0
+    assert count < n * n
 
 
 def test_a_remark_says_that_a_loop_visits_the_gaps():
