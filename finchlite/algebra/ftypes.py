@@ -110,7 +110,7 @@ def number(dtype: np.dtype, lanes: int = 1) -> NumberFType:
 
 BOOL = number(np.dtype(np.bool_))
 INT64 = number(np.dtype(np.int64))
-UINT32 = number(np.dtype(np.uint32))
+INT32, UINT32 = number(np.dtype(np.int32)), number(np.dtype(np.uint32))
 UINT64 = number(np.dtype(np.uint64))
 FLOAT32 = number(np.dtype(np.float32))
 FLOAT64 = number(np.dtype(np.float64))

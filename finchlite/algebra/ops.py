@@ -1,11 +1,12 @@
 """The operator table. Names follow the array API standard, and meanings follow NumPy."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import BOOL, FLOAT32, INT64, UINT32, NumberFType, number
+from finchlite.algebra.ftypes import BOOL, FLOAT32, INT32, INT64, UINT32, NumberFType, number
 from finchlite.algebra.operator import (
     Element,
     Operator,
@@ -86,6 +87,16 @@ def _pair(first: Any, second: Any) -> Any:
 def _pair_dot(a: Any, b: Any) -> Any:
     firsts, seconds = (a << 16, b << 16), (a & 0xFFFF0000, b & 0xFFFF0000)
     return np.add(*(x.view(np.float32) * y.view(np.float32) for x, y in (firsts, seconds)))
+
+
+def _integer_dot(types: tuple[type, type], *words: Any) -> Any:
+    pairs = zip(np.broadcast_arrays(*words), types, strict=True)
+    a, b = (np.array(x[..., None], order="C").view(dtype).astype(np.int32) for x, dtype in pairs)
+    return (a * b).sum(-1, np.int32)
+
+
+def _adding(op: Operator, word: NumberFType, total: NumberFType) -> Operator:
+    return _fixed(f"{op.name}_add", lambda a, b, c: op(a, b) + c, word, word, total, total)
 
 
 def _fixed(name: str, function: Any, *types: NumberFType) -> Operator:
@@ -195,12 +206,23 @@ within = _fixed("within", lambda index, size: (index >= 0) & (index < size), INT
 make_complex = _row("make_complex", _make_complex, 2, _from_parts)
 #: Two float32, each cut to a bfloat16, in one word.
 pair = _fixed("pair", _pair, FLOAT32, FLOAT32, UINT32)
-#: The sum of the two products of two such pairs.
+#: The sum of the two products of two such pairs. An instruction takes subnormal numbers for zero.
 pair_dot = _fixed("pair_dot", _pair_dot, UINT32, UINT32, FLOAT32)
-#: `pair_dot(a, b) + c`. Where it is one instruction, that takes subnormal numbers for zero.
-pair_dot_add = _fixed(
-    "pair_dot_add", lambda a, b, c: _pair_dot(a, b) + c, UINT32, UINT32, FLOAT32, FLOAT32
-)
+#: The same for words of two int16, of four int8, and of four uint8 with four int8.
+FIELDS = {
+    _fixed(name, partial(_integer_dot, types), INT32, INT32, INT32): types
+    for name, types in (
+        ("short_dot", (np.int16, np.int16)),
+        ("byte_dot", (np.int8, np.int8)),
+        ("mixed_dot", (np.uint8, np.int8)),
+    )
+}
+short_dot, byte_dot, mixed_dot = FIELDS
+#: Each of these, and the operator that also adds its result to a third operand.
+DOTS = {
+    op: _adding(op, word, total)
+    for op, word, total in ((pair_dot, UINT32, FLOAT32), *((x, INT32, INT32) for x in FIELDS))
+}
 
 # These three exist in notation only, so assembly's table leaves them out.
 overwrite = Operator("overwrite", lambda old, new: new, 2, common, idempotent=True)

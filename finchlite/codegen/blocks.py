@@ -25,10 +25,11 @@ from finchlite.symbolic.linear import atom, linearize
 
 #: The rows and columns of a block, and the lanes of half a row.
 BLOCK, _HALF = 32, 16
+_FUSED = ops.DOTS[ops.pair_dot], ops.DOTS[ops.byte_dot]
 
 
 class BlockProduct(Statement):
-    """Add to a block of `sums` the `pair_dot`s of rows of `left` and columns of `right`.
+    """Add to a block of `sums` the products of rows of `left` and columns of `right`.
 
     The rows of `left` are `stride` apart, and those of the others lie end to end.
     """
@@ -41,6 +42,8 @@ class BlockProduct(Statement):
     right_start: Expression
     stride: Expression
     terms: Expression
+    #: 1 for `byte_dot`, and 0 for `pair_dot`.
+    has_bytes: Expression
 
 
 def with_block_products(function: Function) -> Function:
@@ -86,19 +89,20 @@ def _product(k: For) -> BlockProduct | None:
     if [(x.buffer, linearize(x.index)) for x in _operands(second)] != halves:
         return None
     places = sums.buffer, starts[0], left.buffer, starts[1], right.buffer, starts[2]
-    return BlockProduct(*places, constant(stride), k.stop, position=k.position)
+    has_bytes = constant(int(sums.type.kind == "i"))
+    return BlockProduct(*places, constant(stride), k.stop, has_bytes, position=k.position)
 
 
 def _operands(node: Store) -> tuple[Load, ...]:
     """The sums, the left element and the right ones, if it adds to half a row."""
     match node.value:
         case Call(
-            ops.pair_dot_add,
+            op,
             (
                 Broadcast(Load() as left),
                 Load(lanes=lanes, mask=None) as right,
                 Load(mask=None) as sums,
             ),
-        ) if lanes == sums.lanes == _HALF and sums == node.target:
+        ) if op in _FUSED and lanes == sums.lanes == _HALF and sums == node.target:
             return sums, left, right
     return ()

@@ -5,8 +5,9 @@ expansion traps or branches, so each serves for vectors too.
 """
 
 import math
+import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -227,7 +228,7 @@ def _(a: Expression, b: Expression) -> Expression:
     return where(eq(a, b), a + like(a, math.log(2)), general)
 
 
-# Pairs of bfloat16
+# Words of several short numbers
 
 
 def _halves(pair: Expression) -> tuple[Expression, Expression]:
@@ -235,15 +236,33 @@ def _halves(pair: Expression) -> tuple[Expression, Expression]:
 
 
 _define(ops.pair, "f", lambda a, b: either(shr(bits_of(a), 16), both(bits_of(b), 0xFFFF0000)))
-_define(ops.pair_dot, "u", lambda a, b: call(ops.pair_dot_add, a, b, constant(-0.0, FLOAT32)))
+_define(ops.pair_dot, "u", lambda a, b: call(ops.DOTS[ops.pair_dot], a, b, constant(-0.0, FLOAT32)))
 
 
-@_defines(ops.pair_dot_add, "f")
+@_defines(ops.DOTS[ops.pair_dot], "f")
 def _(a: Expression, b: Expression, total: Expression) -> Expression:
     for factors in zip(_halves(a), _halves(b), strict=True):
         total = call(ops.multiply_add, *factors, total)
     return total
 
+
+def _fields(word: Expression, dtype: type) -> list[Expression]:
+    bits, is_signed = np.iinfo(dtype).bits, np.iinfo(dtype).min < 0
+    fields = (shr(shl(word, 32 - bits - at), 32 - bits) for at in range(0, 32, bits))
+    return [x if is_signed else both(x, 2**bits - 1) for x in fields]
+
+
+def _integer_dot(
+    op: Operator, a: Expression, b: Expression, total: Expression | None = None
+) -> Expression:
+    if total is None:
+        return call(ops.DOTS[op], a, b, like(a, 0))
+    return sum(map(operator.mul, *map(_fields, (a, b), ops.FIELDS[op])), total)
+
+
+for _op in ops.FIELDS:
+    _define(_op, "i", partial(_integer_dot, _op))
+    _define(ops.DOTS[_op], "i", partial(_integer_dot, _op))
 
 # Complex numbers
 

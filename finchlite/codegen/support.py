@@ -30,7 +30,7 @@ class Support:
             pause="call void @llvm.x86.sse2.pause()" if host().is_x86 else "fence seq_cst",
         )
         # Without AMX its routine is left out, and no kernel calls it.
-        modules = [text, _module("shortcut"), *[_module("blocks")] * host().has("amx-bf16")]
+        modules = [text, _module("shortcut"), *[_module("blocks")] * host().has_amx]
         exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain", "finchlite_shortcut")
         self.library = machine.Library(
             machine.Part(cached("".join(modules), lambda: machine.build(modules, exported)))

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from finchlite.algebra import ops
+from finchlite.algebra.operator import Operator
+
 
 @dataclass(frozen=True)
 class Target:
@@ -44,13 +47,38 @@ class Target:
 
     @property
     def adds_pairs(self) -> bool:
-        """Whether `pair_dot_add` is as quick as a multiply-add. It is on AMD's cores."""
+        """Whether `pair_dot` is as quick as a multiply-add. It is on AMD's cores."""
         return self.has("avx512bf16") and self.is_amd
 
     @property
     def multiplies_blocks(self) -> bool:
         """Whether AMX can be used. Asking makes the system give this process its registers."""
-        return self.has("amx-bf16") and _may_use_amx()
+        return self.has_amx and _may_use_amx()
+
+    @property
+    def has_amx(self) -> bool:
+        return self.has("amx-bf16") and self.has("amx-int8")
+
+    @property
+    def byte_dot(self) -> Operator | None:
+        """The product of words of four bytes that it has an instruction for."""
+        if self.has("dotprod") or self.multiplies_blocks:
+            return ops.byte_dot
+        return ops.mixed_dot if self.dot_instruction(ops.mixed_dot, self.vector_bytes) else None
+
+    def dot_instruction(self, op: Operator, size: int) -> str | None:
+        """That for one of `ops.DOTS` on vectors of so many bytes. Only `pmaddwd` does not add."""
+        if size != self.vector_bytes:
+            return None
+        has_vnni = self.has("avx512vnni" if size == 64 else "avxvnni")
+        has_integers = self.has({64: "avx512bw", 32: "avx2"}[size]) if size > 16 else self.is_x86
+        choices = (
+            (ops.pair_dot, self.adds_pairs, "dpbf16ps"),
+            (ops.short_dot, has_integers, "pmaddwd"),
+            (ops.mixed_dot, has_vnni, "pdpbusd"),
+            (ops.byte_dot, self.has("dotprod"), "sdot"),
+        )
+        return next((name for own, has, name in choices if own is op and has), None)
 
     @property
     def needs_prefetches(self) -> bool:

@@ -46,7 +46,7 @@ SAMPLES = 256
 GUESS, SEARCH = 16, 4
 _FLOPS = dict.fromkeys((ops.add, ops.subtract, ops.multiply, ops.minimum, ops.maximum), 1) | {
     ops.multiply_add: 2,
-    ops.pair_dot_add: 4,
+    **{fused: 4 if op in (ops.pair_dot, ops.short_dot) else 8 for op, fused in ops.DOTS.items()},
 }
 
 

@@ -21,19 +21,20 @@ from finchlite.schedule.analysis.dependence import reordered
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.size_classes import SizeClass
 from finchlite.schedule.contraction.columns import by_columns
-from finchlite.schedule.contraction.pairs import in_pairs
 from finchlite.schedule.contraction.recipe import packed
 from finchlite.schedule.contraction.recognize import Contraction, find_contraction
 from finchlite.schedule.contraction.spelling import respelled
+from finchlite.schedule.contraction.words import in_words
 from finchlite.schedule.dense import initialization
 from finchlite.schedule.dense.chunks import summed_tensors, with_own_vectors
 from finchlite.schedule.dense.initialization import Pending
 from finchlite.schedule.dense.quotients import without_division
 from finchlite.schedule.dense.reductions import with_partials
 from finchlite.schedule.dense.splitting import split_at_pivot
-from finchlite.schedule.dense.tags import tagged
+from finchlite.schedule.dense.tags import across_groups, tagged
 from finchlite.schedule.dense.tiles import in_tiles, shared_out
 from finchlite.schedule.dense.time_tiles import in_time_tiles
+from finchlite.schedule.dense.windows import in_registers
 from finchlite.schedule.sparse.strips import in_strips
 from finchlite.symbolic.expressions import Body, If, chain
 from finchlite.symbolic.node import contains, find, splice
@@ -87,7 +88,17 @@ class _Scheduler:
             nest = reordered(nest, strides.by_strides(nest, nest[-1].body, self.typing), context)
             if not size_class.is_packed and (shared := shared_out(nest, context, size_class)):
                 return shared, []
-        loop, initialized = initialization.sink_all(nest[0], waiting, context)
+            if windows := in_registers(nest, context):
+                if windows.pays is None:
+                    return self.ordered_nest(windows.nest, waiting, context)
+                plain = self.tag(perfect_nest(context.copy_of(nest[0])), context)
+                choice = If(windows.pays, self.tag(perfect_nest(windows.nest), context), plain)
+                return (choice.replace(position=nest[0].position),), []
+        return self.ordered_nest(nest[0], waiting, context)
+
+    def ordered_nest(self, loop: Loop, waiting: list[Pending], context: Context) -> Scheduled:
+        is_dense = not sparse_accesses(loop, self.typing)
+        loop, initialized = initialization.sink_all(loop, waiting, context)
         nest = perfect_nest(loop)
         return (is_dense and in_tiles(nest, context)) or self.tag(nest, context), initialized
 
@@ -117,13 +128,14 @@ class _Scheduler:
         if self.size_class.is_matvec and not found.epilogue:
             unpacked = replace(self, size_class=SizeClass(is_packed=False))
             return by_columns(found, context, unpacked.block), []
-        if not (self.size_class.is_paired and (pairing := in_pairs(found, context))):
+        if not (self.size_class.has_words and (words := in_words(found, context, self.target))):
             return recipe(found)
-        body, initialized = recipe(pairing.contraction)
-        if pairing.search:
-            choice = If(pairing.is_safe, body, recipe(found)[0], position=body[0].position)
-            body = (*self.block(pairing.search, context), choice)
-        return body, initialized
+        body, initialized = recipe(words.contraction)
+        if words.is_safe:
+            body = (If(words.is_safe, body, recipe(found)[0], position=body[0].position),)
+        plain = replace(self, size_class=SizeClass(is_packed=False), class_of=lambda _: SizeClass())
+        before, after = (plain.block(x, context) for x in (words.before, words.after))
+        return (*before, *body, *after), initialized
 
     def in_chunks(self, nest: list[Loop], context: Context) -> Body | None:
         """Threads for a loop that does several things, or scatters, and so sums into vectors."""
@@ -151,6 +163,8 @@ class _Scheduler:
                 pieces[1].body, replace(context.inside(pieces[1]), is_threaded=True)
             )
             return *before, pieces[1].replace(body=middle), *after
+        if is_dense and (across := across_groups(nest, context)):
+            return (across,)
         loop = tagged(nest[0], context)
         if loop.vectorized:
             return (loop,)

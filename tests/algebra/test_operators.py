@@ -9,8 +9,8 @@ import finchlite as fl
 from finchlite.algebra import ops
 from tests.helpers import DTYPES, assert_same, seeds
 
-OWN = ("within", "multiply_add", "trailing_zeros", "pair", "pair_dot", "pair_dot_add")
-OPERATORS = [op for name, op in ops.TABLE.items() if name not in OWN]
+OWN = ("within", "multiply_add", "trailing_zeros", "pair")
+OPERATORS = [op for name, op in ops.TABLE.items() if name not in OWN and "_dot" not in name]
 ARRAY_API = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert
 bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh
 divide equal exp expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan less

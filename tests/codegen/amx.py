@@ -16,7 +16,7 @@ from finchlite.driver import pipeline
 _TILE, _ADDRESS, _STRIDE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_int64
 _threads = defaultdict(SimpleNamespace)
 _instructions = {}
-#: The depth of each product so far, and what the instructions raised.
+#: The depth of each product so far, negative for integers, and what the instructions raised.
 products, faults = [], []
 
 
@@ -73,6 +73,16 @@ def tdpbf16ps(unit, sums, left, right):
 
     unit.tiles[sums].view("f4")[...] += np.einsum("ikp,kjp->ij", pairs(left), pairs(right))
     products.append(len(unit.tiles[right]))
+
+
+@_instruction(_TILE, _TILE, _TILE)
+def tdpbssd(unit, sums, left, right):
+    a, b = (
+        x.view("i1").astype("i4").reshape(len(x), -1, 4)
+        for x in map(unit.tiles.__getitem__, (left, right))
+    )
+    unit.tiles[sums].view("i4")[...] += np.einsum("ikp,kjp->ij", a, b)
+    products.append(-len(b))
 
 
 def install():

@@ -48,12 +48,17 @@ rng = np.random.default_rng(0)
 # Whole steps, a last short one, an odd depth, and more than one block of the depth.
 for m, k, n in [(256, 64, 256), (170, 161, 163), (70, 1001, 65)]:
     A, B = (small_values(rng, shape, "f4") for shape in ((m, k), (k, n)))
-    with fl.options(backend={!r}):
+    with fl.options(backend={0!r}):
         C = fl.einsum("ik,kj->ij", A.astype("float8_e4m3fn"), B.astype("float8_e4m3fn"), dtype="f4")
     assert_same(np.asarray(C), A @ B)
+A, B = rng.integers(256, size=(170, 163), dtype="u1"), rng.integers(-128, 128, (163, 161), "i1")
+with fl.options(backend={0!r}):
+    assert_same(np.asarray(fl.einsum("ik,kj->ij", A, B, dtype="i4")), A.astype("i4") @ B)
 print(sorted(set(amx.products)), amx.faults)
 """
 
 
 def test_on_a_model_of_amx(native, tmp_path):
-    assert run_python(SCRIPT.format(native), FINCHLITE_CACHE_DIR=tmp_path) == "[1, 5, 16] []"
+    assert (
+        run_python(SCRIPT.format(native), FINCHLITE_CACHE_DIR=tmp_path) == "[-16, -11, 1, 5, 16] []"
+    )

@@ -240,7 +240,7 @@ print((compiled(A, A) == A @ A).all(), "ymm" in compiled.machine_code)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_short_floats_in_pairs(dtype, layout, small_blocks):
-    rng, size_class = np.random.default_rng(0), SizeClass(is_paired=True)
+    rng, size_class = np.random.default_rng(0), SizeClass(has_words=True)
     program = None
     # Depths that are even and odd, and a subnormal number that the instruction would take for zero.
     for depth, scale in [(10, 1), (13, 1), (11, 2.0**-129 if dtype == "bfloat16" else 1)]:
@@ -254,7 +254,7 @@ def test_short_floats_in_pairs(dtype, layout, small_blocks):
         expected = (arrays[0].astype(float) @ arrays[1].astype(float)).astype(dtype)
         assert_same(run(program, tensors), expected)
     assert "pair_dot_add" in str(program.stages.assembly)
-    assert ("least" in str(program.stages.scheduled)) == (dtype == "bfloat16")
+    assert ("worst" in str(program.stages.scheduled)) == (dtype == "bfloat16")
 
 
 def test_subnormal_numbers_count_in_a_large_product(native):

@@ -9,7 +9,7 @@ from finchlite.symbolic.expressions import Call
 from finchlite.symbolic.node import Node, rewrite
 
 #: Each product, and the operator that also adds it to a sum.
-FUSED = {ops.multiply: ops.multiply_add, ops.pair_dot: ops.pair_dot_add}
+FUSED = {ops.multiply: ops.multiply_add, **ops.DOTS}
 
 
 def contract_multiply_adds(function: Function) -> Function:
@@ -20,9 +20,11 @@ def _rule(node: Node) -> Node | None:
     # A scalar sum waits on itself, and the addition alone is the shorter wait.
     if isinstance(node, Assign) and node.value.type.lanes == 1:
         return None
-    if isinstance(node, Assign | Store) and node.value.type.kind in "fc":
+    if isinstance(node, Assign | Store):
         target = node.variable if isinstance(node, Assign) else node.target
         match node.value:
-            case Call(ops.add, (total, Call(op, factors))) if total == target and op in FUSED:
+            case Call(ops.add, (total, Call(op, factors))) if total == target and (
+                op in ops.DOTS or (op is ops.multiply and total.type.kind in "fc")
+            ):
                 return node.replace(value=Call(FUSED[op], (*factors, total)))
     return None

@@ -31,7 +31,7 @@ _SPEED = ("-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fPIC")
 _X86_FEATURES = (
     *("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "lzcnt", "movbe", "bmi", "bmi2", "avx"),
     *("avx2", "fma", "f16c", "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"),
-    "avx512bf16",
+    *("avx512bf16", "avx512vnni", "avxvnni"),
 )
 _ADVICE = 'set CC to GCC 12 or Clang 15 or later, or use the backend "numba"'
 _REPORTED_LINES = 12

@@ -6,6 +6,8 @@ portable C, so the source also compiles for another processor or without the pro
 
 from collections.abc import Sequence
 
+from finchlite.algebra import ops
+from finchlite.algebra.operator import Operator
 from finchlite.codegen.c_backend.types import Code, CType, listed
 from finchlite.codegen.target import host
 
@@ -122,9 +124,21 @@ def masked_move(ctype: CType, address: str, mask: Code, value: Code | None) -> l
     ]
 
 
-def pair_dot_add(a: Code, b: Code, total: Code) -> list[Choice]:
-    """In assembly, since the built-in's name and types differ from one compiler to the next."""
-    if not host().adds_pairs or total.type.size != 64:
+def dot(fused: Operator, a: Code, b: Code, total: Code) -> list[Choice]:
+    """In assembly, since the built-ins' names and types differ from one compiler to the next."""
+    op = next((op for op, own in ops.DOTS.items() if own is fused), None)
+    name = op and host().dot_instruction(op, total.type.size)
+    if not name or name == "sdot":  # C is compiled for any ARM processor
         return []
-    statement = f'__asm__("vdpbf16ps %2, %1, %0" : "+v"({total}) : "v"({a}), "v"({b}));'
-    return [("defined(__AVX512BF16__)", f"__extension__({{ {statement} {total}; }})")]
+    feature = {"dpbf16ps": "AVX512BF16", "pdpbusd": "AVX512VNNI", "pmaddwd": "AVX512BW"}[name]
+    text, kind = f"v{name} %2, %1, %0", "v"
+    if total.type.size < 64:
+        feature, kind = ("AVX2" if name == "pmaddwd" else "AVXVNNI"), "x"
+        text = text if name == "pmaddwd" else f"%{{vex%}} {text}"
+    output, result = (
+        (f'"={kind}"({a})', f"{total} + {a}")
+        if name == "pmaddwd"
+        else (f'"+{kind}"({total})', total)
+    )
+    statement = f'__asm__("{text}" : {output} : "{kind}"({a}), "{kind}"({b}));'
+    return [(f"defined(__{feature}__)", f"__extension__({{ {statement} {result}; }})")]

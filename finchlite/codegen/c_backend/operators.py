@@ -92,11 +92,11 @@ def apply(unit: Unit, op: Operator, operands: Sequence[Code]) -> Code:
     node = Call(op, _inputs(operands))
     if (expanded := expansions.expand(node) or elementary.expand(node)) is None:
         return primitive(unit, op, operands)
-    if op is ops.pair_dot_add and instructions.pair_dot_add(*operands):
+    if op in ops.DOTS.values() and instructions.dot(op, *operands):
 
         def build(*x: Code) -> Definition:
             portable = [f"return {_expanded(unit, f'portable_{op.name}', expanded, x)};"]
-            return instructions.guarded(instructions.pair_dot_add(*x), portable), x[-1].type
+            return instructions.guarded(instructions.dot(op, *x), portable), x[-1].type
 
         return unit.helper(op.name, operands, build)
     return _expanded(unit, op.name, expanded, operands)

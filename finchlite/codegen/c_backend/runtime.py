@@ -14,8 +14,8 @@ struct {{
     void (*parallel)(int64 *frame, void (*task)(int64 *, void *, int64, int64), void *closure,
             int64 count, int64 grain, int64 batch);
     int64 (*poll)(int64 *frame);
-    void (*block_product)(float *sums, const void *left, const void *right, int64 stride,
-            int64 depth);
+    void (*block_product)(void *sums, const void *left, const void *right, int64 stride,
+            int64 depth, int64 has_bytes);
 }} {SUPPORT};""",
     "finchlite_reserve": f"""\
 /* Room for `bytes` in place of `old`, or null. It overlaps no other buffer. */

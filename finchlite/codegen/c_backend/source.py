@@ -223,9 +223,9 @@ class _Writer:
             case Prefetch(buffer, index):
                 return [f"finchlite_prefetch({buffer}, sizeof *{buffer}, {self.code(index)});"]
             case BlockProduct():
-                *places, stride, depth = map(self.code, node.children)
+                places = [*map(self.code, node.children)]
                 blocks = [f"&{places[n]}[{places[n + 1]}]" for n in (0, 2, 4)]
-                return [f"{SUPPORT}.block_product({listed([*blocks, stride, depth])});"]
+                return [f"{SUPPORT}.block_product({listed([*blocks, *places[6:]])});"]
             case Allocate(buffer) if buffer in self.on_stack:
                 return []
             case Allocate(buffer) | Resize(buffer):

@@ -20,6 +20,9 @@ from finchlite.codegen.emitters.operators import (
 )
 from finchlite.codegen.emitters.vectors import shuffled, splat
 
+#: An array that is mapped from a file may start at any byte.
+ALIGNMENT = 1
+
 
 def stored_type(ftype: NumberFType) -> ir.Type:
     """The type of a scalar in memory."""
@@ -34,7 +37,6 @@ class _Access:
     ) -> None:
         self.builder = builder
         lanes, self.width = ftype.lanes, 2 if ftype.kind == "c" else 1
-        self.alignment = ftype.dtype.itemsize // self.width
         element = stored_type(part_type(ftype).with_lanes(1))
         count = lanes * self.width
         self.type = ir.VectorType(element, count)
@@ -48,9 +50,8 @@ class _Access:
         offsets = builder.mul(
             shuffled(builder, repeated, index), splat(builder, I64(ftype.dtype.itemsize), count)
         )
-        within = ir.VectorType(I64, count)(
-            [I64(n % self.width * self.alignment) for n in range(count)]
-        )
+        part = ftype.dtype.itemsize // self.width
+        within = ir.VectorType(I64, count)([I64(n % self.width * part) for n in range(count)])
         addresses = builder.add(
             splat(builder, builder.ptrtoint(buffer, I64), count), builder.add(offsets, within)
         )
@@ -62,25 +63,25 @@ class _Access:
 
     def load(self) -> Value:
         if self.mask is None:
-            return self.builder.load(self.address, align=self.alignment)
+            return self.builder.load(self.address, align=ALIGNMENT)
         name = "gather" if self.scattered else "load"
         return self._masked(
-            name, self.type, self.address, I32(self.alignment), self.mask, self.type(None)
+            name, self.type, self.address, I32(ALIGNMENT), self.mask, self.type(None)
         )
 
     def store(self, value: Value) -> None:
         if self.mask is None:
-            self.builder.store(value, self.address, align=self.alignment)
+            self.builder.store(value, self.address, align=ALIGNMENT)
         else:
             name = "scatter" if self.scattered else "store"
-            self._masked(name, ir.VoidType(), value, self.address, I32(self.alignment), self.mask)
+            self._masked(name, ir.VoidType(), value, self.address, I32(ALIGNMENT), self.mask)
 
 
 def load(
     builder: ir.IRBuilder, ftype: NumberFType, buffer: Value, index: Value, mask: Value = None
 ) -> Value:
     if ftype.lanes == 1:
-        raw = builder.load(builder.gep(buffer, [index]))
+        raw = builder.load(builder.gep(buffer, [index]), align=ALIGNMENT)
     else:
         raw = _Access(builder, ftype, buffer, index, mask).load()
         if ftype.kind == "c":
@@ -99,7 +100,7 @@ def store(
 ) -> None:
     if ftype.lanes == 1:
         raw = builder.zext(value, I8) if ftype.kind == "b" else value
-        builder.store(raw, builder.gep(buffer, [index]))
+        builder.store(raw, builder.gep(buffer, [index]), align=ALIGNMENT)
         return
     access = _Access(builder, ftype, buffer, index, mask)
     if ftype.kind == "c":

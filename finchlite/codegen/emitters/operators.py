@@ -42,8 +42,17 @@ _INTRINSICS = {
     for op in (ops.sqrt, ops.fabs, ops.copysign, ops.floor, ops.ceil, ops.trunc, ops.rint)
 }
 _INTRINSICS[ops.multiply_add] = "fmuladd"
-#: LLVM takes its operands as words too, which spares llvmlite the type of bfloat16 that it lacks.
-_PAIR_DOT_ADD = "llvm.x86.avx512bf16.dpbf16ps.512"
+_DOTS = {fused: op for op, fused in ops.DOTS.items()}
+#: LLVM's names for the instructions, by the bytes of a vector.
+_DOT_INTRINSICS = {
+    ("dpbf16ps", 64): "x86.avx512bf16.dpbf16ps.512",
+    ("pmaddwd", 16): "x86.sse2.pmadd.wd",
+    ("pmaddwd", 32): "x86.avx2.pmadd.wd",
+    ("pmaddwd", 64): "x86.avx512.pmaddw.d.512",
+    ("pdpbusd", 32): "x86.avx512.vpdpbusd.256",
+    ("pdpbusd", 64): "x86.avx512.vpdpbusd.512",
+    ("sdot", 16): "aarch64.neon.sdot.v4i32.v16i8",
+}
 _PREDICATES = dict(zip(ops.COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
 
 
@@ -104,9 +113,10 @@ class Emitter:
                     result = self.emit(expanded)
                 case Cast(value, ftype):
                     result = self.convert(self.emit(value), value.type, ftype)
-                case Call(ops.pair_dot_add, (a, b, c)) if self.lanes == 16 and host().adds_pairs:
-                    values = [self.emit(x) for x in (c, a, b)]
-                    result = call_function(self.builder, _PAIR_DOT_ADD, values[0].type, values)
+                case Call(op, operands) if op in _DOTS and (
+                    name := host().dot_instruction(_DOTS[op], 4 * self.lanes)
+                ):
+                    result = self.dot(name, *map(self.emit, operands))
                 case Call(op, operands):
                     if expanded := expansions.expand(node) or elementary.expand(node):
                         result = self.emit(expanded)
@@ -174,6 +184,16 @@ class Emitter:
         if kind in "iu" and op is ops.pow:
             return self.each_lane(ftype, values, self.integer_power)
         return self.each_lane(ftype, values, lambda *scalars: self.library(op.name, ftype, scalars))
+
+    def dot(self, name: str, a: Value, b: Value, total: Value) -> Value:
+        """LLVM also takes words where it means shorter numbers, except in these two."""
+        builder, intrinsic = self.builder, f"llvm.{_DOT_INTRINSICS[name, 4 * self.lanes]}"
+        if bits := {"pmaddwd": 16, "sdot": 8}.get(name):
+            fields = ir.VectorType(ir.IntType(bits), self.lanes * 32 // bits)
+            a, b = builder.bitcast(a, fields), builder.bitcast(b, fields)
+        if name == "pmaddwd":
+            return builder.add(total, call_function(builder, intrinsic, total.type, [a, b]))
+        return call_function(builder, intrinsic, total.type, [total, a, b])
 
     def compare(self, predicate: str, kind: str, a: Value, b: Value) -> Value:
         if kind == "f":

@@ -115,10 +115,20 @@ def prefetch(buffer: Any, index: Any) -> Typed:
 
 @Intrinsic
 def block_product(
-    sums: Any, s: Any, left: Any, a: Any, right: Any, b: Any, stride: Any, depth: Any
+    sums: Any,
+    s: Any,
+    left: Any,
+    a: Any,
+    right: Any,
+    b: Any,
+    stride: Any,
+    depth: Any,
+    has_bytes: Any,
 ) -> Typed:
     """Each buffer is followed by the start of its block."""
-    return types.none(sums, Index, left, Index, right, Index, Index, Index), memory.block_product
+    return types.none(
+        sums, Index, left, Index, right, Index, Index, Index, Index
+    ), memory.block_product
 
 
 @Intrinsic

@@ -3,12 +3,13 @@
 Code for any class is right for all sizes. The class only decides which code is fastest.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from finchlite.algebra.ftypes import kind_of
 from finchlite.algebra.narrow import bfloat16_format
 from finchlite.codegen.target import host
 
@@ -50,8 +51,8 @@ class SizeClass:
     is_packed: bool = True
     #: Whether only the scalar loops for the smallest products are compiled.
     is_tiny: bool = False
-    #: Whether products of short floats are summed in pairs.
-    is_paired: bool = False
+    #: Whether one instruction sums the products of several terms of a short type.
+    has_words: bool = False
     #: Whether each column is a matrix-vector product of its own.
     is_matvec: bool = False
     #: Whether the depth is too long to be packed at once, as it is under an epilogue.
@@ -78,7 +79,7 @@ def of_row_sums(depth: int, columns: int) -> SizeClass:
 def of_contraction(
     sizes: tuple[int, int, int, int],
     right_runs_deep: bool,
-    dtypes: Iterable[np.dtype],
+    dtypes: Sequence[np.dtype],
     is_plain: bool,
 ) -> SizeClass:
     """`right_runs_deep` says that packing the operand with the columns would transpose it.
@@ -101,7 +102,7 @@ def of_contraction(
     if is_swapped := right_runs_deep and rows <= 48 and min(depth, columns // 2) > max(rows, 32):
         rows, columns = columns, rows
     bound = -(-columns // 8) * 8 if columns <= 48 else None
-    is_paired = (
+    has_words = any(kind_of(x) in "iu" and x.itemsize < 4 for x in dtypes) or (
         min(rows, depth, columns) >= MIN_PAIRED_SIDE
         and any(map(bfloat16_format, dtypes))
         and (host().adds_pairs or host().multiplies_blocks)
@@ -113,5 +114,5 @@ def of_contraction(
     elif rows * columns <= 192**2 and depth >= 4 * DEPTH_CHUNK:
         shared = "depth"
     return SizeClass(
-        shared, bound, is_swapped, is_paired=is_paired, is_deep=depth > MAX_EPILOGUE_DEPTH
+        shared, bound, is_swapped, has_words=has_words, is_deep=depth > MAX_EPILOGUE_DEPTH
     )

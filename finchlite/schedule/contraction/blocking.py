@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from finchlite.algebra import ops
-from finchlite.assembly.passes.multiply_add import FUSED
 from finchlite.codegen.blocks import BLOCK
 from finchlite.codegen.target import Target
 from finchlite.notation.dtypes import Typing
@@ -40,8 +39,10 @@ def blocking(
     update = contraction.update
     types = [typing.type_of(x).widened for x in (update.target, *contraction.right)]
     lanes = target.vector_bytes // max(ftype.dtype.itemsize for ftype in types)
-    is_product = isinstance(update.value, Call) and update.value.op in FUSED
-    fuses = is_product and update.op is ops.add and types[0].kind == "f"
+    op = update.value.op if isinstance(update.value, Call) else None
+    fuses = update.op is ops.add and (
+        op in ops.DOTS or (op is ops.multiply and types[0].kind == "f")
+    )
     vectors = 2 if target.vector_registers == 16 or types[0].kind == "c" else 4
     if (bound := size_class.columns) and types[0].kind != "c":
         # A very narrow or very wide tile needs more loads per multiplication, so it costs more.
@@ -50,8 +51,7 @@ def blocking(
     # Beside the tile, registers hold a row of each right panel, a left value, and any temporaries.
     spare = vectors * len(contraction.right) + (1 if fuses else 4)
     rows = min(max((target.vector_registers - spare) // vectors, 2), MAX_TILE_ROWS)
-    is_paired = isinstance(update.value, Call) and update.value.op is ops.pair_dot
-    if is_block := is_paired and target.multiplies_blocks:
+    if is_block := op in (ops.pair_dot, ops.byte_dot) and target.multiplies_blocks:
         rows, vectors = BLOCK, BLOCK // lanes
     row = vectors * target.vector_bytes
     if size_class.shared == "columns":

@@ -9,7 +9,7 @@ from finchlite.notation.nodes import Access, Loop, Padded, Update, Wrapped
 from finchlite.schedule.analysis import strides
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.cost import arithmetic, grain, has_library_calls
-from finchlite.schedule.analysis.dependence import Dependences
+from finchlite.schedule.analysis.dependence import Dependences, reordered
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.schedule.analysis.legality import check_formats, check_vectorizable
 from finchlite.symbolic.expressions import Body, Call
@@ -18,6 +18,7 @@ from finchlite.symbolic.node import Node, contains, find, fold
 
 #: Loops of at most this constant length are unrolled, from the inside out, up to so many copies.
 MAX_UNROLLED_LENGTH, MAX_COPIES = 16, 64
+MAX_GROUP_LENGTH = 128
 #: Vectors pay if a loop has so many operations for each access that is not contiguous.
 STRIDED_ACCESS_WORK = 5
 _DIVISIONS = ops.floor_divide, ops.remainder
@@ -30,8 +31,8 @@ def tagged(loop: Loop, context: Context) -> Loop:
     # A launch costs too much for a short innermost loop that runs again and again.
     wants_threads = not (context.is_threaded or (is_innermost and context.depth))
     wants_threads = wants_threads and not _reduces_entries(loop, context)
-    wants_vectors = not why_scalar(loop, context.typing) and (
-        is_innermost or _has_scalar_loops(loop, context)
+    wants_vectors = loop.vectorized or (
+        not why_scalar(loop, context.typing) and (is_innermost or _has_scalar_loops(loop, context))
     )
     if (wants_threads or wants_vectors) and is_independent(loop, context):
         loop = loop.replace(
@@ -41,6 +42,26 @@ def tagged(loop: Loop, context: Context) -> Loop:
     if is_short and loop.grain is None and not _walks_entries(loop, context.typing):
         loop = loop.replace(unroll=short_count(loop))
     return loop
+
+
+def across_groups(nest: list[Loop], context: Context) -> Loop | None:
+    """For a sum by short groups. Each lane sums all groups, so the lanes are added up only once."""
+    if len(nest) != 2 or not context.depth or contains(nest[1].body, Loop):
+        return None
+    groups, lanes = nest
+    assert lanes.extent is not None
+    length = difference(lanes.extent.stop, lanes.extent.start) or 0
+    indices = {groups.index.name, lanes.index.name}
+    if (
+        not MAX_UNROLLED_LENGTH <= length <= MAX_GROUP_LENGTH
+        or short_count(groups)
+        or any(x.target.names & indices for x in find(lanes.body, Update))
+        or not tagged(lanes, context.inside(groups)).vectorized
+    ):
+        return None
+    first = reordered(nest, [lanes, groups], context)[0]
+    is_legal = first.index == lanes.index and is_independent(first, context)
+    return first.replace(vectorized=True) if is_legal else None
 
 
 def _has_scalar_loops(loop: Loop, context: Context) -> bool:
