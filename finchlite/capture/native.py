@@ -46,7 +46,7 @@ Group = tuple[int, ...]
 @lru_cache(maxsize=1024)
 def _specializer(function: Function, positions: Any) -> Specializer:
     """Traces for other sizes give the same function, and so share its machine code."""
-    return Specializer(function, None)
+    return Specializer(function, None, regroups="convolution")
 
 
 class NativeProgram:
@@ -70,9 +70,11 @@ class NativeProgram:
         )
         try:
             key = options.backend, signature(values)[0]
-            if (known := self._replays.get(key)) and (
-                results := known(values, options.threads, values)
-            ) is not DECLINED:
+            # A call that was regrouped suits only the same integers.
+            known = self._replays.get(key) or self._replays.get(
+                (*key, *filter(_is_integer, values))
+            )
+            if known and (results := known(values, options.threads, values)) is not DECLINED:
                 return results
             with located(self._function.position):
                 return self._first_run(list(values), key, options.backend)
@@ -91,7 +93,9 @@ class NativeProgram:
         wrapped = wrap(function, values, () if groups else written_parameters(function))
         is_converted = _with_equal_layouts(function, wrapped.values) or wrapped.copied
         ftypes = tuple(scalar_ftype(x) if is_scalar(x) else x.ftype for x in wrapped.values)
-        call = specializer.call(wrapped.values, backend, ftypes)
+        if regrouped := specializer.regrouped_call(wrapped.values, backend, ftypes):
+            key = *key, *filter(_is_integer, given)
+        call = regrouped or specializer.call(wrapped.values, backend, ftypes)
 
         def finish(values: list[Any]) -> list[Any]:
             return [as_raw(values[number]) for number in call.results]
@@ -189,6 +193,10 @@ class NativeProgram:
                 values[number] = 0
             values[group[0]] = as_strided(ends[1:], ((high - low) // width,), (width,))
         return layout + values
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer)
 
 
 def _in_shared_memory(

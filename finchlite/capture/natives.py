@@ -19,6 +19,7 @@ from finchlite.capture import prelude, subscripts
 from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import List, leaves
 from finchlite.capture.numbers import Number, is_integer, is_number, number_of
+from finchlite.capture.origins import package_of
 from finchlite.functions import creation
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import stored
@@ -38,6 +39,8 @@ def native(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) ->
         if not _binds(own, arguments, options) or not all(map(_is_plain, leaves(arguments))):
             return NotImplemented
         return tape.attempt(lambda: tape.prelude(name, *arguments, **options))
+    elif package_of(function) == "scipy" and getattr(function, "__name__", "") == "softmax":
+        own = _softmax
     else:
         own = _FUNCTIONS.get(id(function))
     is_plain = own and all(_is_plain(x) for x in leaves(tuple(arguments)))
@@ -123,11 +126,27 @@ def _arange(tape: Any, *bounds: Any, dtype: Any = None) -> Any:
 def _eye(tape: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     if not any(isinstance(x, Number) for x in (N, M, k)):
         return NotImplemented
+    return (_diagonals(tape, N, M) == k).astype(dtype)
+
+
+def _tri(tape: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return (_diagonals(tape, N, M) <= k).astype(dtype, copy=False)
+
+
+def _diagonals(tape: Any, N: Any, M: Any) -> Any:
+    """Each element's column less its row."""
     rows, columns = (
         tape.array(Count((), None, (x,), INT64))._as(np.ndarray)
         for x in shapes.shape_of((N, N if M is None else M))
     )
-    return (rows[:, None] + k == columns).astype(dtype)
+    return columns - rows[:, None]
+
+
+def _softmax(tape: Any, x: Any, axis: Any = None) -> Any:
+    if not isinstance(x, Traced) or x.dtype.kind != "f":
+        return NotImplemented
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
 
 
 def _split(
@@ -313,6 +332,7 @@ _FUNCTIONS: dict[Any, Any] = {
     np.empty_like: _empty_like,
     np.arange: _arange,
     np.eye: _eye,
+    np.tri: _tri,
     np.identity: lambda tape, n, dtype=float: _eye(tape, n, dtype=dtype),
     np.split: _split,
     np.array_split: partial(_split, is_exact=False),

@@ -50,8 +50,10 @@ class _Kernel(NamedTuple):
 def can_replay(call: Call, arguments: Sequence[Any]) -> bool:
     executable, kinds = call.program.executable, {type(x) for x in arguments if not is_scalar(x)}
     # A signature does not fix the lengths of a sparse tensor's buffers.
-    return isinstance(executable, NativeExecutable) and (
-        kinds <= ({np.ndarray} if executable.takes_lengths else {np.ndarray, SparseTensor})
+    return (
+        isinstance(executable, NativeExecutable)
+        and not call.paddings
+        and (kinds <= ({np.ndarray} if executable.takes_lengths else {np.ndarray, SparseTensor}))
     )
 
 

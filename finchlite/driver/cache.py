@@ -20,7 +20,7 @@ from finchlite.symbolic.node import Node, fold
 
 T = TypeVar("T")
 #: The fields of nodes that equality ignores, but that compiled code depends on.
-_UNCOMPARED = "position", "keyword_only", "doc", "is_in_range"
+_UNCOMPARED = "position", "keyword_only", "doc", "is_in_range", "is_local"
 
 
 def persistent(key: Any, backend: Any, make: Callable[[], T]) -> T:

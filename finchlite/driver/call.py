@@ -1,7 +1,7 @@
 """How a program is called on arguments of given shapes and strides. It holds none of their data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from finchlite.driver.watch import timed
 from finchlite.errors import IndexOverflowError, Position, located
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.messages import allocating
+from finchlite.schedule.regroup.arrange import Padding
 from finchlite.schedule.variants import Guard
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.mapped import MappedTensor, Mapping
@@ -62,6 +63,8 @@ class Call:
     guard: Guard | None = None
     #: Makes the same program with int64 indices, for results that outgrow int32.
     wider: Callable[[], Program] | None = None
+    #: For the arguments that it takes a padded copy of, by number.
+    paddings: dict[int, Padding] = field(default_factory=dict)
 
     @classmethod
     def of(cls, program: Program, tensors: Sequence[Any], **options: Any) -> "Call":
@@ -99,6 +102,9 @@ class Call:
 
     def tensors(self, values: Sequence[Any]) -> list[Any]:
         """What the program takes, from the arguments and the outputs."""
+        values = list(values)
+        for n, (widths, value) in self.paddings.items():
+            values[n] = np.pad(as_raw(values[n]), widths, constant_values=value)
         return [*(as_tensor(values[n], mapping) for n, mapping in self.sources), *self.extents]
 
     def suits(self, arguments: Sequence[Any]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from finchlite.schedule.contraction.hoisting import hoist_products
 from finchlite.schedule.dense.reductions import split_reductions
 from finchlite.schedule.fusion.loops import fuse_epilogues, fuse_loops
 from finchlite.schedule.precision.overflow import with_checks
+from finchlite.schedule.regroup.convolution import as_one_convolution
 from finchlite.schedule.regroup.nests import Nests, nests_of
 from finchlite.schedule.sparse.formats import infer_formats
 from finchlite.schedule.sparse.gathers import hoist_gathers
@@ -45,6 +46,8 @@ from finchlite.tensors.storage import declared_ftype
 
 #: The user's schedule, or None for the automatic one.
 Steps = Sequence[Transform] | None
+#: What a call may regroup: any dense nests, or only a convolution that is all of a compiled loop.
+Regroups = Literal["nests", "convolution"] | None
 
 
 class Analysis(NamedTuple):
@@ -63,16 +66,22 @@ class Stages(NamedTuple):
     assembly: Assembly
 
 
-def analyse(function: Function, ftypes: Sequence[FType], steps: Steps, regroups: bool) -> Analysis:
+def analyse(
+    function: Function, ftypes: Sequence[FType], steps: Steps, regroups: Regroups
+) -> Analysis:
     def typed(function: Function) -> Typing:
         return Typing(function, ftypes, declared_ftype)
 
     require_within_limits(function)
     function = elaborate(function, ftypes)
+    nests = None
+    if regroups and (whole := as_one_convolution(function, typed(function))):
+        nests = nests_of(whole, typed(whole), knows_scalars=regroups == "convolution")
     if steps is None:
         function = hoist_products(function, typed(function))
         function = fuse_loops(function, typed)
-    nests = nests_of(function, typed(function)) if regroups else None
+    if regroups == "nests" and not nests:
+        nests = nests_of(function, typed(function), knows_scalars=False)
     function = widen(function, typed(function))
     return Analysis(function, Variants(function, typed(function), steps is None), nests)
 

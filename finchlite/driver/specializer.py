@@ -13,7 +13,7 @@ from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
 from finchlite.driver.cache import persistent
 from finchlite.driver.call import Allocation, Call, as_raw, as_tensor
 from finchlite.driver.compiling import compiling
-from finchlite.driver.pipeline import Analysis, Steps, analyse
+from finchlite.driver.pipeline import Analysis, Regroups, Steps, analyse
 from finchlite.driver.program import Program, Request
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nodes import Function
@@ -25,8 +25,9 @@ from finchlite.tensors.storage import declared_ftype
 
 
 class Specializer:
-    def __init__(self, function: Function, steps: Steps, *, regroups: bool = False) -> None:
-        self.function, self._steps, self._regroups = function, steps, regroups and steps is None
+    def __init__(self, function: Function, steps: Steps, *, regroups: Regroups = None) -> None:
+        self.function, self._steps = function, steps
+        self._regroups = regroups if steps is None else None
         #: What a report shows as the source of its programs.
         self._written = function
         self._analyses: dict[tuple[FType, ...], Analysis] = {}
@@ -63,14 +64,19 @@ class Specializer:
         ftypes = compiled_for or tuple(
             scalar_ftype(x) if is_scalar(x) else x.ftype for x in tensors
         )
-        analysis = self._analysis(ftypes, backend)
-        if analysis.nests and not any_size:
-            regrouper = self._regrouped.setdefault(ftypes, Regrouper(analysis.nests, ftypes, self))
-            if call := regrouper.call(list(map(as_raw, arguments)), backend):
-                return call
-        variant, guard = analysis.variants.choose(tensors, any_size=any_size)
+        if not any_size and (call := self.regrouped_call(arguments, backend, ftypes)):
+            return call
+        variant, guard = self._analysis(ftypes, backend).variants.choose(tensors, any_size=any_size)
         wider = partial(self.program, ftypes, backend, replace(variant, has_wide_indices=True))
         return Call.of(self.program(ftypes, backend, variant), tensors, guard=guard, wider=wider)
+
+    def regrouped_call(
+        self, arguments: Sequence[Any], backend: Any, ftypes: tuple[FType, ...]
+    ) -> Call | None:
+        if not (nests := self._analysis(ftypes, backend).nests):
+            return None
+        regrouper = self._regrouped.setdefault(ftypes, Regrouper(nests, ftypes, self))
+        return regrouper.call(list(map(as_raw, arguments)), backend)
 
     def of_regrouped(self, function: Function) -> "Specializer":
         other = Specializer(function, None)
@@ -105,7 +111,15 @@ class Regrouper:
             Allocation(x.name, shape, x.dtype, x.order, x.position)
             for x, shape in zip(self._nests.outputs, arranged.shapes, strict=True)
         ]
-        return Call(inner.program, outputs, sources, extents, len(arguments), inner.guard)
+        return Call(
+            inner.program,
+            outputs,
+            sources,
+            extents,
+            len(arguments),
+            inner.guard,
+            paddings=arranged.paddings,
+        )
 
     def _version(self, arrangement: Arrangement) -> tuple[Regrouped, Specializer] | None:
         if arrangement not in self._versions:

@@ -169,10 +169,11 @@ class _Binder:
     def kernel(self, step: Kernel, number: int, sources: list[int] | None = None) -> None:
         sources, dtype = sources or list(step.sources), step.type.dtype
         is_dense = not any(hasattr(self.values[x], "ftype") for x in sources)
+        is_regrouped = is_dense and step.is_regrouped
         for source in sources:
             if isinstance(value := self.values[source], np.ndarray):
                 native = value.dtype.newbyteorder("=")
-                swaps = is_dense and native.kind in "iufc" and native != np.float16
+                swaps = is_regrouped and native.kind in "iufc" and native != np.float16
                 if not is_addressable(value.view(native) if swaps else value):
                     self.python(_native, [source], source)
         notation, shape = step.dense if is_dense else step.sparse, concrete(step.shape, self.sizes)
@@ -187,7 +188,7 @@ class _Binder:
             function, extents = notation
             own = (
                 planned(function, step.in_network, step.has_letters)
-                if is_dense
+                if is_regrouped
                 else shared(function)
             )
             self.launch(own, concrete(extents, self.sizes), sources, number)

@@ -16,7 +16,7 @@ from finchlite.errors import ArgumentError, DomainError, DTypeError, ShapeError
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import constant, elementwise, scalar, stored
 from finchlite.logic.sizes import agree
-from finchlite.logic.terms import Count, Term
+from finchlite.logic.terms import Convert, Count, Term
 from finchlite.routines import picking
 from finchlite.routines.calls import routine, would_be_dense
 from finchlite.routines.entries import Entries
@@ -233,6 +233,10 @@ def _repeat_term(x: Term, counts: Term, total: int, axis: int | None) -> Term:
         raise ShapeError(f"there are {counts.size} repeats for an axis of size {x.shape[axis]}")
     length = total * x.shape[axis] if counts.size == 1 else total
     shape = shapes.resized(x.shape, axis, length)
+    if x.is_traced and not x.has_sparse and counts.size == 1 and total > 1:  # it can be fused
+        spread = (*x.shape[: axis + 1], total, *x.shape[axis + 1 :])
+        copies = shapes.broadcast_to(shapes.expand_dims(x, axis + 1), spread)
+        return shapes.reshaped(Convert((copies,), None, spread, x.type.strong), shape)
     return routine(np.repeat, _sparse_repeat, [x, counts], shape, x.type, axis=axis)
 
 

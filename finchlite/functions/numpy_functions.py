@@ -21,6 +21,7 @@ from finchlite.functions.elementwise import isnan, where
 from finchlite.logic import reductions, shapes
 from finchlite.logic.elementwise import stored
 from finchlite.logic.terms import Term
+from finchlite.routines.calls import routine
 
 Function = Callable[..., Any]
 
@@ -181,6 +182,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: An
     if mode != "constant" or np.asarray(pad_width).dtype.kind != "i" or np.min(pad_width) < 0:
         return NotImplemented
     widths, values = (np.broadcast_to(x, (array.ndim, 2)) for x in (pad_width, constant_values))
+    if not term_of(array._held).has_sparse and array.ndim:
+        return apply(_padded_term, array, widths=_rows(widths), values=_rows(values))
     for axis in range(array.ndim):
         low, high = (
             _margin(array, shapes.resized(array.shape, axis, int(width)), value)
@@ -188,6 +191,15 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: An
         )
         array = manipulation.concat([low, array, high], axis=axis)
     return array
+
+
+def _rows(table: np.ndarray) -> tuple[Any, ...]:
+    return tuple(map(tuple, table.tolist()))
+
+
+def _padded_term(x: Term, widths: Any, values: Any) -> Term:
+    shape = tuple(size + sum(own) for size, own in zip(x.shape, widths, strict=True))
+    return routine(np.pad, None, [x], shape, x.type, pad_width=widths, constant_values=values)
 
 
 def _margin(array: Array, shape: tuple[int, ...], value: Any) -> Any:

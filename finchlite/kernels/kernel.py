@@ -50,7 +50,7 @@ class Kernel:
         self._successor: Kernel | None = None
         #: These two hold nothing of the enclosing scope, so unpickled copies share them.
         bare = written.replace(defaults={}, closure=None)
-        self._specializer = Specializer(bare, steps, regroups=True)
+        self._specializer = Specializer(bare, steps, regroups="nests")
         self._replays: dict[Any, Replay] = {}
         #: For small calls, by signature: the backend, a `Shortcut`, and its call. And the latest.
         self._shortcuts: dict[Any, Any] = {}

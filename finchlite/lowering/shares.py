@@ -106,7 +106,7 @@ def _workspaces(code: Builder, loop: Loop) -> tuple[Body, Body]:
             parts = list(walk(node.children[1:]))
             if all(is_arithmetic(part) and changing.isdisjoint(part.names) for part in parts):
                 setup.append(node)
-                body[place] = Reset(node.tensor, node.init, True, position=node.position)
+                body[place] = Reset(node.tensor, node.init, is_local=True, position=node.position)
     return tuple(setup), tuple(body)
 
 

@@ -198,7 +198,7 @@ class Reset(Statement):
     tensor: Variable
     value: Expression
     #: Whether it stands for a declaration, so that nothing after its block reads the tensor.
-    is_local: bool = False
+    is_local: bool = field(default=False, compare=False)
 
 
 class Range(Node):

@@ -122,6 +122,8 @@ def facts_after(statement: Statement, facts: Facts, mutable: set[str]) -> Facts:
             pairs = [(Size(tensor, axis), size) for axis, size in enumerate(shape)]
         case Update(Variable() as scalar, ops.overwrite, value) if facts.is_small(value):
             pairs = [(scalar, value)]
+            if scalar.name not in mutable and not is_stable(value, mutable):
+                return facts.with_small(scalar)
     for name, value in pairs:
         if is_stable(name, mutable) and is_stable(value, mutable):
             facts = facts.with_equal(name, value)

@@ -4,15 +4,17 @@ from collections.abc import Mapping
 
 from finchlite.algebra.formats import Format
 from finchlite.logic.terms import Input, Keep, Term
-from finchlite.notation.nodes import Declare, Function, Reset, Return, assign
+from finchlite.notation.nodes import Access, Declare, Function, Reset, Return, assign
+from finchlite.planning.block_writer import BlockWriter
 from finchlite.planning.estimates import Estimates
-from finchlite.planning.fusion import Index, Nest, Stage
+from finchlite.planning.fusion import Stage
 from finchlite.planning.program import is_scalar_input
 from finchlite.planning.rounding import stored_type
+from finchlite.planning.row_blocks import RowBlocks
 from finchlite.planning.steps import Kernel
-from finchlite.planning.writer import RESULT, Writer, identity
-from finchlite.schedule.analysis.strides import memory_order
-from finchlite.symbolic.expressions import Expression, Literal, Statement
+from finchlite.planning.writer import RESULT, Writer, identity, loops_of
+from finchlite.symbolic.expressions import Expression, Literal, Statement, Variable
+from finchlite.symbolic.names import Namespace
 
 
 def emitted(stage: Stage, estimates: Estimates, numbers: Mapping[Term, int]) -> Kernel:
@@ -37,6 +39,42 @@ def emitted(stage: Stage, estimates: Estimates, numbers: Mapping[Term, int]) -> 
         format if format and not format.is_dense else None,
         has_letters=bool(stage.letters),
         position=stage.position,
+    )
+
+
+def emitted_blocks(blocks: RowBlocks, estimates: Estimates, numbers: Mapping[Term, int]) -> Kernel:
+    term, names = blocks.term, Namespace([RESULT.name])
+    tensors = {x: names.variable("x" if x.ndim else "a") for x in blocks.reads} | {term: RESULT}
+    extents: dict[str, tuple[Variable, int]] = {}
+
+    def size(n: int) -> Expression:
+        if isinstance(n, int):
+            return Literal(n)
+        if repr(n) not in extents:
+            extents[repr(n)] = names.variable("size"), n
+        return extents[repr(n)][0]
+
+    def element(x: Term, indices: tuple[Expression, ...]) -> Expression:
+        return tensors[x] if is_scalar_input(x) else Access(tensors[x], indices, is_in_range=True)
+
+    format = Format(*["dense"] * term.ndim, order=estimates.layout(term))
+    body = (
+        Declare(RESULT, None, tuple(map(size, term.shape)), stored_type(term), format),
+        *BlockWriter(blocks, names, size, element).body(),
+        Return(RESULT),
+    )
+    parameters = *map(tensors.__getitem__, blocks.reads), *(x for x, _ in extents.values())
+    return Kernel(
+        tuple(numbers[x] for x in blocks.reads),
+        term.shape,
+        stored_type(term),
+        (
+            Function("blocks", parameters, body, extent_count=len(extents)),
+            tuple(x for _, x in extents.values()),
+        ),
+        None,
+        is_regrouped=False,
+        position=blocks.stages[0].position,
     )
 
 
@@ -79,20 +117,3 @@ def _sparse(
     start.append(Declare(RESULT, first, writer.shape(), ftype, format))
     function, extents = writer.function(start, writer.element(RESULT), Return(RESULT))
     return function.replace(is_ordered=is_ordered), extents
-
-
-def loops_of(stage: Stage, estimates: Estimates | None) -> dict[Nest, list[Index]]:
-    """Given estimates, the loops follow the first sparse operand."""
-    if estimates is None:
-        return {x: _outer_first(x, x.own) for x in stage.nest.everywhere()}
-    strides = [
-        {index: step for index, step in zip(at, estimates[x].strides, strict=True) if index}
-        for x, at in stage.reads
-        if estimates[x].is_sparse
-    ]
-    return {x: _outer_first(x, memory_order(x.own, strides[:1])) for x in stage.nest.everywhere()}
-
-
-def _outer_first(nest: Nest, indices: list[Index]) -> list[Index]:
-    """Those that inner nests must have around them come first."""
-    return sorted(indices, key=lambda index: -sum(index in inner.outer for inner in nest.inner))

@@ -107,10 +107,10 @@ def needs_no_kernel(term: Term, kept: set[Term]) -> bool:
     return isinstance(term, _UNFUSED) or (isinstance(term, Align) and term.operands[0] in kept)
 
 
-def stages(outputs: Sequence[Term], estimates: Estimates) -> list[Stage | Term]:
+def stages(outputs: Sequence[Term], estimates: Estimates, kept: set[Term]) -> list[Stage | Term]:
     """The kernels, and the views and routines of kept terms, in an order in which they can run."""
     terms = ordered(outputs)
-    kept = {*outputs, *(x for x in terms if isinstance(x, Input | Keep | _UNFUSED))}
+    kept = {*kept, *outputs, *(x for x in terms if isinstance(x, Input | Keep | _UNFUSED))}
     kept |= {x for term in terms if isinstance(term, _UNFUSED) for x in term.operands}
     kept |= {
         x.operands[0]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from finchlite.algebra.formats import Format
 from finchlite.logic.graph import Rewriter, ordered
@@ -10,15 +11,17 @@ from finchlite.logic.printer import show
 from finchlite.logic.terms import Align, Input, Keep, Reduce, Reshape, Routine, Term
 from finchlite.planning.barriers import limit_kernels
 from finchlite.planning.distribute import distribute_products
-from finchlite.planning.emit import emitted
+from finchlite.planning.emit import emitted, emitted_blocks
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fills import separate_fills
-from finchlite.planning.fusion import Stage, stage_of, stages
+from finchlite.planning.fusion import Stage, stage_of
 from finchlite.planning.program import Program, has_origins, terms_of
 from finchlite.planning.range_checks import is_checked
 from finchlite.planning.reorder import reorder_contractions
 from finchlite.planning.rounding import round_results, stored_type
+from finchlite.planning.row_blocks import RowBlocks, parts_of
 from finchlite.planning.steps import Copy, Kernel, Perform, Plan, Scalar, Step, View
+from finchlite.planning.unpacking import fuse_unpacking
 from finchlite.planning.views import sink_views
 
 #: An einsum with more kinds of partial product is a network, whose small ones share a kernel.
@@ -30,6 +33,7 @@ def optimize(outputs: Sequence[Term], estimates: Estimates, reassociates: bool) 
     passes = (
         round_results,
         limit_kernels,
+        fuse_unpacking,
         sink_views,
         partial(reorder_contractions, reassociates=reassociates),
         partial(distribute_products, reassociates=reassociates),
@@ -53,8 +57,9 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
         steps.append(step)
         return len(inputs) + len(steps) - 1
 
-    def kernel(stage: Stage) -> Kernel:
-        return replace(emitted(stage, estimates, numbers), number=kernels.get(stage.term, 0))
+    def kernel(part: Stage | RowBlocks) -> Kernel:
+        emit: Any = emitted if isinstance(part, Stage) else emitted_blocks
+        return replace(emit(part, estimates, numbers), number=kernels.get(part.term, 0))
 
     def unfused(term: Term) -> Step:
         common = tuple(numbers[x] for x in term.operands), term.shape, stored_type(term)
@@ -72,11 +77,13 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
     for term in ordered(outputs):
         if isinstance(term, Input) and term not in numbers:
             numbers[term] = add(Scalar((), (), term.type, term.value))
-    parts = stages(outputs, estimates)
-    kernels = {x.term: n for n, x in enumerate((x for x in parts if isinstance(x, Stage)), 1)}
+    parts = parts_of(outputs, estimates)
+    kernels = {x.term: n for n, x in enumerate((x for x in parts if not isinstance(x, Term)), 1)}
     partial_products = []
     for part in parts:
-        if isinstance(part, Stage):
+        if isinstance(part, RowBlocks):
+            numbers[part.term] = add(kernel(part))
+        elif isinstance(part, Stage):
             numbers[part.term] = add(step := kernel(part))
             if isinstance(part.term, Reduce) and not part.term.detail.search and step.dense:
                 partial_products.append((len(steps) - 1, step))

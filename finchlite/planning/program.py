@@ -1,7 +1,7 @@
 """An array program without its data: all that planning may know, in a form that can be a key.
 
 Each distinct size above 1 has a name, so equal sizes are known to be equal. A dense input keeps
-only the order of its strides, a sparse one its FType, and a routine its name.
+only the order of its strides, a sparse one its FType, and a routine its name and axis.
 """
 
 import math
@@ -44,7 +44,11 @@ def abstracted(outputs: Sequence[Term], *, with_origins: bool = False) -> Abstra
         elif isinstance(term, Slice):
             detail = tuple((named(start), step) for start, step in detail)
         elif isinstance(term, Routine):
-            detail = detail.name, procedures.setdefault(detail, len(procedures))
+            axis = (x for x in detail.options if x[0] == "axis")
+            detail = (
+                detail.name,
+                (("number", procedures.setdefault(detail, len(procedures))), *axis),
+            )
         origin = term.origin if with_origins else None
         return type(term), detail, tuple(map(named, term.shape)), term.type, origin
 
@@ -95,7 +99,7 @@ def terms_of(
         if kind is Slice:
             detail = tuple((symbols.get(start, start), step) for start, step in detail)
         elif kind is Routine:
-            detail = Procedure(detail[0], None, None, (("number", detail[1]),))  # type: ignore[arg-type]
+            detail = Procedure(detail[0], None, None, detail[1])  # type: ignore[arg-type]
         terms.append(kind(tuple(terms[n] for n in operands), detail, shape, ftype))
         terms[-1].origin = origin or terms[-1].origin
     return [terms[n] for n in program[-1]], [x for x in terms if isinstance(x, Input)]

@@ -30,13 +30,14 @@ from finchlite.logic.terms import Constant, Input, Keep, Procedure, Routine, Ter
 from finchlite.notation.nests import length_of, loops_over
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Update, Wrapped, assign
 from finchlite.notation.queries import facts_after
-from finchlite.planning.emit import loops_of
+from finchlite.planning.block_writer import BlockWriter
 from finchlite.planning.estimates import Estimates
-from finchlite.planning.fusion import Stage, stages
+from finchlite.planning.fusion import Stage
 from finchlite.planning.planner import optimize
 from finchlite.planning.rounding import stored_type
+from finchlite.planning.row_blocks import RowBlocks, parts_of
 from finchlite.planning.sizes import Symbol, concrete
-from finchlite.planning.writer import Writer, identity
+from finchlite.planning.writer import Writer, identity, loops_of
 from finchlite.schedule.analysis.context import with_loop
 from finchlite.schedule.regroup.rewrite import index_names
 from finchlite.symbolic.expressions import (
@@ -180,21 +181,37 @@ class _Assignment:
             if value.detail is COMPRESS and all(isinstance(x, Input) for x in value.operands):
                 return self.compressed(value, target)
         whole = Keep((value,), None, value.shape, value.type.strong)
-        *before, last = stages(optimize([whole], self.estimates, False), self.estimates)
-        done = [
-            _positioned(self.temporary(x), x.position)
-            if isinstance(x, Stage)
-            else self.compressed(x)
-            for x in before
-            if isinstance(x, Stage) or x.detail is COMPRESS
-        ]
+        *before, last = parts_of(optimize([whole], self.estimates, False), self.estimates)
+        done = list(map(self.part, before))
         if isinstance(last, Stage) and (nest := self.in_place(last, is_new)) is not None:
             return splice([*done, nest])
-        if isinstance(last, Stage):
-            done.append(self.temporary(last))
-        result = last.term if isinstance(last, Stage) else last
+        if not isinstance(last, Term):
+            done.append(self.part(last))
+        result = last if isinstance(last, Term) else last.term
         start = (program.declaration(target, None),) if is_new and not _is_scalar(target) else ()
         return splice([*done, start, self.everywhere(partial(self.element, result))])
+
+    def part(self, part: RowBlocks | Stage | Term) -> Body:
+        if isinstance(part, Term):
+            return self.compressed(part) if part.detail is COMPRESS else ()
+        term, name = part.term, self.program.names.variable("temporary")
+        self.readers[term] = lambda at: Access(name, at, is_in_range=True) if at else name
+        if isinstance(part, RowBlocks):
+            writer = BlockWriter(part, self.program.names, self.program.size, self.element)
+            first, body, position = None, writer.body(), part.stages[0].position
+        else:
+            first = next((identity(x) for x, _ in part.nest.sums), None)
+            body, position = self.nest(part, self.readers[term])[0], part.position
+        if not term.ndim:
+            return _positioned((assign(name, first), *body) if first else body, position)
+        is_given = isinstance(term, Keep) and term.detail
+        order = term.detail.order if is_given else self.estimates.layout(term)
+        shape, format = (
+            map(self.program.size, term.shape),
+            Format(*["dense"] * term.ndim, order=order),
+        )
+        declare = Declare(name, first, tuple(shape), stored_type(term), format)
+        return _positioned((declare, *body), position)
 
     def everywhere(self, value: Reader) -> Body:
         """Loops that set each element of the target."""
@@ -259,24 +276,6 @@ class _Assignment:
             writer.read((term, at), self.element(term, spelled(at)))
         element: Any = target(spelled(stage.indices))
         return writer.nest(stage.nest, element), element
-
-    def temporary(self, stage: Stage) -> Body:
-        term, name = stage.term, self.program.names.variable("temporary")
-        first = next((identity(x) for x, _ in stage.nest.sums), None)
-        self.readers[term] = lambda at: Access(name, at, is_in_range=True) if at else name
-        body, _ = self.nest(stage, self.readers[term])
-        if not term.ndim:
-            return (assign(name, first), *body) if first else body
-        order = (
-            term.detail.order
-            if isinstance(term, Keep) and term.detail
-            else self.estimates.layout(term)
-        )
-        shape, format = (
-            map(self.program.size, term.shape),
-            Format(*["dense"] * term.ndim, order=order),
-        )
-        return Declare(name, first, tuple(shape), stored_type(term), format), *body
 
     def compressed(self, term: Term, target: Any = None) -> Body:
         """Loops that copy the selected elements to a new tensor."""

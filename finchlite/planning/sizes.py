@@ -1,5 +1,6 @@
 """Sizes as symbols. A plan holds for all sizes that pass the comparisons which planning made."""
 
+import operator
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from types import CodeType
@@ -7,15 +8,17 @@ from typing import Any
 
 #: In the text of a plan, these enclose each size.
 OPEN, CLOSE = "\x02", "\x03"
+_SIGNS = {"+": operator.add, "*": operator.mul, "//": operator.floordiv}
 
 
 def _arithmetic(sign: str, is_reflected: bool = False) -> Callable[["Symbol", Any], Any]:
     def method(self: "Symbol", other: Any) -> Any:
-        if type(other) is int and other == (sign == "*"):
+        if type(other) is int and other == (sign != "+") and not (sign == "//" and is_reflected):
             return self
         a, b = (other, self) if is_reflected else (self, other)
-        text = f"{_text(a)} {sign} {_text(b)}"
-        example = _example(a) * _example(b) if sign == "*" else _example(a) + _example(b)
+        text, example = f"{_text(a)} {sign} {_text(b)}", _SIGNS[sign](_example(a), _example(b))
+        if sign == "//":
+            text = f"{_text(a)} // ({_text(b)})"
         return type(self)(text if sign == "*" else f"({text})", example, self.guards)
 
     return method
@@ -46,6 +49,7 @@ class Symbol:
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
     __eq__, __ne__ = _comparison("==", "!=", "__eq__"), _comparison("!=", "==", "__ne__")
     __lt__, __ge__ = _comparison("<", ">=", "__lt__"), _comparison(">=", "<", "__ge__")
     __gt__, __le__ = _comparison(">", "<=", "__gt__"), _comparison("<=", ">", "__le__")

@@ -44,6 +44,8 @@ class Kernel(Step):
     in_network: bool = False
     #: Whether its indices are named by the user's letters.
     has_letters: bool = False
+    #: Whether its dense function is made of plain nests, which each call's strides may merge.
+    is_regrouped: bool = True
     #: As the plan's text counts it.
     number: int = 0
 

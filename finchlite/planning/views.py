@@ -6,11 +6,24 @@ exp(x + y)[1:]                        exp(x[1:] + y[1:])
 
 from functools import cache
 
+from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.logic import shapes
+from finchlite.logic.elementwise import convert
 from finchlite.logic.graph import Rewriter, along, ordered
 from finchlite.logic.pushing import pushed
-from finchlite.logic.terms import POINTWISE, Align, Convert, Keep, Map, Reduce, Reshape, Slice, Term
+from finchlite.logic.terms import (
+    POINTWISE,
+    Align,
+    Convert,
+    Keep,
+    Map,
+    Reduce,
+    Reshape,
+    Routine,
+    Slice,
+    Term,
+)
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.sizes import Extent
 from finchlite.schedule.analysis.cost import is_costly
@@ -28,6 +41,8 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
         if isinstance(term, Reduce | Slice) or (isinstance(term, Map) and is_costly(term.detail)):
             return False
         return not isinstance(term, POINTWISE) or all(map(is_cheap, term.operands))
+
+    is_dense = not any(x.has_sparse for x in graph.outputs)
 
     def is_open(term: Term) -> bool:
         return not term.has_sparse and (term not in graph.shared or is_cheap(term))
@@ -85,6 +100,8 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
                 return None
             case Align((x,), axes) if x.has_sparse and _is_diagonal(axes) and _is_costly(x, term):
                 return pushed(x, axes, term.shape, lambda own: is_mine(own, term))
+            case Map(operands, ops.where) if is_dense and any(map(_is_uniform, operands)):
+                return term.over(*(_broadcast(x) if _is_uniform(x) else x for x in operands))
             case Slice((x,), steps):
                 return sliced(x, tuple((*own, n) for own, n in zip(steps, term.shape, strict=True)))
             case Reshape((Map() | Convert() as x,)) if can_reshape(x):
@@ -94,6 +111,16 @@ def sink_views(graph: Rewriter, estimates: Estimates) -> list[Term]:
         return None
 
     return graph.apply(rule)
+
+
+def _is_uniform(term: Term) -> bool:
+    """Whether it is an array of one value, such as that of which `np.tril` makes a mask."""
+    is_full = isinstance(term, Routine) and term.detail.name == "full"
+    return is_full and not term.operands[0].ndim and term.operands[0].type.kind == term.type.kind
+
+
+def _broadcast(full: Term) -> Term:
+    return shapes.align(convert(full.operands[0], full.type), (), full.shape)
 
 
 def _is_computed(term: Term) -> bool:

@@ -21,9 +21,11 @@ from finchlite.notation.nodes import (
     Update,
     assign,
 )
+from finchlite.planning.estimates import Estimates
 from finchlite.planning.fusion import Element, Index, Indices, Nest, Stage
 from finchlite.planning.rounding import stored_type
 from finchlite.schedule.analysis.cost import is_costly
+from finchlite.schedule.analysis.strides import memory_order
 from finchlite.schedule.regroup.rewrite import index_names
 from finchlite.symbolic.expressions import (
     Body,
@@ -230,3 +232,20 @@ class _Body:
         writer.rows[self.nest.parent, key] = row = writer.names.variable(f"{value.name}_row")
         self.before.append(Declare(row, None, (writer.extent(index),), stored_type(term)))
         self.statements.append(assign(Access(row, (writer.variables[index],)), value))
+
+
+def loops_of(stage: Stage, estimates: Estimates | None) -> dict[Nest, list[Index]]:
+    """Given estimates, the loops follow the first sparse operand."""
+    if estimates is None:
+        return {x: _outer_first(x, x.own) for x in stage.nest.everywhere()}
+    strides = [
+        {index: step for index, step in zip(at, estimates[x].strides, strict=True) if index}
+        for x, at in stage.reads
+        if estimates[x].is_sparse
+    ]
+    return {x: _outer_first(x, memory_order(x.own, strides[:1])) for x in stage.nest.everywhere()}
+
+
+def _outer_first(nest: Nest, indices: list[Index]) -> list[Index]:
+    """Those that inner nests must have around them come first."""
+    return sorted(indices, key=lambda index: -sum(index in inner.outer for inner in nest.inner))

@@ -27,10 +27,8 @@ class NumpyBuffer:
     def __init__(self, array: np.ndarray) -> None:
         if not isinstance(array, np.ndarray) or array.ndim != 1:
             raise FormatError("a buffer is a one-dimensional NumPy array")
-        if array.dtype != element_type(array.dtype) or not (
-            array.flags.c_contiguous and array.flags.aligned
-        ):
-            raise FormatError("a buffer is contiguous, aligned and in native byte order")
+        if array.dtype != element_type(array.dtype) or not array.flags.c_contiguous:
+            raise FormatError("a buffer is contiguous and in native byte order")
         self.array = array
 
     def __reduce__(self) -> Any:

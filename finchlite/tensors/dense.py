@@ -189,7 +189,8 @@ class BufferizedNDArray:
     def from_numpy(cls, array: Any) -> Self:
         """A tensor over the array's own memory, whatever its strides.
 
-        Only what machine code cannot address is copied: unaligned or byte-swapped elements.
+        Only what machine code cannot address is copied: elements that are byte-swapped, or that
+        lie a fraction of one apart.
         """
         array = as_numpy(array)
         dtype = element_type(array.dtype)
@@ -308,11 +309,9 @@ class DenseAccessor:
 
 
 def is_addressable(array: np.ndarray) -> bool:
-    """Whether a kernel can work on an array's own memory."""
+    """Whether a kernel can work on an array's own memory. Its address need not be aligned."""
     steps = (stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
-    return (
-        array.dtype.isnative and array.flags.aligned and not any(s % array.itemsize for s in steps)
-    )
+    return array.dtype.isnative and not any(s % array.itemsize for s in steps)
 
 
 def require_output(value: Any, array: np.ndarray) -> None:

@@ -64,7 +64,7 @@ def test_each_gets_the_recipe_and_its_size_classes(name):
     assert compiled(A, B[:6, :0].copy()).shape == (11, 0)
 
     deep = [fl.BufferizedNDArray.from_numpy(np.empty(s)) for s in ((8, 2**16), (2**16, 8))]
-    variants = analyse(fl.notation.parse(text), [x.ftype for x in deep], None, False).variants
+    variants = analyse(fl.notation.parse(text), [x.ftype for x in deep], None, None).variants
     ((_, size_class),) = variants.choose(deep, any_size=False)[0].size_classes
     assert size_class == SizeClass("depth", 8, is_deep=True)
 

@@ -17,7 +17,7 @@ def test_any_layout(shape, layout):
     assert (tensor.shape, tensor.ndim, tensor.element_type) == (shape, len(shape), np.float64)
     assert (tensor.fill_value, tensor.shape_type) == (0, (np.int64,) * len(shape))
     np.testing.assert_array_equal(np.asarray(tensor), array)
-    if array.size and layout not in ("swapped", "unaligned"):
+    if array.size and layout != "swapped":
         assert np.shares_memory(tensor.to_numpy(), array)
     for index in np.ndindex(shape):
         assert tensor[index] == array[index]

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from finchlite.algebra import ops
-from finchlite.notation.nodes import ZERO, Access, Conditional, Loop, Size
+from finchlite.notation.nodes import ZERO, Access, Conditional, Loop, Range, Size
 from finchlite.schedule.analysis.context import Context
-from finchlite.symbolic.expressions import Expression, call
-from finchlite.symbolic.linear import difference, tidy
-from finchlite.symbolic.node import contains, find
+from finchlite.symbolic.expressions import Expression, call, substitute
+from finchlite.symbolic.linear import linearize, tidy
+from finchlite.symbolic.node import Node, contains
 
 
 def in_bounds(nest: Loop, context: Context) -> tuple[list[Expression], Context]:
@@ -24,20 +24,34 @@ def in_bounds(nest: Loop, context: Context) -> tuple[list[Expression], Context]:
     conditions, facts = [], context.facts
     if contains(nest, Conditional):  # a subscript may be out of range on a branch that is not taken
         return [], context
-    for loop in find(nest, Loop):
-        if loop.extent is None or loop.is_while or not _is_fixed(stop := loop.extent.stop, context):
-            continue
-        for access in find(loop.body, Access):
-            for axis, index in enumerate(
-                access.indices if access.tensor is access.base and not access.is_in_range else ()
-            ):
-                offset, size = difference(index, loop.index), Size(access.base, axis)
-                if offset is None or not _is_fixed(size, context):
-                    continue
-                if not facts.ordered(end := tidy(stop + offset), size):
+
+    def visit(node: Node, ranges: dict[Node, Range]) -> None:
+        nonlocal facts
+        if isinstance(node, Loop) and node.extent and not node.is_while:
+            ranges = ranges | {node.index: node.extent}
+        if isinstance(node, Access) and node.tensor is node.base and not node.is_in_range:
+            for axis, index in enumerate(node.indices):
+                end, size = _end(index, ranges), Size(node.base, axis)
+                if (
+                    end
+                    and all(_is_fixed(x, context) for x in (end, size))
+                    and not facts.ordered(end, size)
+                ):
                     conditions.append(call(ops.less_equal, end, size))
                     facts = facts.with_order(end, size)
+        for child in node.children:
+            visit(child, ranges)
+
+    visit(nest, {})
     return conditions, replace(context, facts=facts)
+
+
+def _end(index: Expression, ranges: dict[Node, Range]) -> Expression | None:
+    """One more than the greatest value of a subscript that grows with some loops' indices."""
+    form = linearize(index)
+    if not form.terms or any(x not in ranges or step < 0 for x, step in form.terms.items()):
+        return None
+    return tidy(substitute(index, {str(x): ranges[x].stop - 1 for x in form.terms}) + 1)
 
 
 def _is_fixed(size: Expression, context: Context) -> bool:

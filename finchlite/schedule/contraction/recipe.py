@@ -91,8 +91,10 @@ def packed(
             is_thin = call(ops.less_equal, k * call(ops.minimum, m, n), MAX_THIN_TERMS)
             is_tiny = call(ops.bitwise_or, is_tiny, is_thin)
         body = (If(is_tiny, body, recipe.blocked()),)
-    outer = sorted(contraction.outer, key=lambda loop: loop.index.name not in result.names)
-    if outer and outer[0].index.name in result.names:
+    indices = {x.index.name for x in loops}
+    own = [x.names & indices for x in result.indices]
+    outer = sorted(contraction.outer, key=lambda loop: {loop.index.name} not in own)
+    if outer and {outer[0].index.name} in own:
         work = chain(ops.multiply, [terms, *map(length_of, outer[1:])])
         outer[0] = outer[0].replace(grain=Literal(THREAD_WORK) // work)
 

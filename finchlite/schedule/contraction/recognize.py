@@ -87,14 +87,21 @@ def _written_by(
 
 
 def _indices(target: Access, nest: Sequence[Loop]) -> list[Expression | None]:
-    """The loop index on each axis that moves. None if it is not one index plus an offset."""
-    own = {loop.index.name for loop in nest}
+    """The loop index on each axis that moves: of several, that with the longest step."""
+    own = [loop.index.name for loop in nest]
 
     def index_on(subscript: Expression) -> Expression | None:
-        index = Variable(min(subscript.names & own))
-        return index if (affine_in(subscript, index, own) or (0,))[0] == 1 else None
+        forms = {
+            x: affine_in(subscript, x, ()) for x in map(Variable, own) if x.name in subscript.names
+        }
+        steps = {x: abs(form[0]) for x, form in forms.items() if form}
+        return (
+            max(steps, key=steps.__getitem__)
+            if len(steps) == len(forms) and all(steps.values())
+            else None
+        )
 
-    return [index_on(x) for x in target.indices if x.names & own]
+    return [index_on(x) for x in target.indices if x.names.intersection(own)]
 
 
 def _recognized(
@@ -112,7 +119,9 @@ def _recognized(
         (x for x in nest if x.index.name not in target.names),
         key=lambda x: stride_cost(x.index, update, typing),
     )
-    if len(kept) + len(summed) != len(nest) or len(set(axes)) < len(axes):
+    if len(kept) < len(axes) or any(
+        sum(x.index.name in y.names for y in target.indices) > 1 for x in nest
+    ):
         return None
     summand, named = summand_of(update.value), {x.index.name: x for x in kept[::-1]}
     for k in summed:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from finchlite.algebra.ftypes import convert
 from finchlite.notation.nodes import Access
 from finchlite.schedule.analysis.intervals import Intervals
 from finchlite.schedule.analysis.size_classes import is_too_thin_to_pack
 from finchlite.schedule.analysis.strides import memory_order
-from finchlite.schedule.regroup.nests import Band, Nests, Sum
+from finchlite.schedule.regroup.nests import Band, Nests, Subscript, Sum
 from finchlite.tensors import mapped
 from finchlite.tensors.strides import may_overlap_itself, packed
 
@@ -19,6 +20,8 @@ from finchlite.tensors.strides import may_overlap_itself, packed
 MIN_STEPS = 2**16
 #: An inner loop this short is compiled for its length, and unrolled.
 MAX_FIXED_LENGTH = 8
+#: So is the inner loop of a sum by groups, such as weights that share a scale, of these lengths.
+GROUP_LENGTHS = 16, 32, 64, 128
 #: Rows shorter than this leave vectors idle, unless their loop merges with the next.
 SHORT_ROW = 32
 #: Rows or columns with one stride for this long are packed directly, with loops around them,
@@ -49,6 +52,13 @@ class Arrangement(NamedTuple):
     accesses: tuple[tuple[int, tuple[Group, ...]], ...]
 
 
+class Padding(NamedTuple):
+    """How `np.pad` makes the copy of an argument that the function is given."""
+
+    widths: tuple[tuple[int, int], ...]
+    value: Any
+
+
 class Arranged(NamedTuple):
     arrangement: Arrangement
     mappings: list[mapped.Mapping]
@@ -57,6 +67,7 @@ class Arranged(NamedTuple):
     shapes: list[tuple[int, ...]]
     #: Whether it is the generic product, whose code should not depend on sizes either.
     is_generic: bool
+    paddings: dict[int, Padding]
 
 
 class _Declined(Exception):
@@ -81,8 +92,7 @@ class _Arranger:
         self.nests, self.tables = nests, tables
         given = dict(zip(nests.names, arguments, strict=False))
         self.arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
-        # A kernel's scalars may change from call to call, but a plan's extents do not.
-        self.intervals = Intervals(given if nests.is_planned else self.arrays, nests.definitions)
+        self.intervals = Intervals(given if nests.knows_scalars else self.arrays, nests.definitions)
         self.starts = {name: self.value(x.start) for name, x in nests.ranges.items()}
         self.sizes = {
             name: self.value(x.stop) - self.starts[name] for name, x in nests.ranges.items()
@@ -97,11 +107,23 @@ class _Arranger:
         for name, array in self.arrays.items():
             self.dtypes[name], self.shapes[name] = array.dtype, array.shape
             layouts[name] = tuple(stride // array.itemsize for stride in array.strides)
+        self.paddings = {
+            x.base.name: self.padding(x) for x in nests.accesses if x.tensor is not x.base
+        }
+        for name, (widths, _) in self.paddings.items():
+            shape = [sum(own, size) for size, own in zip(self.shapes[name], widths, strict=True)]
+            _require(
+                2 * math.prod(shape) <= max(self.size(x.indices + x.around) for x in nests.bands)
+            )
+            layouts[name] = packed(
+                shape, range(len(shape))[:: -1 if self.arrays[name].flags.fnc else 1]
+            )
         self.strides: dict[Access, Strides] = {}
         self.offsets: dict[Access, int] = {}
         for access in nests.accesses:
             self.locate(access, layouts[access.base.name])
         self.operands = list(self.strides.values())
+        self.results = [x for y, x in self.strides.items() if y.base.name in nests.written]
         self.fixed: dict[Group, int] = {}
         self.is_generic = False
 
@@ -115,20 +137,43 @@ class _Arranger:
     def moving(self, indices: Iterable[str]) -> list[str]:
         return [x for x in indices if self.sizes[x] != 1 or x in self.nests.pinned]
 
+    def reach(self, subscript: Subscript) -> tuple[int, int, int, Strides]:
+        """Its first, least and greatest value, and its step along each index."""
+        steps = {x: self.value(c) for x, c in subscript.coefficients.items()}
+        first = self.value(subscript.offset) + sum(c * self.starts[x] for x, c in steps.items())
+        ends = [c * (self.sizes[x] - 1) for x, c in steps.items()]
+        return (
+            first,
+            first + sum(min(x, 0) for x in ends),
+            first + sum(max(x, 0) for x in ends),
+            steps,
+        )
+
+    def padding(self, access: Any) -> Padding:
+        """The margins that hold all the padded accesses of its tensor."""
+        name, value = access.base.name, access.tensor.value.value
+        rows = [y for x, y in self.nests.accesses.items() if x.tensor == access.tensor]
+        widths = []
+        for size, column in zip(self.shapes[name], zip(*rows, strict=True), strict=True):
+            _, lows, highs, _ = zip(*map(self.reach, column), strict=True)
+            widths.append((max(-min(lows), 0), max(max(highs) + 1 - size, 0)))
+        _require(name in self.arrays and self.arrays[name].size)
+        return Padding(tuple(widths), convert(value, self.dtypes[name].newbyteorder("=")))
+
     def locate(self, access: Access, layout: Sequence[int]) -> None:
         """Find its first element and its strides, and check that it stays within its tensor."""
         name, strides, offset = access.base.name, dict[str, int](), 0
-        subscripts = self.nests.accesses[access]
-        for (coefficients, rest), size, step in zip(
-            subscripts, self.shapes[name], layout, strict=True
+        for axis, (subscript, step) in enumerate(
+            zip(self.nests.accesses[access], layout, strict=True)
         ):
-            low = high = self.value(rest) + sum(c * self.starts[x] for x, c in coefficients.items())
-            offset += low * step
-            for index, coefficient in coefficients.items():
+            first, low, high, steps = self.reach(subscript)
+            offset += (
+                first + (self.paddings[name].widths[axis][0] if name in self.paddings else 0)
+            ) * step
+            for index, coefficient in steps.items():
                 strides[index] = strides.get(index, 0) + coefficient * step
-                reach = coefficient * (self.sizes[index] - 1)
-                low, high = low + min(reach, 0), high + max(reach, 0)
-            _require(self.nests.is_planned or 0 <= low <= high < size)
+            is_safe = self.nests.is_planned or access.tensor is not access.base
+            _require(is_safe or 0 <= low <= high < self.shapes[name][axis])
         self.strides[access] = {
             x: strides[x] for x in self.moving(strides) if strides[x] or not self.sizes[x]
         }
@@ -152,6 +197,8 @@ class _Arranger:
         for access, strides in self.strides.items():
             own = [x for x in groups if not strides.keys().isdisjoint(x)]
             if not self.is_generic:
+                # A window has two axes of unit stride. Vectors go along that of the result.
+                own.sort(key=lambda group: not self.is_summed([group]))
                 own.sort(key=lambda group: -min(abs(strides[x]) for x in group if x in strides))
             key = access.base.name, self.offsets[access], tuple(self.axis(x, strides) for x in own)
             accesses.append((views.setdefault(key, len(views)), tuple(own)))
@@ -170,16 +217,14 @@ class _Arranger:
             {group: self.size(group) for group in groups},
             [self.shapes[x.name] for x in self.nests.outputs],
             self.is_generic,
+            {self.nests.names.index(name): x for name, x in self.paddings.items()},
         )
 
     def is_worth_compiling(self, loops: list[list[Group]], contractions: Container[Band]) -> bool:
         """Merging loops over long rows of the result changes neither speed nor values."""
-        results = [
-            x for access, x in self.strides.items() if access.base.name in self.nests.written
-        ]
-        return bool(self.fixed) or any(
+        return bool(self.fixed or self.paddings) or any(
             band in contractions
-            or not all(group[0] in x for x in results or [{}])
+            or not all(group[0] in x for x in self.results or [{}])
             or (group is own[-1] and self.sizes[group[-1]] < SHORT_ROW)
             for band, own in zip(self.nests.bands, loops, strict=True)
             for group in own
@@ -223,7 +268,13 @@ class _Arranger:
             ):
                 self.fixed[group] = size
             steps *= size
+        is_large = steps >= MIN_STEPS and len(groups) > 1
+        if is_large and self.size(groups[-1]) in GROUP_LENGTHS and self.is_summed(groups[-2:]):
+            self.fixed[groups[-1]] = self.size(groups[-1])
         return groups
+
+    def is_summed(self, groups: Sequence[Group]) -> bool:
+        return all(x[0] not in result for x in groups for result in self.results)
 
     def generic_product(self, found: Sum) -> Mapping[Band, list[Group]]:
         """`out[b, i, j] += x[b, i, k] * y[b, k, j]` with a table on every axis, which suits any."""

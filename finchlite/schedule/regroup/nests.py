@@ -19,6 +19,7 @@ from finchlite.notation.nodes import (
     Function,
     Invoke,
     Loop,
+    Padded,
     Reset,
     Size,
     Stored,
@@ -28,7 +29,15 @@ from finchlite.notation.nodes import (
 from finchlite.notation.queries import size_facts, written_tensors
 from finchlite.schedule.analysis.intervals import definitions_of
 from finchlite.schedule.contraction.groups import Summand, summand_of
-from finchlite.symbolic.expressions import Body, Expression, Variable, substitute
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    Literal,
+    Variable,
+    chain,
+    substitute,
+)
 from finchlite.symbolic.linear import linearize
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, contains, find, rewrite, walk
@@ -37,7 +46,7 @@ from finchlite.tensors.dense import BufferizedNDArrayFType
 
 
 class Subscript(NamedTuple):
-    coefficients: dict[str, int]
+    coefficients: dict[str, Expression]
     offset: Expression
 
 
@@ -70,6 +79,7 @@ class Nests:
     """The function is elaborated, all its tensors are dense, and its outputs have dtypes.
 
     With `is_planned`, the planner wrote it: it is known to be legal.
+    With `knows_scalars`, each new value of an integer is a new call, as a new shape is.
     With `in_network`, it is one of so many different products that the small ones share a kernel.
     With `renames`, its indices are named in their new order, so that equal kernels are one.
     """
@@ -79,10 +89,12 @@ class Nests:
         function: Function,
         *,
         is_planned: bool,
+        knows_scalars: bool = True,
         in_network: bool = False,
         renames: bool = False,
     ) -> None:
         self.is_planned, self.in_network, self.renames = is_planned, in_network, renames
+        self.knows_scalars = knows_scalars
         self.function = function = function.replace(body=_with_unique_indices(function))
         self.definitions = definitions_of(function)
         self.ranges = {x.index.name: x.extent for x in find(function, Loop) if x.extent}
@@ -126,21 +138,43 @@ class Nests:
         """Whether everything is affine, which `arrange` then checks for the sizes of a call."""
         accessed = {x.base.name for x in self.accesses}
         return (
-            all(x.tensor is x.base for x in self.accesses)
+            all(x.tensor is x.base or self._can_pad(x) for x in self.accesses)
             and all(x.step == 1 for x in self.ranges.values())
             and all(self.ranges[name].start == ZERO for name in self.pinned)
             and None not in self.lengths.values()
             and accessed >= self.written.intersection(self.names)
             and not contains(self.function, Stored, Swap, Invoke, Assert)
             and not any(x.guard for x in find(self.function, Loop))
-            and not any(contains(x.offset, Access) for own in self.accesses.values() for x in own)
+            and not any(
+                contains((x.offset, *x.coefficients.values()), Access)
+                for own in self.accesses.values()
+                for x in own
+            )
+        )
+
+    def _can_pad(self, access: Access) -> bool:
+        """A window reads each element many times, which pays for a copy with margins."""
+        own = {x.tensor for x in self.accesses if x.base == access.base} - {access.base}
+        return (
+            isinstance(access.tensor, Padded)
+            and isinstance(access.tensor.value, Literal)
+            and len(own) == 1
+            and access.base.name not in self.written
+            and any(len(x.coefficients) > 1 for x in self.accesses[access])
         )
 
     def _subscript(self, index: Expression) -> Subscript:
         form, coefficients = linearize(index), {}
-        for term, coefficient in form.terms.items():
-            if isinstance(term, Variable) and term.name in self.ranges:
-                form, coefficients[term.name] = form.without(term), coefficient
+        for term, number in form.terms.items():
+            factors = (
+                term.children if isinstance(term, Call) and term.op is ops.multiply else (term,)
+            )
+            indices = [x for x in factors if isinstance(x, Variable) and x.name in self.ranges]
+            if len(indices) == 1 and indices[0].name not in coefficients:
+                step = chain(
+                    ops.multiply, [Literal(number), *(x for x in factors if x not in indices)]
+                )
+                form, coefficients[indices[0].name] = form.without(term), step
         return Subscript(coefficients, form.expression(None))
 
     def _unless_rewritten(self, node: Node) -> Node | Body | None:
@@ -174,7 +208,7 @@ class Nests:
                 yield Sum(tuple(bands[x.index.name] for x in loops), result, summand_of(value))
 
 
-def nests_of(function: Function, typing: Typing) -> Nests | None:
+def nests_of(function: Function, typing: Typing, *, knows_scalars: bool) -> Nests | None:
     """The nests of an elaborated kernel, if it is dense and affine."""
     tensors = (typing.variable(Variable(name)).type for name in typing.ranks)
     if not contains(function, Loop) or not all(type(x) is BufferizedNDArrayFType for x in tensors):
@@ -183,8 +217,10 @@ def nests_of(function: Function, typing: Typing) -> Nests | None:
         x.replace(dtype=typing.types[x.tensor.name].strong) if isinstance(x, Declare) else x
         for x in function.body
     )
-    nests = Nests(function.replace(body=tuple(body)), is_planned=False)
-    return nests if nests.can_regroup else None
+    nests = Nests(function.replace(body=tuple(body)), is_planned=False, knows_scalars=knows_scalars)
+    padded = (x for x in find(function, Access) if x.tensor is not x.base)
+    keeps_types = all(typing.type_of(x) == typing.types[x.base.name] for x in padded)
+    return nests if nests.can_regroup and keeps_types else None
 
 
 def _output(node: Declare) -> Output:

@@ -31,7 +31,7 @@ def reuse_workspaces(function: Function) -> Function:
                     ) and is_stable(size, changing):
                         lifted.append(part)
                         if tensor not in is_reset:
-                            kept.append(Reset(tensor, init, True, position=part.position))
+                            kept.append(Reset(tensor, init, is_local=True, position=part.position))
                         is_reset.add(tensor)
                     case _:
                         kept.append(part)
