@@ -12,11 +12,16 @@ from finchlite.io.xnnpack import meanings
 from finchlite.io.xnnpack.checking import blank, checking, require
 from finchlite.io.xnnpack.declarations import Declaration, declaration
 from finchlite.io.xnnpack.formulas import cast
-from finchlite.io.xnnpack.graph import EXTERNAL_INPUT, EXTERNAL_OUTPUT, MAX_EXTERNALS, XNode
+from finchlite.io.xnnpack.graph import (
+    EXTERNAL_INPUT,
+    EXTERNAL_OUTPUT,
+    MAX_EXTERNALS,
+    UNBOUNDED,
+    XNode,
+)
 from finchlite.io.xnnpack.nodes import XNNConvert
 from finchlite.io.xnnpack.payload import Payload
 from finchlite.io.xnnpack.quantization import (
-    UNBOUNDED,
     Quantized,
     dequantize,
     quantize,
@@ -41,6 +46,10 @@ class Delegate:
             with naming(f"value {place}"):
                 self._declare(entry.xvalue_union, payload)
         self.inputs, self.outputs = (dict(sorted(x.items())) for x in (self.inputs, self.outputs))
+        #: What convolutions and products read is stored, not fused into them. Each layer is then a
+        #: product and its epilogue, and equal layers share a kernel.
+        nodes = (entry.xnode_union for entry in self.graph.xnodes)
+        self._materialized = {x.input1_id for x in nodes if isinstance(x, meanings.WEIGHTED)}
         self._check_nodes()
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -98,7 +107,7 @@ class Delegate:
         dtypes = {str(x.spec.dtype) for id in alike if not (x := self.declared[id]).is_quantized}
         if len(dtypes) > 1 and not isinstance(node, XNNConvert):
             raise FormatError(f"it mixes {' and '.join(sorted(dtypes))}")
-        values = {id: self._stored(blank(known[id]), id) for id in operands}
+        values = {id: self._operand(blank(known[id]), id) for id in operands}
         self._run(entry, values)
         for id in results:
             shape, spec = values[id].shape, known[id]
@@ -110,7 +119,7 @@ class Delegate:
                 )
             known[id] = spec._replace(shape=shape)
 
-    def _stored(self, elements: Any, id: int) -> Any:
+    def _operand(self, elements: Any, id: int) -> Any:
         if count := self.declared[id].dynamic_axes:
             return quantize_dynamically(elements, count)
         return self.declared[id].value(elements)
@@ -130,9 +139,11 @@ class Delegate:
             if x.ndim != len(declared.spec.shape) and declared.spec.takes(x.shape):
                 x = with_rank_of(dequantize(x), declared.spec)
             x = first.value(x) if keeps_integers else x
-            values[id] = (
-                x if keeps_integers and bounds == UNBOUNDED else _converted(x, declared, bounds)
-            )
+            if not keeps_integers or bounds != UNBOUNDED:
+                x = _converted(x, declared, bounds)
+            if id in self._materialized and not isinstance(node, meanings.MOVING):
+                x = x._replace(integers=x.integers.copy()) if isinstance(x, Quantized) else x.copy()
+            values[id] = x
 
 
 def _is_quantized_as(x: Any, declared: Declaration) -> bool:

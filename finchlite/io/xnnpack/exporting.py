@@ -15,7 +15,7 @@ from finchlite.io.values import native
 from finchlite.io.xnnpack import graph as g
 from finchlite.io.xnnpack import nodes as n
 from finchlite.io.xnnpack import pte
-from finchlite.io.xnnpack.operations import UNBOUNDED, Operation, refusal, value_of
+from finchlite.io.xnnpack.operations import Operation, refusal, value_of
 from finchlite.io.xnnpack.payload import serialize
 from finchlite.io.xnnpack.spec import DTYPES
 from finchlite.io.xnnpack.translation import SPARSE, require_elements, require_float, translate
@@ -146,6 +146,6 @@ class _Writer:
         operands += [_NONE] * (_OPERAND_FIELDS.get(node, 0) - len(operands))
         options = [list(x) if isinstance(x, tuple) else x for x in options]
         id = self.declared(term)
-        limits = None if bounds == UNBOUNDED else g.OutputMinMax(*bounds)
+        limits = None if bounds == g.UNBOUNDED else g.OutputMinMax(*bounds)
         self.nodes.append(g.XNode(node(*options, *operands, id, flags), len(self.nodes), limits))
         return id

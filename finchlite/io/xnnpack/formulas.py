@@ -23,6 +23,11 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
+def along(vector: Any, axis: int, x: Any) -> Any:
+    """The vector, ready to broadcast against that axis of `x`."""
+    return vector[..., *[None] * (x.ndim - 1 - range(x.ndim)[axis])]
+
+
 def reshape(x: Any, shape: Sequence[Any]) -> Any:
     """Sizes stay symbolic. The method would fix them, to divide by them or to tell if it copies."""
     others = [size for size in shape if size != -1]

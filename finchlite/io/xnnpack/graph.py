@@ -1,5 +1,6 @@
 """An XNNPACK graph and its values, under ExecuTorch's names."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, Any
@@ -13,6 +14,8 @@ EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
 #: The flag of a product whose second operand is stored the other way round.
 TRANSPOSED = 1
 MAX_RANK, MAX_EXTERNALS = 6, 4096
+#: The bounds of a node without `output_min_max`.
+UNBOUNDED = (-math.inf, math.inf)
 
 
 class XNNDatatype(IntEnum):

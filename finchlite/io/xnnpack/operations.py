@@ -1,6 +1,5 @@
 """XNNPACK's nodes as logic terms, and the constants beside them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +10,12 @@ from finchlite.driver.values import input_term
 from finchlite.errors import UnsupportedError
 from finchlite.execution.evaluate import evaluate
 from finchlite.io.xnnpack import nodes as n
+from finchlite.io.xnnpack.graph import UNBOUNDED
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import broadcast_shape, convert
 from finchlite.logic.graph import ordered
 from finchlite.logic.interpreter import interpret
 from finchlite.logic.terms import Shape, Term
-
-UNBOUNDED = (-math.inf, math.inf)
 
 
 class Call(NamedTuple):

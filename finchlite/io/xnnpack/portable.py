@@ -17,7 +17,7 @@ from finchlite.errors import UnsupportedError
 from finchlite.functions.elementwise import erf
 from finchlite.io.xnnpack import formulas, images
 from finchlite.io.xnnpack.checking import require
-from finchlite.io.xnnpack.formulas import arange, cast
+from finchlite.io.xnnpack.formulas import along, arange, cast
 from finchlite.io.xnnpack.quantization import rounded
 from finchlite.io.xnnpack.spec import Spec
 from finchlite.logic.sizes import as_size, at_least_zero
@@ -68,13 +68,8 @@ def _normalize(x: Any, axes: Sequence[int], epsilon: float) -> tuple[Any, Any, A
 
 
 def _affine(x: Any, weight: Any, bias: Any, axis: int = -1) -> Any:
-    x = x if weight is None else x * _along(weight, axis, x)
-    return x if bias is None else x + _along(bias, axis, x)
-
-
-def _along(vector: Any, axis: int, x: Any) -> Any:
-    """Broadcast against that axis of `x`."""
-    return vector[..., *[None] * (x.ndim - 1 - range(x.ndim)[axis])]
+    x = x if weight is None else x * along(weight, axis, x)
+    return x if bias is None else x + along(bias, axis, x)
 
 
 def _layer_norm(x: Any, shape: list[int], weight: Any, bias: Any, epsilon: float) -> Any:
@@ -89,7 +84,7 @@ def _group_norm(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
 
 
 def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
-    y = _affine(x - _along(mean, 1, x), 1 / np.sqrt(variance + options[-1]), None, 1)
+    y = _affine(x - along(mean, 1, x), 1 / np.sqrt(variance + options[-1]), None, 1)
     return [_affine(y, weight, bias, 1), mean[:0], mean[:0]]
 
 
@@ -206,8 +201,8 @@ def _single(x: Any) -> Any:
 
 def _per_channel(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(x: Any, scale: Any, zero_point: Any, axis: int, *rest: Any) -> Any:
-        zero_point = None if zero_point is None else _along(zero_point, axis, x)
-        return function(x, _along(scale, axis, x), zero_point, *rest)
+        zero_point = None if zero_point is None else along(zero_point, axis, x)
+        return function(x, along(scale, axis, x), zero_point, *rest)
 
     return call
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from finchlite.arrays.lazy import lazy
 from finchlite.io.xnnpack.checking import require
-from finchlite.io.xnnpack.formulas import cast
-
-UNBOUNDED = (-math.inf, math.inf)
+from finchlite.io.xnnpack.formulas import cast, is_tensor
 
 
 class Quantized(NamedTuple):
@@ -36,30 +34,38 @@ class Quantized(NamedTuple):
         return self.scale.ndim > self.ndim
 
 
+def _parameter(x: Any, dtype: Any = np.float32) -> Any:
+    """As an array. Equal numbers would be merged, and layers would then differ in their kernels."""
+    return cast(lazy(x if isinstance(x, np.ndarray) or is_tensor(x) else np.array(x, dtype)), dtype)
+
+
 def dequantize(x: Any) -> Any:
     if not isinstance(x, Quantized):
         return lazy(x)
     y = lazy(x.integers).astype(np.float32)
-    if not isinstance(x.zero_point, int):
-        y = y - x.zero_point.astype(np.float32)
-    elif x.zero_point:
-        y = y - x.zero_point
+    if (
+        is_tensor(x.zero_point)
+        or x.zero_point
+        or (x.is_per_tensor and x.integers.dtype.itemsize == 1)
+    ):
+        y = y - _parameter(x.zero_point)
     if x.is_grouped:
         return (y.reshape(*x.scale.shape[:2], -1) * x.scale).reshape(x.shape)
-    return y * x.scale
+    return y * _parameter(x.scale)
 
 
 def quantize(
-    x: Any, scale: Any, zero_point: int, dtype: np.dtype, bounds: tuple[float, float] = UNBOUNDED
+    x: Any, scale: Any, zero_point: int, dtype: np.dtype, bounds: tuple[float, float]
 ) -> Quantized:
     """In float32 and in XNNPACK's order of operations, since that decides how ties round."""
     if isinstance(x, Quantized):
         steps = dequantize(x._replace(scale=x.scale / scale))
     else:
-        steps = cast(x, np.float32) * (1 / scale)
+        steps = cast(x, np.float32) * _parameter(1 / scale)
     limits = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**31 - 128)  # exact in float32
     low, high = (np.clip(np.rint(y / scale) + zero_point, *limits) for y in bounds)
-    return Quantized(rounded(steps, zero_point, low, high).astype(dtype), scale, zero_point)
+    integers = rounded(steps, *map(_parameter, (zero_point, low, high))).astype(dtype)
+    return Quantized(integers, scale, zero_point)
 
 
 def rounded(steps: Any, zero_point: Any, low: Any, high: Any) -> Any:
@@ -78,7 +84,7 @@ def quantize_dynamically(x: Any, axis_count: int) -> Quantized:
 
 
 def centered(x: Quantized) -> Any:
-    return lazy(x.integers).astype(np.int32) - x.zero_point
+    return lazy(x.integers).astype(np.int32) - _parameter(x.zero_point, np.int32)
 
 
 def add(x: Quantized, y: Quantized, scale: Any, sign: int) -> Any:
@@ -87,13 +93,14 @@ def add(x: Quantized, y: Quantized, scale: Any, sign: int) -> Any:
     if not 2**-10 <= (most := max(map(abs, ratios))) < 2**8:  # beyond what it can hold
         return dequantize(x) + sign * dequantize(y)
     shift = 21 - math.frexp(most)[1]
-    a, b = (centered(z) * round(float(r) * 2**shift) for z, r in zip((x, y), ratios, strict=True))
-    return Quantized((a + b + 2 ** (shift - 1)) >> shift, scale)
+    numbers = *(round(float(ratio) * 2**shift) for ratio in ratios), 2 ** (shift - 1), shift
+    first, second, half, bits = (_parameter(number, np.int32) for number in numbers)
+    return Quantized((centered(x) * first + centered(y) * second + half) >> bits, scale)
 
 
 def transposed(x: Any, order: tuple[int, ...]) -> Any:
     require(x.ndim == len(order), f"its filter has the shape {x.shape}, not {len(order)} axes")
-    if not isinstance(x, Quantized) or x.is_grouped or not isinstance(x.zero_point, int):
+    if not isinstance(x, Quantized) or x.is_grouped or is_tensor(x.zero_point):
         return (dequantize(x) if isinstance(x, Quantized) else x).transpose(order)
     scale = x.scale.transpose(order) if x.scale.ndim else x.scale
     return Quantized(x.integers.transpose(order), scale, x.zero_point)
@@ -124,6 +131,6 @@ def _scales_factor_out(x: Any, channel_axis: int) -> bool:
     """Whether it is quantized, with one scale for all the terms of each sum."""
     if not isinstance(x, Quantized) or x.is_grouped:
         return False
-    if not isinstance(x.zero_point, int):  # dynamic, which only activations are
+    if is_tensor(x.zero_point):  # dynamic, which only activations are
         return channel_axis == -1
     return x.is_per_tensor or (channel_axis == 0 and x.scale.size == x.scale.shape[0])

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from finchlite.arrays.lazy import lazy
 from finchlite.io.xnnpack.checking import require
-from finchlite.io.xnnpack.formulas import arange, cast
+from finchlite.io.xnnpack.formulas import along, arange, cast, is_tensor
 
 
 class Window(NamedTuple):
@@ -58,7 +58,7 @@ def contract(subscripts: str, x: Any, weights: Any) -> Any:
 
 def subtract_zero_point(sums: Any, weights: Any, zero_point: Any) -> Any:
     """Turn sums of `x * weights` into sums of `(x - zero_point) * weights`."""
-    if isinstance(zero_point, int) and not zero_point:
+    if sums.dtype != np.int32:
         return sums
     return sums - zero_point * weights.sum(tuple(range(1, weights.ndim)), np.int32)
 
@@ -68,7 +68,7 @@ def convolve(x: Any, weights: Any, zero_point: Any, window: Window, groups: int)
     (outputs, *sizes, inputs), rank = weights.shape, len(window.sizes)
     fits = x.ndim == rank + 2 and sizes == list(window.sizes) and x.shape[-1] == groups * inputs
     require(fits, f"a filter of {weights.shape} in {groups} groups does not fit {x.shape}")
-    if not isinstance(zero_point, int):  # it differs between images, so it is no value to pad with
+    if is_tensor(zero_point):  # it differs between images, so it is no value to pad with
         x, zero_point = x.astype(np.int32) - zero_point, 0
     at, taps = "n" + "dhw"[-rank:], "ijk"[:rank]
     if groups == 1:
@@ -152,11 +152,7 @@ def average_pool(x: Any, window: Window, counted: Sequence[tuple[int, int]]) -> 
 def window_starts(y: Any, window: Window, axis: int) -> Any:
     """Along a spatial axis, where in the image the window of each element of `y` starts."""
     starts = arange(y.shape[axis + 1]) * window.strides[axis] - window.padding[axis][0]
-    return _along(starts, axis + 1, y.ndim)
-
-
-def _along(vector: Any, axis: int, rank: int) -> Any:
-    return vector[:, *[None] * (rank - axis - 1)]
+    return along(starts, axis + 1, y)
 
 
 def resize_nearest(x: Any, axis: int, size: int, step: float) -> Any:
@@ -172,7 +168,7 @@ def resize_linear(x: Any, axis: int, size: int, step: float, *, is_centered: boo
     positions = np.clip(positions, 0, last)
     index = np.minimum(positions.astype(np.int64), last)
     low, high = (np.take(x, at, axis) for at in (index, np.minimum(index + 1, last)))
-    return low + (high - low) * _along(positions - index.astype(np.float32), axis, x.ndim)
+    return low + (high - low) * along(positions - index.astype(np.float32), axis, x)
 
 
 def resize_step(old: int, new: int, *, aligns_corners: bool) -> float:

@@ -12,10 +12,9 @@ from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FLOAT32, NumberFType
 from finchlite.algebra.ops import Operator
 from finchlite.io.xnnpack import nodes as n
-from finchlite.io.xnnpack.graph import MAX_RANK
+from finchlite.io.xnnpack.graph import MAX_RANK, UNBOUNDED
 from finchlite.io.xnnpack.meanings import BOUNDED
 from finchlite.io.xnnpack.operations import (
-    UNBOUNDED,
     Operation,
     box,
     is_call,
