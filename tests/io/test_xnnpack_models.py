@@ -112,7 +112,7 @@ def test_bad_calls_are_refused_at_load(name, arguments, error, cause):
 @pytest.mark.parametrize("token", [4, -1])
 def test_a_token_outside_the_embedding(token):
     model = xnn.load(operator_program("embedding", [W, IDS, -1, False, False], [W[IDS]])[0])
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {token} is"):
         model(W, np.where(IDS == 3, token, IDS))
 
 

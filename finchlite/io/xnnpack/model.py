@@ -97,13 +97,9 @@ def _accepted(given: Any, spec: Spec, place: int) -> Any:
         return given
     value, is_array = unwrapped(given)
     if type(given) in (bool, int, float, list):  # it has no dtype of its own
-        is_exact = spec.dtype.kind not in "biu" or np.array_equal(value, _as_declared(value, spec))
-        value = _as_declared(value, spec) if np.isrealobj(value) and is_exact else np.asarray(value)
-    x: Any = (
-        np.asarray(value)
-        if isinstance(value, np.ndarray | np.generic) and not is_array
-        else holding(value)
-    )
+        value = _converted(np.asarray(value), spec.dtype)
+    is_numpy = isinstance(value, np.ndarray | np.generic) and not is_array
+    x: Any = np.asarray(value) if is_numpy else holding(value)
     if native(x.dtype) != spec.dtype:
         raise DTypeError(f"input {place} of the model must be {spec.dtype}, not {x.dtype}")
     if not spec.takes(x.shape):
@@ -112,6 +108,8 @@ def _accepted(given: Any, spec: Spec, place: int) -> Any:
     return x
 
 
-def _as_declared(value: Any, spec: Spec) -> np.ndarray:
+def _converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Floats may be rounded, but integers must keep their values."""
     with np.errstate(all="ignore"):
-        return np.asarray(value).real.astype(spec.dtype)
+        y = x.astype(dtype) if x.dtype.kind in "biuf" else x
+    return y if dtype.kind not in "biu" or np.array_equal(x, y) else x

@@ -13,7 +13,7 @@ import numpy as np
 
 from finchlite.arrays.lazy import lazy
 from finchlite.capture.numbers import is_integer, number_of
-from finchlite.errors import UnsupportedError
+from finchlite.errors import BoundsError, UnsupportedError
 from finchlite.functions.elementwise import erf
 from finchlite.io.xnnpack import formulas, images
 from finchlite.io.xnnpack.checking import require
@@ -104,8 +104,14 @@ def _indices(indices: list[Any]) -> tuple[Any, ...]:
 
 
 def _take(x: Any, axis: int, indices: Any) -> Any:
-    """A negative index is moved out of range, since NumPy would count it from the end."""
-    return np.take(x, np.where(indices < 0, indices - number_of(x.shape[axis]), indices), axis)
+    """NumPy would count a negative index from the end."""
+    indices._tape.effect(_require_not_negative, (indices,), {}, retains=False)
+    return np.take(x, indices, axis)
+
+
+def _require_not_negative(indices: Any) -> None:
+    if (least := np.asarray(indices).min(initial=0)) < 0:
+        raise BoundsError(f"index {least} is negative")
 
 
 def _gather(x: Any, axis: int, indices: Any, _: bool) -> Any:
