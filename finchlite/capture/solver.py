@@ -63,9 +63,11 @@ class Solver:
 
     def normal(self, form: Linear) -> Linear:
         """With the aliases applied."""
-        if not form.mentions(self.aliases):
-            return form
-        return linearize(substitute(form.expression(None), self.aliases))
+        for term, coefficient in form.terms.items():
+            if own := {x: self.aliases[x] for x in term.names if x in self.aliases}:
+                value = own[term.name] if isinstance(term, Variable) else substitute(term, own)
+                form += (linearize(value) - atom(term)) * coefficient
+        return form
 
     def example(self, form: Linear) -> int:
         try:
@@ -116,7 +118,10 @@ class Solver:
         if options:
             last = max(options, key=lambda x: int(x.name[1:]))
             new = {last.name: (zero.without(last) * -zero.terms[last]).expression(None)}
-            self.aliases = {name: substitute(x, new) for name, x in self.aliases.items()} | new
+            self.aliases |= new
+            for name, value in self.aliases.items():
+                if last.name in value.names:
+                    self.aliases[name] = substitute(value, new)
 
     def pinned(self, form: Linear) -> int:
         if not form.terms:

@@ -27,6 +27,8 @@ SHORT_ROW = 32
 #: Rows or columns with one stride for this long are packed directly, with loops around them,
 #: unless each element is used so often that packing it through a table costs next to nothing.
 LONG_RUN, MANY_USES = 96, 1024
+#: A row of the result this long is written by vectors, with loops around it.
+LONG_ROW = 512
 #: The cost of a non-unit inner stride, relative to a non-unit row stride.
 STRIDED_ACCESS_COST = 16
 #: In a deeper nest, as in the transpose of a tensor of high rank, loops are joined by tables.
@@ -331,6 +333,8 @@ class _Arranger:
                     is_even and self.size(other) >= MANY_USES
                 ):
                     batch, side[:] = batch + side[:-1], side[-1:]
+                elif side is columns and not is_even and (cut := self.even_tail(side, result)):
+                    batch, side[:] = batch + side[:cut], side[cut:]
             batch, rows, depth, columns = (
                 [sum(x, ())] if x else [] for x in (batch, rows, depth, columns)
             )
@@ -338,6 +342,11 @@ class _Arranger:
             [batch + rows + columns, depth] if has_epilogue else [batch + rows + depth + columns]
         )
         return dict(zip(found.bands, loops, strict=True))
+
+    def even_tail(self, groups: list[Group], result: Strides) -> int:
+        """Where the last groups begin that are one long row of the result, or else 0."""
+        tails = ((n, self.axis(sum(groups[n:], ()), result)) for n in range(len(groups)))
+        return next((n for n, x in tails if x.stride == 1 and x.size >= LONG_ROW), 0)
 
     def cheapest_order(self, indices: list[str]) -> list[str]:
         """That of the access for which another order would cost most."""
