@@ -41,7 +41,8 @@ test-lowest:
 # OpenBLAS to older kernels.
 bench: $(VENV)/dev.ready
 	-$(BIN)/pip install --quiet --editable '.[peers]'
-	-$(BIN)/pip install --quiet --no-deps $(ALPHAGENOME)
+	-$(BIN)/pip install --quiet --requirement tests/interop/requirements.txt
+	-$(BIN)/pip install --quiet --no-deps $(ALPHAGENOME) $(EXECUTORCH)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks --benchmark-quiet $(ARGS)
 
 # Twenty minutes of generated programs, then twenty of atheris. ARGS=--help lists the options.

@@ -20,6 +20,7 @@ PEERS = {
     "GraphBLAS": "graphblas",
     "JAX": "jax",
     "TBLIS": "pytblis",
+    "ExecuTorch": "executorch",
 }
 ROUNDS = int(os.environ.get("FINCHLITE_BENCH_ROUNDS", 5))
 #: Idle BLAS and OpenMP threads spin after a call, and would slow the next contender.

@@ -1,6 +1,8 @@
 """Attention, convolutions, quantized products and whole models."""
 
+import runpy
 from functools import partial
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +17,7 @@ SUITE = "models"
 torch, jax = optional("torch"), optional("jax")
 needs_torch = pytest.mark.skipif(not torch, reason="PyTorch is the peer")
 rng = np.random.default_rng(0)
+GPT2 = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "gpt2.py"))
 
 
 def normal(*shape):
@@ -173,3 +176,62 @@ def test_weights_times_a_vector(compare, kind, n=4096):
         peers["PyTorch"] = partial(product, row, *rest)
     ours = fl.jit(lambda q, scales, x: unpack(q, scales) @ x)
     compare(f"{kind} weights times a vector", partial(ours, weights, scales, x), peers)
+
+
+@pytest.fixture(scope="module")
+def distilgpt2():
+    hub = pytest.importorskip("huggingface_hub")
+    names = "model.safetensors", "config.json"
+    paths = [hub.hf_hub_download("distilbert/distilgpt2", name) for name in names]
+    return GPT2["load"](Path(paths[0]).parent)
+
+
+def forward_in_torch(weights, cache, tokens, start):
+    """It attends only to as much of the cache as has been filled."""
+    F, end = torch.nn.functional, start + len(tokens)
+
+    def layer(function, x, name):
+        return function(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    norm = partial(layer, lambda x, *own: F.layer_norm(x, x.shape[-1:], *own))
+    linear = partial(layer, lambda x, W, bias: torch.addmm(bias, x, W))
+    x = weights["wte.weight"][tokens] + weights["wpe.weight"][start:end]
+    mask = torch.arange(end) <= torch.arange(start, end)[:, None]
+    for n, (keys, values) in enumerate(cache):
+        h = linear(norm(x, f"h.{n}.ln_1"), f"h.{n}.attn.c_attn")
+        q, keys[:, start:end], values[:, start:end] = h.view(len(x), 3, len(keys), -1).permute(
+            1, 2, 0, 3
+        )
+        h = F.scaled_dot_product_attention(
+            q[None], keys[None, :, :end], values[None, :, :end], mask
+        )
+        x = x + linear(h[0].transpose(0, 1).flatten(1), f"h.{n}.attn.c_proj")
+        h = F.gelu(linear(norm(x, f"h.{n}.ln_2"), f"h.{n}.mlp.c_fc"), approximate="tanh")
+        x = x + linear(h, f"h.{n}.mlp.c_proj")
+    return norm(x[-1], "ln_f") @ weights["wte.weight"].T
+
+
+@needs_torch
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+def test_distilgpt2(compare, distilgpt2, phase, length=256):
+    (weights, config), prompt = distilgpt2, rng.integers(50000, size=length)
+    ours, theirs = (GPT2["empty_cache"](config) for _ in range(2))
+    tensors = {name: torch.tensor(np.array(x)) for name, x in weights.items()}
+    peer = partial(forward_in_torch, tensors, [tuple(map(torch.from_numpy, x)) for x in theirs])
+    both = partial(GPT2["read"], weights, ours, prompt), partial(peer, torch.tensor(prompt), 0)
+    if phase == "decode":
+        both[0](), both[1]()
+        step = partial(GPT2["forward"], weights, ours, *np.array([[13], [length], [0]]))
+        both = lambda: step()[0], partial(peer, torch.tensor([13]), length)
+    compare(f"distilgpt2, {phase}", both[0], {"PyTorch": both[1]})
+
+
+@pytest.mark.filterwarnings("ignore")  # ExecuTorch uses deprecated functions
+@pytest.mark.parametrize("name", ["perceptron", "mobilenet_v2", "mobilenet_v2_int8"])
+def test_exported_model(compare, name):
+    runtime = pytest.importorskip("executorch.runtime")
+    data, (x, *_) = pytest.importorskip("tests.interop.executorch_models").exported(name)
+    program = runtime.Runtime.get().load_program(data)
+    method, tensor = program.load_method("forward"), torch.from_numpy(x)
+    peers = {"ExecuTorch": lambda: method.execute([tensor])[0]}
+    compare(f"{name} from a .pte", partial(fl.io.xnnpack.load(data), x), peers)

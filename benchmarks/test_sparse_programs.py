@@ -24,7 +24,8 @@ def graph(name):
 
 
 def raw(A):
-    return A.indptr, A.indices, A.data
+    """Numba need not test unsigned indices for counting from the end."""
+    return A.indptr.astype(np.uint32), A.indices.astype(np.uint32), A.data
 
 
 @pytest.fixture
@@ -65,7 +66,8 @@ def search_raw(pointers, indices, values, source):
         i = queue[head]
         head += 1
         for p in range(pointers[i], pointers[i + 1]):
-            if depths[j := indices[p]] < 0:
+            j = indices[p]
+            if depths[j] < 0:
                 depths[j], queue[tail] = depths[i] + 1, j
                 tail += 1
     return depths
@@ -140,7 +142,8 @@ def times_raw(pointers, indices, values, x):
 
 @numba.njit
 def pagerank_raw(pointers, indices, values, degrees, steps):
-    ranks = np.full(n := len(degrees), 1 / n)
+    n = len(degrees)
+    ranks = np.full(n, 1 / n)
     for _ in range(steps):
         ranks = 0.85 * times_raw(pointers, indices, values, ranks / degrees) + 0.15 / n
     return ranks
@@ -220,32 +223,41 @@ def cliques(L):
     return count
 
 
+@numba.njit(nogil=True)
+def cliques_from(first, step, pointers, indices):
+    count, marks = 0, np.zeros(len(pointers) - 1, np.int8)
+    for i in range(first, len(marks), step):
+        neighbours = indices[pointers[i] : pointers[i + 1]]
+        for j in neighbours:
+            marks[j] = 1
+        for j in neighbours:
+            row = indices[pointers[j] : pointers[j + 1]]
+            for k in row:
+                marks[k] <<= 1
+            for k in row:
+                if marks[k] == 2:
+                    for p in range(pointers[k], pointers[k + 1]):
+                        count += marks[indices[p]] == 2
+            for k in row:
+                marks[k] >>= 1
+        for j in neighbours:
+            marks[j] = 0
+    return count
+
+
 @numba.njit(parallel=True)
 def cliques_raw(pointers, indices):
-    count, n = 0, len(pointers) - 1
+    counts = np.zeros(16, np.int64)
     for share in numba.prange(16):
-        marks = np.zeros(n, np.int8)
-        for i in range(share, n, 16):
-            marks[indices[pointers[i] : pointers[i + 1]]] = 1
-            for j in indices[pointers[i] : pointers[i + 1]]:
-                row = indices[pointers[j] : pointers[j + 1]]
-                for k in row:
-                    marks[k] *= 2
-                for k in row:
-                    if marks[k] == 2:
-                        for m in indices[pointers[k] : pointers[k + 1]]:
-                            count += marks[m] == 2
-                for k in row:
-                    marks[k] //= 2
-            marks[indices[pointers[i] : pointers[i + 1]]] = 0
-    return count
+        counts[share] = cliques_from(np.int64(share), 16, pointers, indices)
+    return counts.sum()
 
 
 @each_graph
 def test_four_cliques(compare, name):
     L = sp.csr_array(sp.tril(graph(name)))
     edges = fl.asarray(L, format=fl.Format("dense", "list", pattern=True))
-    peers = {"Numba": partial(cliques_raw, L.indptr, L.indices)}
+    peers = {"Numba": partial(cliques_raw, *raw(L)[:2])}
     compare(f"4-cliques {name}", partial(cliques, edges), peers)
 
 
@@ -253,8 +265,9 @@ def test_four_cliques(compare, name):
 def mttkrp_raw(rows, first, second, values, B, C, size):
     out = np.zeros((size, B.shape[1]))
     for p in range(len(values)):
-        for r in range(B.shape[1]):
-            out[rows[p], r] += values[p] * B[first[p], r] * C[second[p], r]
+        row, b, c, value = out[rows[p]], B[first[p]], C[second[p]], values[p]
+        for r in range(len(row)):
+            row[r] += value * b[r] * c[r]
     return out
 
 
@@ -266,7 +279,7 @@ def test_mttkrp(compare, mode, shape=(2000, 1500, 3000), entries=10**6):
     (coords, values), (a, b) = X.to_coords(), (x for x in range(3) if x != mode)
     B, C = (rng.random((shape[x], 16)) for x in (a, b))
     equation = f"ijk,{'ijk'[a]}r,{'ijk'[b]}r->{'ijk'[mode]}r"
-    peer = partial(mttkrp_raw, *coords[[mode, a, b]], values, B, C, shape[mode])
+    peer = partial(mttkrp_raw, *coords[[mode, a, b]].astype(np.uint32), values, B, C, shape[mode])
     compare(f"MTTKRP, mode {mode}", partial(fl.einsum, equation, X, B, C), {"Numba": peer})
 
 

@@ -69,3 +69,14 @@ def test_unaligned_weights_are_not_copied(native):
     result, peak = product(W, x), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result == 700).all() and peak < W.nbytes // 10
+
+
+def test_a_store_does_not_compute_a_layer_twice():
+    def layer(x, W, cache, rows):
+        h = x @ W
+        cache[rows] = h + 1
+        return h * 2
+
+    given = np.ones((2, 3)), np.ones((3, 3)), np.zeros((4, 3)), np.array([1, 2])
+    with fl.options(backend="assembly"):
+        assert fl.explain(fl.jit(layer), *given).stages["plan"].count("reduce(") == 1

@@ -22,7 +22,7 @@ from finchlite.logic.elementwise import elementwise
 from finchlite.logic.graph import ordered
 from finchlite.logic.instances import typical
 from finchlite.logic.sizes import Span, Symbolic, estimate, is_late, with_sizes
-from finchlite.logic.terms import Align, Convert, Input, Map, Reshape, Routine, Slice, Term
+from finchlite.logic.terms import Align, Convert, Input, Keep, Map, Reshape, Routine, Slice, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.routines import indexing
 from finchlite.tensors.strides import packed
@@ -60,6 +60,8 @@ def unmerged(base: Term) -> Term:
 
 def memory_order(term: Term) -> tuple[int, ...]:
     """The axes of a computed array, outermost first, as NumPy would lay it out."""
+    if isinstance(term, Keep) and term.detail:
+        return term.detail.order
     moving = iter(Estimates().order(term := typical(term)))
     return tuple(axis if size == 1 else next(moving) for axis, size in enumerate(term.shape))
 

@@ -341,8 +341,8 @@ class Memory:
         """
         if self.tape.region:
             return self.emit(bases)
-        made = {}
-        for base in bases:
+        made, parts = {}, self._parts_of([x._contents for x in bases if x._name is None])
+        for base in (*bases, *(x for x in parts if _has_sum(x._contents))):
             if base._name is None:
                 term, strides = in_own_memory(old := base._contents)
                 source = Source(name := self.tape.variable(), True, is_guarded=False, term=old)
@@ -361,7 +361,7 @@ class Memory:
 
     def _read_from_memory(self, made: dict[Term, Any]) -> None:
         """Other live arrays no longer compute the costly terms that have just been materialized."""
-        made = {x: y for x, y in made.items() if any(isinstance(z, Reduce) for z in ordered([x]))}
+        made = {x: y for x, y in made.items() if _has_sum(x)}
         pending = self._pending() if made else []
         for array, term in zip(
             pending, substituted([x._contents for x in pending], made), strict=True
@@ -436,6 +436,10 @@ def _kind(term: Term, operands: Sequence[Any]) -> type:
     if not operands or any(map(_makes_arrays, operands)):
         return Array
     return np.ndarray if term.ndim else term.type.dtype.type
+
+
+def _has_sum(term: Term) -> bool:
+    return any(isinstance(x, Reduce) for x in ordered([term]))
 
 
 def _element(value: Any) -> Any:

@@ -4,6 +4,7 @@ A new value for the whole of a computed array only replaces its term, and so sti
 update of a dense array is a store to memory: one kernel that computes the value in its place.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,14 @@ def _may_overlap(target: np.ndarray, other: Any) -> bool:
 
 
 def set_item(array: Any, key: tuple[Any, ...], value: Any) -> None:
+    if (
+        type(array) is type(value) is np.ndarray
+        and array.dtype == value.dtype
+        and all(type(x) in (np.ndarray, slice) for x in key)
+    ):
+        with suppress(IndexError, ValueError):  # nothing is stored, and the line below says why
+            array[key] = value
+            return
     as_array(array)[key] = value
 
 

@@ -50,10 +50,8 @@ class _Kernel(NamedTuple):
 def can_replay(call: Call, arguments: Sequence[Any]) -> bool:
     executable, kinds = call.program.executable, {type(x) for x in arguments if not is_scalar(x)}
     # A signature does not fix the lengths of a sparse tensor's buffers.
-    return (
-        isinstance(executable, NativeExecutable)
-        and not call.paddings
-        and (kinds <= ({np.ndarray} if executable.takes_lengths else {np.ndarray, SparseTensor}))
+    return isinstance(executable, NativeExecutable) and (
+        kinds <= ({np.ndarray} if executable.takes_lengths else {np.ndarray, SparseTensor})
     )
 
 
@@ -111,6 +109,11 @@ class Batch:
     def add(self, call: Call, operands: Sequence[Operand]) -> None:
         """The operands are its arguments and outputs. Only the last call may return values."""
         executable: Any = call.program.executable
+        operands = list(operands)
+        for number, (pad, extents) in call.paddings.items():
+            copy = self.allocate(pad.outputs[0], is_temporary=False)
+            self.add(pad, [operands[number], *(Operand(x, None, "") for x in extents), copy])
+            operands[number] = copy
         sources = [operands[number] for number, _ in call.sources]
         sources += [Operand(x, None, "") for x in call.extents]
         fields: list[Any] = []
@@ -198,6 +201,8 @@ class Batch:
 
     def shortcut(self) -> Shortcut | None:
         """For one kernel that only reads dense arrays, and gives one new array."""
+        if len(self._kernels) > 1:
+            return None
         ((call, frame, arguments),), given = self._kernels, list(self._given.values())
         is_plain = given and all(type(x) is np.ndarray and x.flags.aligned for x in given)
         if not is_plain or call.guard or call.program.lowered.returned or len(call.outputs) != 1:

@@ -14,7 +14,6 @@ from finchlite.driver.watch import timed
 from finchlite.errors import IndexOverflowError, Position, located
 from finchlite.lowering.protocol import StorageFType
 from finchlite.notation.messages import allocating
-from finchlite.schedule.regroup.arrange import Padding
 from finchlite.schedule.variants import Guard
 from finchlite.tensors.dense import BufferizedNDArray
 from finchlite.tensors.mapped import MappedTensor, Mapping
@@ -63,8 +62,8 @@ class Call:
     guard: Guard | None = None
     #: Makes the same program with int64 indices, for results that outgrow int32.
     wider: Callable[[], Program] | None = None
-    #: For the arguments that it takes a padded copy of, by number.
-    paddings: dict[int, Padding] = field(default_factory=dict)
+    #: By number, the arguments that it takes a padded copy of: the call for that, and its extents.
+    paddings: dict[int, tuple["Call", tuple[int, ...]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, program: Program, tensors: Sequence[Any], **options: Any) -> "Call":
@@ -102,10 +101,11 @@ class Call:
 
     def tensors(self, values: Sequence[Any]) -> list[Any]:
         """What the program takes, from the arguments and the outputs."""
-        values = list(values)
-        for n, (widths, value) in self.paddings.items():
-            values[n] = np.pad(as_raw(values[n]), widths, constant_values=value)
         return [*(as_tensor(values[n], mapping) for n, mapping in self.sources), *self.extents]
+
+    def padded(self, values: Sequence[Any]) -> list[Any]:
+        copies = {n: pad.run([values[n], *own])[-1] for n, (pad, own) in self.paddings.items()}
+        return [copies.get(n, x) for n, x in enumerate(values)]
 
     def suits(self, arguments: Sequence[Any]) -> bool:
         """Whether its variant is right for other arguments of the same shapes."""
@@ -119,7 +119,7 @@ class Call:
         program = self.program
         values = [*arguments, *(x.empty() for x in self.outputs)]
         try:
-            fields = flattened(self.ftypes, self.tensors(values))
+            fields = flattened(self.ftypes, self.tensors(self.padded(values)))
             with timed(program, fields):
                 returned = program.executable(*fields)
         except IndexOverflowError:

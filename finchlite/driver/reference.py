@@ -27,7 +27,7 @@ def run(call: Call, arguments: Sequence[Any]) -> list[Any]:
     if not (program := call.program).is_interpreted:
         return call.run(arguments)
     values = [*arguments, *(x.empty() for x in call.outputs)]
-    tensors, count = call.tensors(values), len(program.ftypes)
+    tensors, count = call.tensors(call.padded(values)), len(program.ftypes)
     values += [None] * len(program.lowered.returned)
     with timed(program, flattened(call.ftypes, tensors)):
         results = _interpreted(program, tensors[:count])

@@ -111,15 +111,12 @@ class Regrouper:
             Allocation(x.name, shape, x.dtype, x.order, x.position)
             for x, shape in zip(self._nests.outputs, arranged.shapes, strict=True)
         ]
-        return Call(
-            inner.program,
-            outputs,
-            sources,
-            extents,
-            len(arguments),
-            inner.guard,
-            paddings=arranged.paddings,
-        )
+        paddings = {}
+        for number, padding in arranged.paddings.items():
+            function, own = padding.function(arguments[number].shape)
+            paddings[number] = shared(function).call([arguments[number], *own], backend), own
+        count = len(arguments)
+        return Call(inner.program, outputs, sources, extents, count, inner.guard, None, paddings)
 
     def _version(self, arrangement: Arrangement) -> tuple[Regrouped, Specializer] | None:
         if arrangement not in self._versions:

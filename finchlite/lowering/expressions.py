@@ -91,6 +91,8 @@ class ExpressionLowering(ABC):
         match place.part:
             case Leaf(value):
                 return cast(self.expression(value), place.type)
+            case Probe(_, Expression() as value) if not is_stored:
+                return cast(self.code.bind(f"{place.base.name}_value", value), place.type)
             case Switch(condition, then, otherwise):
                 sides = [
                     partial(self.read, place.at(side), is_stored) for side in (then, otherwise)

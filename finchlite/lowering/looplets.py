@@ -43,6 +43,8 @@ class Probe:
     """An element that is looked for each time it is read, since updates may come in between."""
 
     find: Callable[[Builder], "Looplet"]
+    #: The element or else the fill, if one load gives that.
+    value: Expression | None = None
 
 
 Child = Fiber | Leaf | Probe

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import BOOL
 from finchlite.assembly.nodes import Break, Callback, Reduction, While
 from finchlite.errors import (
     RUNTIME_ERRORS,
@@ -15,7 +16,7 @@ from finchlite.errors import (
 )
 from finchlite.lowering.builder import Builder
 from finchlite.lowering.expressions import ExpressionLowering
-from finchlite.lowering.looplets import Leaf, Switch
+from finchlite.lowering.looplets import Leaf, Probe, Switch
 from finchlite.lowering.loops import LoopLowering
 from finchlite.lowering.places import Place, Unstored
 from finchlite.lowering.protocol import View
@@ -41,7 +42,7 @@ from finchlite.notation.nodes import (
     Thaw,
     Update,
 )
-from finchlite.notation.queries import bound_names, defined_after
+from finchlite.notation.queries import assigned_scalars, bound_names, defined_after, written_tensors
 from finchlite.notation.writes import absorbing_inits, written_once
 from finchlite.symbolic.callbacks import SCALAR
 from finchlite.symbolic.expressions import (
@@ -141,21 +142,35 @@ class StatementLowering(ExpressionLowering):
                 "combine some of them in a loop before it"
             )
         # Branch on a sparse element that is searched for, if its fill would simplify the update.
+        is_sparse = isinstance(node.target, Place) and not node.target.view.is_dense
         for place in _searched(node.value):
+            if _is_exact(node) and getattr(place.part, "value", None):
+                continue  # it is cheaper to add a zero than to mispredict
             fill = constant(place.base.type.fill_value, place.type).value
             absent, plain = (_replaced(node, place, kind(fill)) for kind in (Unstored, Literal))
-            is_sparse = isinstance(node.target, Place) and not node.target.view.is_dense
             if is_sparse or len(list(walk(absent))) < len(list(walk(plain))):
-                is_stored = code.variable(f"{place.base.name}_is_stored", TRUE)
-                present = _replaced(node, place, code.bind("value", self.read(place, is_stored)))
-                code.mutable |= node.target.names if isinstance(node.target, Variable) else set()
-                return code.branch(
-                    is_stored, partial(self.block, present), partial(self.block, absent)
-                )
+                return self.if_stored(node, place, absent)
         if isinstance(target := node.target, Variable):
             value = node.value if node.op is ops.overwrite else Call(node.op, (target, node.value))
             return code.assign(target, self.expression(value))
         return self.store(node, target, self.expression(node.value))
+
+    def if_stored(self, node: Statement, place: Place, otherwise: Body) -> None:
+        code = self.code
+        is_stored: Expression
+        value: Expression
+        if (
+            place.type == BOOL
+            and not (otherwise or place.base.type.fill_value)
+            and all(map(_is_exact, find(node, Update)))
+        ):
+            is_stored, value = self.read(place), TRUE
+        else:
+            is_stored = flag = code.variable(f"{place.base.name}_is_stored", TRUE)
+            value = code.bind("value", self.read(place, flag))
+        present = _replaced(node, place, value)
+        code.mutable |= assigned_scalars((node,)).keys() & self.defined
+        code.branch(is_stored, partial(self.block, present), partial(self.block, otherwise))
 
     def store(self, node: Update, target: Any, value: Expression) -> None:
         """The value is already lowered."""
@@ -185,6 +200,8 @@ class StatementLowering(ExpressionLowering):
                 self.update(node)
             case Loop() if node.is_while:
                 self.while_loop(node)
+            case Loop() if not self.in_lanes and (place := _required_probe(node)):
+                self.if_stored(node, place, ())
             case Loop():
                 outer, self.in_lanes = self.in_lanes, self.in_lanes or node.vectorized
                 for run in self.runs(node):
@@ -362,9 +379,30 @@ def _searched(value: Node) -> Iterator[Place]:
         yield from _searched(child)
 
 
-def _replaced(update: Update, old: Place, new: Expression) -> Body:
-    value = rewrite(update.value, before=lambda node: new if node == old else None)
-    return simplify_body((update.replace(value=value),), Facts(), (), ())
+def _is_exact(update: Update) -> bool:
+    """Whether a stored zero means no more to it than an unstored one."""
+    is_sparse = isinstance(update.target, Place) and not update.target.view.is_dense
+    return not is_sparse and all(x.type.kind in "biu" for x in find(update.value, Call))
+
+
+def _required_probe(loop: Loop) -> Place | None:
+    """An element of a workspace that stays the same in a loop, which does nothing without it."""
+    written = written_tensors(loop.body)
+    for place in find(loop, Place):
+        if isinstance(place.part, Probe) and place.base.name not in written:
+            fill = place.base.type.fill_value
+            if fill is not None and not _replaced(
+                loop, place, Unstored(constant(fill, place.type).value)
+            ):
+                return place
+    return None
+
+
+def _replaced(node: Statement, old: Place, new: Expression) -> Body:
+    def rule(part: Node) -> Node | None:
+        return new if part == old and not getattr(part, "is_target", False) else None
+
+    return simplify_body((rewrite(node, before=rule),), Facts(), bound_names((node,)), ())
 
 
 def _only_copied(loop: Loop, output: Variable) -> set[str]:

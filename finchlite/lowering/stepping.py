@@ -184,18 +184,22 @@ def _at_point(loop: LoopContext, piece: Piece, point: Expression) -> None:
     loop.piece(replace(piece, start=point, stop=point + 1, tagged=False))
 
 
-def _seek(code: Builder, stepper: Stepper, index: Expression) -> Expression:
+def _seek(
+    code: Builder, stepper: Stepper, index: Expression, start: Expression | None = None
+) -> Expression:
     """The position of the first chunk that ends after an index."""
     if code.facts.ordered(index, stepper.extent[0]):
         return stepper.first
     if code.facts.ordered(stepper.extent[1], index):
         return stepper.last
-    return search(code, stepper.first, stepper.last, stepper.end, index)
+    return search(code, start or stepper.first, stepper.last, stepper.end, index)
 
 
 def _over_positions(loop: LoopContext, piece: Piece, stepper: Stepper, first: Expression) -> None:
     code, name = loop.code, loop.index.name
-    last = _seek(code, stepper, piece.stop)
+    # Most often the loop turns out to cover the whole fiber, and the search ends at once.
+    is_whole = call(ops.less_equal, stepper.extent[1], piece.stop)
+    last = _seek(code, stepper, piece.stop, call(ops.where, is_whole, stepper.last, stepper.first))
     position = code.names.variable(f"{name}_position", INT64)
 
     def each() -> None:

@@ -17,7 +17,7 @@ from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.algebra.ftypes import WEAK_INT
 from finchlite.logic.terms import Count, Term
-from finchlite.notation.nests import loops_over
+from finchlite.notation.nests import loops_over, nested
 from finchlite.notation.nodes import ZERO, Access, Conditional, Declare, Loop, Range, Update, assign
 from finchlite.planning.fusion import Index, Stage
 from finchlite.planning.rounding import stored_type
@@ -74,10 +74,8 @@ class BlockWriter:
         loops.append((shape[blocks.row], Loop(self.first, Range(ZERO, rows, BLOCK_ROWS), ())))
         # Threads share the outermost loop, so that is the longest.
         loops.insert(0, loops.pop(max(range(len(loops)), key=lambda n: loops[n][0])))
-        body: Body = (count, *inside)
-        for _, loop in reversed(loops):
-            body = (loop.replace(body=body),)
-        return body
+        first, *others = (loop for _, loop in loops)
+        return nested([first.replace(grain=Literal(1)), *others], (count, *inside))
 
     def skipping(self) -> Body:
         blocks, columns = self.blocks, self.all_columns[1]

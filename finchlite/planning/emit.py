@@ -1,9 +1,11 @@
 """Write a stage as a notation function, as a user would. No size or stride appears in it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from finchlite.algebra.formats import Format
-from finchlite.logic.terms import Input, Keep, Term
+from finchlite.algebra.ftypes import convert
+from finchlite.logic.terms import Input, Keep, Routine, Term
 from finchlite.notation.nodes import Access, Declare, Function, Reset, Return, assign
 from finchlite.planning.block_writer import BlockWriter
 from finchlite.planning.estimates import Estimates
@@ -13,6 +15,8 @@ from finchlite.planning.rounding import stored_type
 from finchlite.planning.row_blocks import RowBlocks
 from finchlite.planning.steps import Kernel
 from finchlite.planning.writer import RESULT, Writer, identity, loops_of
+from finchlite.schedule.regroup.arrange import MIN_STEPS
+from finchlite.schedule.regroup.padding import Padding
 from finchlite.symbolic.expressions import Expression, Literal, Statement, Variable
 from finchlite.symbolic.names import Namespace
 
@@ -75,6 +79,26 @@ def emitted_blocks(blocks: RowBlocks, estimates: Estimates, numbers: Mapping[Ter
         None,
         is_regrouped=False,
         position=blocks.stages[0].position,
+    )
+
+
+def emitted_padding(term: Term, numbers: Mapping[Term, int]) -> Kernel | None:
+    """A large `np.pad` with one value is a kernel, which has threads and needs no Python."""
+    if not (isinstance(term, Routine) and term.detail.name == "pad") or term.type.is_narrow:
+        return None
+    options: Any = dict(term.detail.options)
+    value, *others = {y for pair in options["constant_values"] for y in pair}
+    if others or term.size < MIN_STEPS:
+        return None
+    (x,), padding = term.operands, Padding(options["pad_width"], convert(value, term.type.dtype))
+    return Kernel(
+        (numbers[x],),
+        term.shape,
+        term.type,
+        padding.function(x.shape),
+        None,
+        is_regrouped=False,
+        position=term.origin.position,
     )
 
 

@@ -14,6 +14,7 @@ So does a contraction that has only an epilogue after it, and a dense sum under 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from finchlite.algebra import ops
 from finchlite.errors import Position
 from finchlite.logic.graph import along, ordered
 from finchlite.logic.terms import (
@@ -34,6 +35,7 @@ from finchlite.logic.terms import (
 from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
 from finchlite.schedule.analysis.size_classes import MAX_EPILOGUE_DEPTH
+from finchlite.schedule.regroup.arrange import MAX_FIXED_LENGTH, MIN_STEPS
 
 #: From this many steps, a costly function under a broadcast is materialized, not recomputed.
 MIN_REPEATED = 4096
@@ -136,6 +138,14 @@ def stages(outputs: Sequence[Term], estimates: Estimates, kept: set[Term]) -> li
 
 def _is_contraction(term: Term, estimates: Estimates) -> bool:
     return isinstance(term, Reduce) and estimates.groups(term) is not None
+
+
+def _is_window(term: Term) -> bool:
+    """Whether it sums a few taps in two or more directions, which fit in registers."""
+    (x,), axes = term.operands, term.detail.axes
+    return (
+        len(axes) > 1 and all(x.shape[a] <= MAX_FIXED_LENGTH for a in axes) and x.size >= MIN_STEPS
+    )
 
 
 def _streams(
@@ -271,6 +281,12 @@ class _Fuser:
         nest.elements[term, indices] = None
 
     def is_repeated(self, term: Term, nest: Nest) -> bool:
+        if self.is_sparse and isinstance(term, Map) and term.ndim == 1 and len(nest.own) > 1:
+            # Each entry would gather from several vectors, or divide.
+            vectors = {x for x in ordered([term]) if x.ndim and not isinstance(x, POINTWISE)}
+            is_dense = not any(self.estimates[x].is_sparse for x in ordered([term]) if x in vectors)
+            is_slow = len(vectors) > 1 or term.detail is ops.divide or is_costly(term.detail)
+            return is_dense and is_slow and any(x.size == term.size for x in vectors)
         if (
             not (isinstance(term, Map) and is_costly(term.detail) and term.ndim)
             or self.is_masked
@@ -307,7 +323,7 @@ class _Fuser:
                 return False
             self.stage.is_contraction = True
         elif not (
-            (is_diagonal or self.sums_rows(term))
+            (is_diagonal or self.sums_rows(term) or (is_last and _is_window(term)))
             and nest.outer <= free
             and all(free <= other.outer or other.outer <= free for other in nest.inner)
         ):

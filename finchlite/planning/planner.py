@@ -11,7 +11,7 @@ from finchlite.logic.printer import show
 from finchlite.logic.terms import Align, Input, Keep, Reduce, Reshape, Routine, Term
 from finchlite.planning.barriers import limit_kernels
 from finchlite.planning.distribute import distribute_products
-from finchlite.planning.emit import emitted, emitted_blocks
+from finchlite.planning.emit import emitted, emitted_blocks, emitted_padding
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.fills import separate_fills
 from finchlite.planning.fusion import Stage, stage_of
@@ -63,6 +63,8 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
 
     def unfused(term: Term) -> Step:
         common = tuple(numbers[x] for x in term.operands), term.shape, stored_type(term)
+        if pad := emitted_padding(term, numbers):
+            return pad
         if isinstance(term, Routine):
             procedure = term.detail if term.detail.dense else term.detail.options[0][1]
             return Perform(*common, procedure, position=term.origin.position)

@@ -1,7 +1,7 @@
 """An array program without its data: all that planning may know, in a form that can be a key.
 
 Each distinct size above 1 has a name, so equal sizes are known to be equal. A dense input keeps
-only the order of its strides, a sparse one its FType, and a routine its name and axis.
+only the order of its strides, a sparse one its FType, and a routine its name and a few options.
 """
 
 import math
@@ -16,6 +16,8 @@ from finchlite.planning.sizes import Symbol
 #: A row for each term, and then the numbers of the outputs.
 Program = tuple[Any, ...]
 STATISTICS = "entries", "fiber"
+#: The options of routines that planning may know.
+PLANNED_OPTIONS = "axis", "pad_width", "constant_values"
 
 
 class Abstracted(NamedTuple):
@@ -44,10 +46,10 @@ def abstracted(outputs: Sequence[Term], *, with_origins: bool = False) -> Abstra
         elif isinstance(term, Slice):
             detail = tuple((named(start), step) for start, step in detail)
         elif isinstance(term, Routine):
-            axis = (x for x in detail.options if x[0] == "axis")
+            known = (x for x in detail.options if x[0] in PLANNED_OPTIONS)
             detail = (
                 detail.name,
-                (("number", procedures.setdefault(detail, len(procedures))), *axis),
+                (("number", procedures.setdefault(detail, len(procedures))), *known),
             )
         origin = term.origin if with_origins else None
         return type(term), detail, tuple(map(named, term.shape)), term.type, origin

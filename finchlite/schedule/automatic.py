@@ -62,6 +62,9 @@ class _Scheduler:
 
     def block(self, body: Body, context: Context) -> Body:
         done: list[Body] = []
+        nests = (x for x in body if isinstance(x, Loop) and contains(x.body, Loop))
+        if context.depth and any(sparse_accesses(x, self.typing) for x in nests):
+            context = replace(context, has_large_neighbour=True)
         for number, (statement, here) in enumerate(context.along(body)):
             if isinstance(statement, Loop):
                 waiting = initialization.pending(body[:number], statement, here)

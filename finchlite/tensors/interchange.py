@@ -1,6 +1,7 @@
 """Sparse storage from SciPy and from coordinates. This is where storage is validated."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -120,19 +121,25 @@ def compressed_tensor(
             [coords[axis] for axis in format.order], values, shape, fill, format.order
         )
     index_type = np.dtype(np.int32 if pointers.dtype == indices.dtype == np.int32 else np.int64)
-    literal = fill_literal(fill, values.dtype)
-    ftype = SparseFType(values.dtype, 2, levels=format, fill=literal, index_type=index_type)
-    buffers = *(np.require(x, index_type, ["C", "A"]) for x in (pointers, indices)), values
+    buffers = *(np.ascontiguousarray(x, index_type) for x in (pointers, indices)), values
+    ftype = _matrix_ftype(format, values.dtype, fill, index_type)
     return SparseTensor(ftype, shape, buffers, is_borrowed=True)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _matrix_ftype(format: Format, dtype: np.dtype, fill: Any, index_type: np.dtype) -> SparseFType:
+    return SparseFType(
+        dtype, 2, levels=format, fill=fill_literal(fill, dtype), index_type=index_type
+    )
 
 
 def is_sorted(pointers: np.ndarray, rows: Sequence[np.ndarray]) -> bool:
     """Whether the coordinates ascend within each fiber, with no duplicates."""
     ascends = np.ones(len(rows[-1]) + 1, bool)
-    ascends[1:-1] = rows[-1][1:] > rows[-1][:-1]
+    np.greater(rows[-1][1:], rows[-1][:-1], out=ascends[1:-1])
     for row in reversed(rows[:-1]):
         ascends[1:-1] = (row[1:] > row[:-1]) | ((row[1:] == row[:-1]) & ascends[1:-1])
-    ascends[pointers] = True
+    ascends[pointers.astype(np.intp, copy=False)] = True
     return bool(ascends.all())
 
 
@@ -169,14 +176,16 @@ def _flat(values: Any, what: str) -> np.ndarray:
     values = as_numpy(values)
     if values.ndim != 1:
         raise FormatError(f"{what} must be one-dimensional, but have the shape {values.shape}")
-    return np.require(values, element_type(values.dtype), ["C", "A"])
+    return np.ascontiguousarray(values, element_type(values.dtype))
 
 
 def checked_indices(row: Any, size: int, what: str) -> np.ndarray:
     row = _flat(row, what)
     if len(row) and row.dtype.kind not in "iu":
         raise FormatError(f"{what} must be integers, not {row.dtype}")
-    for index in (int(row.min()), int(row.max())) if len(row) else ():
+    if not len(row) or row.view(f"u{row.itemsize}").max() < min(size, 1 << 8 * row.itemsize - 1):
+        return row  # as an unsigned number, a negative one is too large
+    for index in (int(row.min()), int(row.max())):
         if not 0 <= index < size:
             raise FormatError(f"{index}, among {what}, is outside the range from 0 to {size}")
     return row

@@ -168,6 +168,12 @@ def test_a_fiber_is_not_scattered_in_every_gap(steps, n=300):
     count, result = steps(fl.einsum, "ij,ik,jk,im,jm,km->", *operands)
     assert result == np.einsum("ij,ik,jk,im,jm,km->", *[A[:USED, :USED]] * 6) > 0
     assert count < n * n
+    text = "def f(A):\n s = 0\n for i, j, k, m in fl.loops():\n  s += {}\n return s"
+    product = " * ".join(f"A[{a}, {b}]" for a, b in ("ij", "ik", "jk", "im", "jm", "km"))
+    integers = fl.asarray(A.astype(int), format="csr")
+    scheduled = fl.kernel(text.format(product)).compile(integers).notation
+    count, again = steps(fl.kernel(str(scheduled)).as_written(), integers)
+    assert again == result and count < n * n
 
 
 def test_a_remark_says_that_a_loop_visits_the_gaps():

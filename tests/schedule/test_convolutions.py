@@ -105,3 +105,18 @@ def test_a_window_of_any_length(outputs, taps, backend):
     rng = np.random.default_rng(0)
     x, w = small_values(rng, outputs + taps, "f8"), small_values(rng, taps, "f8")
     assert_same(fl.jit(filtered)(x, w, outputs), filtered(x, w, outputs))
+
+
+@pytest.mark.parametrize(
+    "widths", [[(0, 0), (1, 2), (0, 3), (0, 0)], [(1, 0), (0, 0), (2, 2), (1, 1)]]
+)
+def test_a_padded_depthwise_layer_is_two_kernels(widths, native):
+    def layer(X, W):
+        windows = sliding_window_view(np.pad(X, widths, constant_values=2), (3, 3), (1, 2))
+        return np.maximum(np.einsum("nyxcrs,rsc->nyxc", windows[..., :35, :, :], W) + 1, 0)
+
+    rng = np.random.default_rng(0)
+    X, W = small_values(rng, (1, 50, 41, 35), "f4"), small_values(rng, (3, 3, 35), "f4")
+    assert_same(fl.jit(layer)(X, W), layer(X, W))
+    names = sorted(x.name.split(".")[-1] for x in fl.explain(fl.jit(layer), X, W).profile)
+    assert names == ["fused", "pad", "sliding_window_view"]

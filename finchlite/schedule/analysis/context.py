@@ -34,6 +34,8 @@ class Context:
     #: How many loops it is inside, and whether any of them is parallel.
     depth: int = 0
     is_threaded: bool = False
+    #: Whether a nest beside it goes through a sparse matrix, so that a launch costs little more.
+    has_large_neighbour: bool = False
 
     @classmethod
     def of(cls, function: Function, typing: Typing | None = None) -> "Context":
@@ -62,6 +64,7 @@ class Context:
             is_top=self.is_top and not loops,
             depth=self.depth + len(loops),
             is_threaded=self.is_threaded or any(loop.grain is not None for loop in loops),
+            has_large_neighbour=False,
             facts=facts,
             defined=self.defined | {loop.index.name for loop in loops},
         )

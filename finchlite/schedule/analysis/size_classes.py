@@ -107,7 +107,7 @@ def of_contraction(
         and any(map(bfloat16_format, dtypes))
         and (host().adds_pairs or host().multiplies_blocks)
     )
-    is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 32 * rows
+    is_wide = columns >= 1024 if rows <= 72 else rows <= 256 and columns >= 16 * rows
     shared: Shared = "columns" if is_wide else "rows"
     if batch >= 32:
         shared = "batch"

@@ -7,7 +7,7 @@ reaches past the edge repeats the last row or column, so no operator ever sees a
 from typing import NamedTuple
 
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, assign
+from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import THREAD_WORK
 from finchlite.schedule.analysis.strides import storage_of, stride_cost
@@ -60,10 +60,8 @@ def right_panels(
     else:
         depth = tidy(k.stop - k.start)
         cell, read = (packer.cell(tidy(x.block - x.start + x.lane), n.lane) for x in (k, tile_k))
-    if packer.runs_deep:
-        loop, each = packer.along(cell), k.count * n.width
-    else:
-        loop, each = packer.across(cell, n.width), n.count
+    loop = packer.along(cell) if packer.runs_deep else packer.across(cell, n.width)
+    each = k.count * n.width if loop.index == n.panel else n.count
     loop = loop.replace(grain=Literal(THREAD_WORK // 4) // each if is_shared else None)
     return packer.packed((depth, Literal(n.width)), loop, read)
 
@@ -97,6 +95,11 @@ class _Packer:
         axis, k, copy = self.axis, self.k, assign(cell, self.value(self.axis.clamped))
         if (row := in_lanes(counting(k.lane, k.count, copy), self.typing)).vectorized:
             return axis.each_panel(counting(axis.lane, axis.width, row))
+        return self.by_lanes(copy)
+
+    def by_lanes(self, copy: Update) -> Loop:
+        """A few lanes at a time, through the whole depth. Their addresses stay in registers."""
+        axis, k = self.axis, self.k
         step = next(n for n in range(MAX_STREAMS, 0, -1) if axis.width % n == 0)
         some = self.names.variable(f"{axis.lane.name}s")
         self.typing.add_indices(some)
@@ -116,9 +119,8 @@ class _Packer:
 
         whole, ragged = copies(room, axis.at), [copies(axis.width, axis.clamped)]
         if not whole.vectorized:
-            room = axis.width
-            whole = copies(room, axis.at).replace(unroll=min(room, MAX_STREAMS))
-        elif room > MAX_STREAMS:
+            return self.by_lanes(assign(cell, self.value(axis.clamped)))
+        if room > MAX_STREAMS:
             ragged = [copies(room, axis.stop - 1), copies(axis.filled, axis.at)]
         choice = If(axis.holds(room), (whole,), tuple(ragged))
         return counting(self.k.lane, self.k.count, axis.each_panel(choice))

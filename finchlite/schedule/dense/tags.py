@@ -29,15 +29,16 @@ def tagged(loop: Loop, context: Context) -> Loop:
     assert context.typing is not None
     is_innermost = not contains(loop.body, Loop)
     # A launch costs too much for a short innermost loop that runs again and again.
-    wants_threads = not (context.is_threaded or (is_innermost and context.depth))
+    is_hot = is_innermost and context.depth and not context.has_large_neighbour
+    wants_threads = not (context.is_threaded or is_hot)
     wants_threads = wants_threads and not _reduces_entries(loop, context)
     wants_vectors = loop.vectorized or (
         not why_scalar(loop, context.typing) and (is_innermost or _has_scalar_loops(loop, context))
     )
+    given, loop = loop.grain, loop.replace(grain=None)
     if (wants_threads or wants_vectors) and is_independent(loop, context):
-        loop = loop.replace(
-            vectorized=wants_vectors, grain=grain(loop, context) if wants_threads else None
-        )
+        least = (given or grain(loop, context)) if wants_threads else None
+        loop = loop.replace(vectorized=wants_vectors, grain=least)
     is_short = 1 < fold(loop, _copies) <= MAX_COPIES
     if is_short and loop.grain is None and not _walks_entries(loop, context.typing):
         loop = loop.replace(unroll=short_count(loop))

@@ -13,6 +13,7 @@ from finchlite.schedule.analysis.intervals import Intervals
 from finchlite.schedule.analysis.size_classes import is_too_thin_to_pack
 from finchlite.schedule.analysis.strides import memory_order
 from finchlite.schedule.regroup.nests import Band, Nests, Subscript, Sum
+from finchlite.schedule.regroup.padding import Padding
 from finchlite.tensors import mapped
 from finchlite.tensors.strides import may_overlap_itself, packed
 
@@ -52,13 +53,6 @@ class Arrangement(NamedTuple):
     views: tuple[tuple[str, bool], ...]
     #: For each access: its mapped tensor, and the loop along each axis of that.
     accesses: tuple[tuple[int, tuple[Group, ...]], ...]
-
-
-class Padding(NamedTuple):
-    """How `np.pad` makes the copy of an argument that the function is given."""
-
-    widths: tuple[tuple[int, int], ...]
-    value: Any
 
 
 class Arranged(NamedTuple):
@@ -117,9 +111,7 @@ class _Arranger:
             _require(
                 2 * math.prod(shape) <= max(self.size(x.indices + x.around) for x in nests.bands)
             )
-            layouts[name] = packed(
-                shape, range(len(shape))[:: -1 if self.arrays[name].flags.fnc else 1]
-            )
+            layouts[name] = packed(shape, range(len(shape)))
         self.strides: dict[Access, Strides] = {}
         self.offsets: dict[Access, int] = {}
         for access in nests.accesses:
@@ -159,8 +151,8 @@ class _Arranger:
         for size, column in zip(self.shapes[name], zip(*rows, strict=True), strict=True):
             _, lows, highs, _ = zip(*map(self.reach, column), strict=True)
             widths.append((max(-min(lows), 0), max(max(highs) + 1 - size, 0)))
-        _require(name in self.arrays and self.arrays[name].size)
-        return Padding(tuple(widths), convert(value, self.dtypes[name].newbyteorder("=")))
+        _require(name in self.arrays and self.arrays[name].size and self.dtypes[name].isnative)
+        return Padding(tuple(widths), convert(value, self.dtypes[name]))
 
     def locate(self, access: Access, layout: Sequence[int]) -> None:
         """Find its first element and its strides, and check that it stays within its tensor."""

@@ -4,9 +4,10 @@ It stays inside a parallel loop, where lowering makes one for each share.
 """
 
 from finchlite.algebra.formats import Format
-from finchlite.notation.nodes import Declare, Function, Loop, Reset
+from finchlite.notation.nodes import Access, Declare, Function, Loop, Reset
 from finchlite.notation.queries import bound_names, is_stable, mutable_scalars
 from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
+from finchlite.symbolic.node import find
 from finchlite.symbolic.statements import map_blocks
 
 
@@ -31,7 +32,7 @@ def reuse_workspaces(function: Function) -> Function:
                     ) and is_stable(size, changing):
                         lifted.append(part)
                         if tensor not in is_reset:
-                            kept.append(Reset(tensor, init, is_local=True, position=part.position))
+                            kept.append(Reset(tensor, init, position=part.position))
                         is_reset.add(tensor)
                     case _:
                         kept.append(part)
@@ -40,4 +41,26 @@ def reuse_workspaces(function: Function) -> Function:
         node = map_blocks(node, without_bytemaps)
         return (*lifted, node)
 
-    return function.replace(body=block(function.body))
+    return _with_local_resets(function.replace(body=block(function.body)))
+
+
+def _with_local_resets(function: Function) -> Function:
+    """Mark each reset of a bytemap that is accessed only in the rest of the same block."""
+    bytemaps = {x.tensor for x in find(function, Declare) if x.format == Format("bytemap")}
+    bytemaps -= {*(function.result.values if function.result else ())}
+
+    def accesses(tensor: Variable, body: Body) -> int:
+        return sum(x.base == tensor for x in find(body, Access))
+
+    def is_local(node: Statement, rest: Body) -> bool:
+        if not (isinstance(node, Reset) and node.tensor in bytemaps):
+            return False
+        return accesses(node.tensor, rest) == accesses(node.tensor, function.body)
+
+    def block(body: Body) -> Body:
+        return tuple(
+            node.replace(is_local=True) if is_local(node, body[n:]) else map_blocks(node, block)
+            for n, node in enumerate(body)
+        )
+
+    return function.replace(body=block(function.body)) if bytemaps else function

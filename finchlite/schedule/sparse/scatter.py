@@ -5,22 +5,45 @@
                                               for k in ...: M_row[k] = M[i, k]
                                               for j, k in ...: s += A[i, j] * B[j, k] * M_row[k]
 
-Lowering then walks the other fibers and probes this one, instead of merging them.
+Lowering then walks the other fibers and probes this one, instead of merging them. Several such
+fibers of integers are multiplied as they are scattered, so that one probe serves for all.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+from finchlite.algebra import ops
 from finchlite.algebra.formats import Format
 from finchlite.errors import Position
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.nests import perfect_nest
-from finchlite.notation.nodes import ZERO, Access, Declare, Function, Loop, Range, Size, assign
+from finchlite.notation.nodes import (
+    ZERO,
+    Access,
+    Declare,
+    Function,
+    Loop,
+    Range,
+    Size,
+    Update,
+    assign,
+)
 from finchlite.notation.queries import written_tensors
 from finchlite.schedule.analysis.context import Context, rewrite_loops
 from finchlite.schedule.analysis.fills import format_of, sparse_accesses, without_entries
-from finchlite.symbolic.expressions import Body, Literal, Statement, Variable
-from finchlite.symbolic.node import rewrite
+from finchlite.symbolic.expressions import (
+    Body,
+    Call,
+    Expression,
+    Literal,
+    Statement,
+    Variable,
+    chain,
+)
+from finchlite.symbolic.node import find, rewrite
+
+#: A sum of integers probes without a branch, so the loop's own steps are much of its time.
+UNROLLED_PROBES = 4
 
 
 def scatter_fibers(function: Function, typing: Typing) -> Function:
@@ -30,13 +53,33 @@ def scatter_fibers(function: Function, typing: Typing) -> Function:
         setups: list[list[Statement]] = [[] for _ in nest]
         for number in range(1, len(nest)):
             index = nest[number].index
-            for fixed in _fixed_fibers(nest, number, inside, typing):
-                leading = [x for x in fixed.indices if x != index]
-                if (key := (fixed.base, *leading)) not in rows:
+            fibers = _fixed_fibers(nest, number, inside, typing)
+            depths = {
+                x: max(
+                    (n for n, y in enumerate(nest[:number], 1) if y.index in x.indices), default=0
+                )
+                for x in fibers
+            }
+            before = None
+            for fixed in sorted(fibers, key=depths.__getitem__):
+                value: Expression = fixed
+                if before and (rest := _without_factor(body, before, fixed, typing)):
+                    value, body = fixed * before, rest
+                key = (
+                    fixed.base,
+                    *(x for x in fixed.indices if x != index),
+                    value is fixed or before,
+                )
+                if key not in rows:
                     rows[key] = context.names.variable(f"{fixed.base.name}_row")
-                    depth = max((n for n, x in enumerate(nest, 1) if x.index in leading), default=0)
-                    setups[depth] += _scattered(fixed, index, rows[key], typing, loop.position)
-                body = rewrite(body, before={fixed: Access(rows[key], (index,))}.get)
+                    typing.add_tensor(rows[key], typing.type_of(fixed), 1)
+                    setups[depths[fixed]] += _scattered(
+                        fixed, value, index, rows[key], typing, loop.position
+                    )
+                before = Access(rows[key], (index,))
+                body = rewrite(body, before={fixed: before}.get)
+        if len(nest) > 1 and fibers and _sums_integers(body, typing):
+            nest[-1] = nest[-1].replace(unroll=UNROLLED_PROBES)
         for own, setup in zip(nest[::-1], setups[::-1], strict=True):
             body = (*setup, own.replace(body=body))
         return body if rows else None
@@ -44,12 +87,41 @@ def scatter_fibers(function: Function, typing: Typing) -> Function:
     return function.replace(body=rewrite_loops(function.body, Context.of(function, typing), rule))
 
 
+def _without_factor(body: Body, factor: Access, other: Access, typing: Typing) -> Body | None:
+    """If it sums a product of integers that has both, the first can be scattered with the other."""
+
+    def factors(x: Expression) -> list[Expression]:
+        is_product = isinstance(x, Call) and x.op is ops.multiply
+        return [z for y in x.children for z in factors(y)] if is_product else [x]
+
+    if not _sums_integers(body, typing) or typing.variable(other.base).type.fill_value != 0:
+        return None
+    (update,) = find(body, Update)
+    own, reads = factors(update.value), find(update.value, Access)
+    is_plain = all(own.count(x) == reads.count(x) == 1 for x in (factor, other))
+    if not is_plain or len({*map(typing.type_of, own)}) > 1:
+        return None
+    return (update.replace(value=chain(ops.multiply, [x for x in own if x != factor])),)
+
+
+def _sums_integers(body: Body, typing: Typing) -> bool:
+    match body:
+        case (Update(target, ops.add, value),):
+            return typing.type_of(value).kind in "biu" and not sparse_accesses(target, typing)
+    return False
+
+
 def _scattered(
-    fiber: Access, index: Variable, row: Variable, typing: Typing, at: Position | None
+    fiber: Access,
+    value: Expression,
+    index: Variable,
+    row: Variable,
+    typing: Typing,
+    at: Position | None,
 ) -> Body:
     ftype, format = typing.variable(fiber.base).type, Format("bytemap")
     size, element = Size(fiber.base, ftype.axes[-1]), typing.types[fiber.base.name]
-    copy = assign(Access(row, (index,)), fiber, position=at)
+    copy = assign(Access(row, (index,)), value, position=at)
     return (
         Declare(row, Literal(ftype.fill_value), (size,), element, format, position=at),
         Loop(index, Range(ZERO, size), (copy,), position=at),

@@ -91,6 +91,10 @@ class Workspace(View):
         position = self.insert(code, [code.bind("index", index) for index in indices])
         code.emit(Store(self.values, position, update(Load(self.values, position))))
 
+    def at_hand(self, indices: Sequence[Expression]) -> Expression | None:
+        """An element or else the fill, if that takes no search."""
+        return None
+
     @abstractmethod
     def setup(self, code: Builder) -> None: ...
 
@@ -149,7 +153,7 @@ class _Fiber(Fiber):
             return _Fiber(view, indices, self.writes)
         if self.writes:
             return Leaf(view.fill, partial(view.increment, indices))
-        return Probe(partial(self.probed, indices))
+        return Probe(partial(self.probed, indices), view.at_hand(indices))
 
     def probed(self, indices: Sequence[Expression], code: Builder) -> Looplet:
         view = self.view

@@ -93,6 +93,9 @@ else:
     def entry(self, place: Expression) -> Child:
         return Leaf(Load(self.values, Load(self.touched, place)))
 
+    def at_hand(self, indices: Sequence[Expression]) -> Expression:
+        return Load(self.values, indices[0])
+
     def insert(self, code: Builder, indices: Sequence[Expression]) -> Expression:
         self.run(code, self._INSERT, indices)
         return indices[0]
