@@ -13,7 +13,7 @@ from finchlite.schedule.analysis.fills import (
     without_entries,
 )
 from finchlite.symbolic.expressions import Body, If
-from finchlite.symbolic.node import contains, names_in
+from finchlite.symbolic.node import contains, find, names_in
 from finchlite.symbolic.statements import statements
 
 
@@ -24,10 +24,17 @@ def visited_densely(loop: Loop, typing: Typing) -> list[Access]:
     if not listed or any(format_of(x, typing).has_runs for x in listed):
         return []
     rest = without_entries(loop.body, listed, typing)
-    is_busy = loop.index.name in names_in(_values(rest)) and contains(rest, Update)
+    if all(_stores_a_fill(x, typing) for x in find(rest, Update)):
+        return []
+    is_busy = loop.index.name in names_in(_values(rest))
     index = typing.expression(loop.index).node
     is_busy |= collapsed(rest, index, index, index, ()) is None  # type: ignore[arg-type]
     return listed if is_busy and has_effects(rest) else []
+
+
+def _stores_a_fill(update: Update, typing: Typing) -> bool:
+    """A constant in the gaps is the fill of a sparse result."""
+    return bool(sparse_accesses(update.target, typing)) and not contains(update.value, Access)
 
 
 def _values(body: Body) -> tuple[Any, ...]:

@@ -201,7 +201,8 @@ class _Checker:
             )
         self.expressions(parts)
         others = [part for part in parts if part is not getattr(node, "grain", None)]
-        self.require(not contains(others, Stored), "only a loop's grain can depend on .nnz")
+        is_plain = all(x.is_estimate for x in find(others, Stored))
+        self.require(is_plain, "only a loop's grain can depend on .nnz")
 
     def expressions(self, parts: list[Node]) -> None:
         indexed = [access.tensor for access in find(parts, Access)]

@@ -234,7 +234,7 @@ class Typing:
             case Size(tensor, axis):
                 return Typed(Size(self.variable(tensor), axis), WEAK_INT)
             case Stored(tensor):
-                return Typed(Stored(self.variable(tensor)), WEAK_INT)
+                return Typed(node.replace(tensor=self.variable(tensor)), WEAK_INT)
             case Access(tensor):
                 indices = tuple(self.integer(index, "an index") for index in node.from_start())
                 ftype, base = self.types[node.base.name], self.variable(node.base)

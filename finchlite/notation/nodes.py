@@ -109,6 +109,8 @@ class Stored(Expression):
     """`tensor.nnz`, the number of places in its storage. Only a loop's grain may depend on it."""
 
     tensor: Variable
+    #: `tensor.nnz_estimate` may stand anywhere, but its value depends on the backend.
+    is_estimate: bool = False
 
     @property
     def type(self) -> Any:

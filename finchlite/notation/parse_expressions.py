@@ -157,8 +157,8 @@ class ExpressionParser:
                 return (Rank if name == "ndim" else Elements)(self.tensor(owner))
             case ast.Subscript(owner, subscript):
                 return self._access(owner, subscript)
-            case ast.Attribute(owner, "nnz"):
-                return Stored(self.tensor(owner))
+            case ast.Attribute(owner, "nnz" | "nnz_estimate" as name):
+                return Stored(self.tensor(owner), name != "nnz")
             case ast.Attribute(owner, "real" | "imag" as part):
                 return Call(ops.TABLE[part], (self.expression(owner),))
             case ast.Call():

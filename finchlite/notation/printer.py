@@ -97,7 +97,7 @@ class NotationPrinter(Printer):
             case Wrapped():
                 return applied("fl.wrapped", *parts)
             case Stored():
-                return Text(f"{parts[0]}.nnz")
+                return Text(f"{parts[0]}.nnz{'_estimate' * node.is_estimate}")
             case Conditional():
                 test, then, otherwise = parts
                 text = f"{then.at(syntax.OR)} if {test.at(syntax.OR)} else {otherwise}"

@@ -215,8 +215,9 @@ def test_patterns(compiled):
 
 def test_what_a_format_forbids():
     A = random((9, 9))
+    pattern = fl.asarray(A, format=fl.Format("dense", "list", pattern=True))
     with pytest.raises(fl.UnsupportedError, match="cannot be updated in place"):
-        fl.kernel("def f(A):\n for i, j in fl.loops(): A[i, j] *= 2")(A)
+        fl.kernel("def f(A):\n for i, j in fl.loops(): A[i, j] *= True")(pattern)
     with pytest.raises(fl.ScheduleError, match="merges the sparse formats of A and B"):
         nest("C[()] += A[i, j] * B[i, j]").vectorize("j")(A, A)
     with pytest.raises(fl.ScheduleError, match="format of C"):

@@ -238,7 +238,7 @@ def test_workers_have_one_thread_each(client):
 
 def test_the_callers_backend_reaches_the_workers(client):
     def is_native():
-        return "numba" in sys.modules
+        return "finchlite.codegen.numba_backend.prelude" in sys.modules
 
     assert not any(client.run(is_native).values())
     with fl.options(backend="numba"):

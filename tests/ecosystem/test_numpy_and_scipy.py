@@ -28,7 +28,7 @@ atleast_1d(x); atleast_2d(x[0]); meshgrid(x[0], x[2])[1]; nan_to_num(gaps, nan=3
 pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
 tile(x, reps=2); sum(a=x); reshape(x, 12, order='C'); dot(x.astype('i1'), 100)
 nansum(gaps, 1); nanprod(gaps); nanmin(gaps, 1); nanmax(gaps, 0); nanmean(gaps, 1)
-nanvar(gaps, 0, ddof=1); nanstd(gaps)
+nanvar(gaps, 0, ddof=1); nanstd(gaps); diag(x, 1); kron(x, x); linalg.matrix_power(x[:, :3], 2)
 """
 NOT_TRACED = """
 nonzero(x)[1]; where(x)[0]; unique(gaps); unique(x, return_counts=True)[1]; unique_counts(x)[1]

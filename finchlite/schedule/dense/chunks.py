@@ -32,7 +32,6 @@ from finchlite.schedule.analysis.fills import format_of, sparse_accesses
 from finchlite.schedule.analysis.strides import why_not_consecutive
 from finchlite.schedule.dense.reductions import identity
 from finchlite.symbolic.expressions import (
-    TRUE,
     Body,
     Expression,
     Literal,
@@ -136,12 +135,12 @@ def with_own_vectors(
     work, rows = iteration_work(loop, context), length_of(loop)
     size: Any = OUTER_CHUNK if contains(loop.body, Loop) else INNER_CHUNK
     count = (rows + (size - 1)) // size
-    pays = call(ops.greater_equal, work * (size // WORK_PER_ELEMENT), elements)
+    tests = [call(ops.greater_equal, work * (size // WORK_PER_ELEMENT), elements)]
     if sparse := sparse_accesses(loop, typing):
         # An entry takes about as long to scatter as four elements take to clear and to add up.
-        entries = Stored(sparse[0].base) * chain(ops.multiply, [*shapes[0][1:], Literal(1)])
+        entries = chain(ops.multiply, [Stored(sparse[0].base, True), *shapes[0][1:]])
         most = entries // call(ops.maximum, elements * 2, THREAD_WORK // 2)
-        pays, count = TRUE, call(ops.minimum, most, SPARSE_CHUNKS)
+        tests, count = [], call(ops.minimum, most, SPARSE_CHUNKS)
         size = rows // call(ops.maximum, count, 1) + 1
     chunks = Loop(chunk, Range(ZERO, count), (), position=at)
     declarations, starts, merges = (list[Statement]() for _ in range(3))
@@ -167,5 +166,5 @@ def with_own_vectors(
     last = call(ops.minimum, first + size, extent.stop)
     stretch = Range(call(ops.maximum, first, extent.start) if sparse else first, last)
     task = *starts, loop.replace(extent=stretch, body=rewrite(loop.body, rule))
-    pays = call(ops.bitwise_and, call(ops.greater, count, 1), pays)
+    pays = chain(ops.bitwise_and, [call(ops.greater, count, 1), *tests])
     return pays, (*declarations, chunks.replace(body=task), *merges)
