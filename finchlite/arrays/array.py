@@ -16,6 +16,7 @@ from finchlite.arrays import links, summary
 from finchlite.arrays.exchange import Exchange
 from finchlite.arrays.methods import Methods
 from finchlite.arrays.tracer import StandIn, tracer
+from finchlite.driver.borrowing import for_one_call
 from finchlite.driver.conversion import as_storage, entries, is_structured
 from finchlite.driver.reference import dense
 from finchlite.driver.values import input_term, is_dask
@@ -378,7 +379,7 @@ def unwrapped(x: Any) -> tuple[Any, bool]:
         return made._held, False
     if is_dask(x):
         return unwrapped(x.compute())
-    return (as_storage(x), True) if is_structured(x) else (as_numpy(x), False)
+    return (for_one_call(x), True) if is_structured(x) else (as_numpy(x), False)
 
 
 def term_of(value: Any) -> Term:

@@ -10,6 +10,7 @@ import numpy as np
 from finchlite.algebra.ftypes import FType, is_scalar, scalar_ftype
 from finchlite.arrays.array import Array, held, holding
 from finchlite.arrays.updates import assign
+from finchlite.driver.borrowing import for_one_call
 from finchlite.driver.conversion import as_storage, is_structured
 from finchlite.errors import ArgumentError, FinchError, FormatError
 from finchlite.notation.nodes import Function, Reset, Update
@@ -138,7 +139,7 @@ def wrap(function: Function, given: Sequence[Any], written: Collection[int]) -> 
                 arguments.has_array |= isinstance(value, Array) or is_scipy(value)
                 value = value.storage if isinstance(value, Array) else value
             if is_structured(value):
-                value = as_storage(value)
+                value = for_one_call(value)
                 arguments.has_array = True
                 if number in written and isinstance(value, SparseTensor):
                     value = arguments.updatable(given[number], value)

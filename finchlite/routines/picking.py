@@ -2,51 +2,33 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from finchlite import config
 from finchlite.algebra.operator import Operator
-from finchlite.driver.batch import DECLINED, Replay, can_replay, replay_of
-from finchlite.driver.reference import result_of
+from finchlite.driver.helpers import MAX_REPLAYS, replayed
 from finchlite.driver.specializer import Specializer, shared
-from finchlite.driver.values import signature
 from finchlite.notation.nests import loops_over
 from finchlite.notation.nodes import Access, Declare, Function, Return, Size, assign
 from finchlite.symbolic.expressions import Call, Expression, If, Statement, Variable
 from finchlite.tensors.sparse import SparseFType, SparseTensor
 
 SOURCE, PART = Variable("source"), Variable("part")
-MAX_REPLAYS = 256
-_replays: dict[Any, Replay] = {}
 
 
 def window(tensor: SparseTensor, ranges: Sequence[range]) -> SparseTensor:
     """A slice whose steps are 1."""
-    return _run(_window(tensor.ftype), tensor, *(r.start for r in ranges), *map(len, ranges))
+    return replayed(_window(tensor.ftype), tensor, *(r.start for r in ranges), *map(len, ranges))
 
 
 def fibers(tensor: SparseTensor, chosen: np.ndarray) -> SparseTensor:
     """Those at some indices, which are in range, of the outermost axis in storage."""
-    return _run(_fibers(tensor.ftype), tensor, chosen)
+    return replayed(_fibers(tensor.ftype), tensor, chosen)
 
 
 def triangle(tensor: SparseTensor, keeps: Operator, k: int) -> SparseTensor:
     """The entries whose column compares so with their row plus `k`."""
-    return _run(_triangle(tensor.ftype, keeps), tensor, k)
-
-
-def _run(copying: Specializer, *values: Any) -> SparseTensor:
-    options = config.current()
-    key = copying, options.backend, *map(signature, values)
-    if (replay := _replays.get(key)) and (made := replay(values, options.threads)) is not DECLINED:
-        return made[0]
-    if can_replay(call := copying.call(values, options.backend), values):
-        if len(_replays) >= MAX_REPLAYS:
-            _replays.clear()
-        _replays[key] = replay_of(call, values)
-    return result_of(call, values)
+    return replayed(_triangle(tensor.ftype, keeps), tensor, k)
 
 
 @lru_cache(maxsize=MAX_REPLAYS)

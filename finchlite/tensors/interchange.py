@@ -122,12 +122,12 @@ def compressed_tensor(
         )
     index_type = np.dtype(np.int32 if pointers.dtype == indices.dtype == np.int32 else np.int64)
     buffers = *(np.ascontiguousarray(x, index_type) for x in (pointers, indices)), values
-    ftype = _matrix_ftype(format, values.dtype, fill, index_type)
+    ftype = matrix_ftype(format, values.dtype, fill, index_type)
     return SparseTensor(ftype, shape, buffers, is_borrowed=True)
 
 
 @lru_cache(maxsize=256, typed=True)
-def _matrix_ftype(format: Format, dtype: np.dtype, fill: Any, index_type: np.dtype) -> SparseFType:
+def matrix_ftype(format: Format, dtype: np.dtype, fill: Any, index_type: np.dtype) -> SparseFType:
     return SparseFType(
         dtype, 2, levels=format, fill=fill_literal(fill, dtype), index_type=index_type
     )

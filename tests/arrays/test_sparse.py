@@ -8,8 +8,9 @@ import scipy.sparse as sp
 
 import finchlite as fl
 from finchlite.algebra.formats import LEVELS
+from finchlite.driver import borrowing
 from finchlite.tensors import indices
-from tests.helpers import MATMUL, NATIVE, assert_round_trips, assert_same
+from tests.helpers import MATMUL, NATIVE, assert_round_trips, assert_same, pick, seeds
 
 matmul = fl.kernel(MATMUL)
 HUGE = 2**40
@@ -479,3 +480,25 @@ def test_explicit_zeros_survive_a_new_fill(format):
     assert fl.asarray(A, dtype=np.float64, fill_value=np.inf).to_numpy().tolist() == [
         [0, 1, np.inf]
     ]
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_a_kernel_checks_a_large_scipy_matrix_as_numpy_does(seed, monkeypatch):
+    def outcome(check, matrix):
+        try:
+            return fl.asarray(check(matrix)).to_numpy().tolist()
+        except fl.FormatError as error:
+            return str(error)
+
+    monkeypatch.setattr(borrowing, "MIN_ENTRIES", 2)
+    rng = np.random.default_rng(seed)
+    for _ in range(100):
+        A = sp.random_array((9, 7), density=0.25, format=pick(rng, ["csr", "csc"]), rng=rng)
+        for _ in range(rng.integers(3)):
+            changed = pick(rng, [A.indptr, A.indices])
+            changed[rng.integers(len(changed))] = rng.integers(-1, 10)
+        assert outcome(borrowing.for_one_call, A) == outcome(borrowing.as_storage, A)
+    monkeypatch.delattr(borrowing, "as_storage")
+    assert borrowing.for_one_call(
+        sp.random_array((9, 7), density=0.3, format="csr", rng=0)
+    ).is_borrowed
