@@ -22,14 +22,25 @@ from finchlite.logic.elementwise import elementwise
 from finchlite.logic.graph import ordered
 from finchlite.logic.instances import typical
 from finchlite.logic.sizes import Span, Symbolic, estimate, is_late, with_sizes
-from finchlite.logic.terms import Align, Convert, Input, Keep, Map, Reshape, Routine, Slice, Term
+from finchlite.logic.terms import (
+    Align,
+    Convert,
+    Input,
+    Keep,
+    Map,
+    Reshape,
+    Routine,
+    Slice,
+    Term,
+    Windows,
+)
 from finchlite.planning.estimates import Estimates
 from finchlite.routines import indexing
 from finchlite.tensors.strides import packed
 
 #: One operation that makes a view, such as a subscript or a transpose.
 Step = Callable[[Term], Term]
-VIEWS = Align | Slice | Reshape
+VIEWS = Align | Slice | Reshape | Windows
 
 
 @dataclass(slots=True)
@@ -90,6 +101,8 @@ def layout(base: Term, steps: Sequence[Step]) -> np.ndarray | None:
         elif isinstance(term, Align):
             pairs = list(zip(strides, term.detail, strict=True))
             strides = [sum(s for s, a in pairs if a == axis) for axis in range(term.ndim)]
+        elif isinstance(term, Windows):
+            strides = [*strides, *(strides[a] for a in term.detail)]
         elif isinstance(term, Reshape) and array.flags.c_contiguous:
             strides = [step * width for step in packed(shape, range(term.ndim))]
         elif isinstance(term, Reshape):
@@ -99,7 +112,9 @@ def layout(base: Term, steps: Sequence[Step]) -> np.ndarray | None:
                 return None
             if term.ndim < array.ndim and not is_late(*base.shape):
                 shapes.integers(base.shape, "a shape")  # at other sizes it could be a copy
+        is_writable = array.flags.writeable or 0 in array.strides
         array = _without_memory(width, shape, strides)
+        array.flags.writeable &= is_writable and not isinstance(term, Windows)
     return array
 
 
@@ -140,7 +155,7 @@ def written_back(view: Term, value: Term) -> Term:
             grid = np.indices(shapes.integers(view.shape, "a shape"), sparse=True)  # a diagonal
             rows = (input_term(np.zeros((), int) if a is None else grid[a]) for a in axes)
             return indexing.assigned(source, value, *rows, key=[indexing.Slot()] * source.ndim)
-        case Align():
+        case Align() | Windows():
             raise FormatError(
                 "it is written, but its elements share memory, as in a broadcast array"
             )

@@ -252,6 +252,12 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return elementwise.sqrt((size * size).sum(axis, keepdims=keepdims))
 
 
+def _sliding_windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    if term_of(x._held).has_sparse:
+        return NotImplemented
+    return apply(shapes.sliding_windows, x, shape=window_shape, axis=axis)
+
+
 _METHODS = "sum prod min max any all mean var std argmin argmax dot squeeze swapaxes ravel"
 #: These take the same arguments as in NumPy.
 _SAME: tuple[Function, ...] = (
@@ -328,6 +334,7 @@ FUNCTIONS: dict[Any, Any] = {
         [_at_least(1, x) for x in tup], axis=int(np.ndim(tup[0]) > 1)
     ),
     np.pad: _pad,
+    np.lib.stride_tricks.sliding_window_view: _unless_dense(_sliding_windows),
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis=axis),
     np.repeat: lambda a, repeats, axis=None: manipulation.repeat(a, repeats, axis=axis),
     np.take: lambda a, indices, axis=None: manipulation.take(a, indices, axis=axis),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from finchlite.algebra.ftypes import convert
 from finchlite.logic.graph import ordered
@@ -19,6 +20,7 @@ from finchlite.logic.terms import (
     Routine,
     Slice,
     Term,
+    Windows,
 )
 
 
@@ -60,6 +62,8 @@ def _value(term: Term, operands: list[Any]) -> Any:
             return operands[0][tuple(map(as_slice, term.ranges))]
         case Routine(_, procedure):
             return procedure.dense(*operands, **dict(procedure.options))
+        case Windows((x,), axes):
+            return sliding_window_view(operands[0], term.shape[x.ndim :], axes)
         case Reshape():
             return np.reshape(operands[0], term.shape)
     return operands[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from finchlite.algebra import ops
-from finchlite.logic.terms import Align, Slice, Term
+from finchlite.logic.terms import Align, Slice, Term, Windows
 from finchlite.notation.nodes import ZERO
 from finchlite.symbolic.expressions import Expression, call
 from finchlite.symbolic.linear import tidy
@@ -15,12 +15,17 @@ Indices = tuple[Expression, ...]
 def in_operand(
     view: Term, indices: Sequence[Expression], spell: Callable[[Any], Expression]
 ) -> Indices:
-    """For a slice, an alignment or a reshape. `spell` gives the expression of a size."""
+    """For a slice, an alignment, windows or a reshape. `spell` gives the expression of a size."""
     if isinstance(view, Align):
         return tuple(ZERO if a is None else indices[a] for a in view.detail)
     if isinstance(view, Slice):
         pairs = zip(view.detail, indices, strict=True)
         return tuple(tidy(spell(start) + x * spell(step)) for (start, step), x in pairs)
+    if isinstance(view, Windows):
+        starts = list(indices[: view.operands[0].ndim])
+        for axis, offset in zip(view.detail, indices[len(starts) :], strict=True):
+            starts[axis] = tidy(starts[axis] + offset)
+        return tuple(starts)
     old, new, indices = list(view.operands[0].shape), list(view.shape), list(indices)
     first: list[Expression] = []
     last: list[Expression] = []

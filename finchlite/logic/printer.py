@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from finchlite.logic.graph import ordered
-from finchlite.logic.terms import Align, Constant, Input, Keep, Map, Reduce, Routine, Slice, Term
+from finchlite.logic.terms import (
+    Align,
+    Constant,
+    Input,
+    Keep,
+    Map,
+    Reduce,
+    Routine,
+    Slice,
+    Term,
+    Windows,
+)
 
 
 def show(outputs: Sequence[Term], notes: Callable[[Term], Iterable[str]] = lambda _: ()) -> str:
@@ -30,7 +41,7 @@ def _operation(term: Term, operands: list[str]) -> str:
             name = op.name
         case Reduce(_, (op, axes, *_)):
             operands = [op.name, *operands, f"axes={axes}"]
-        case Align(_, axes):
+        case Align(_, axes) | Windows(_, axes):
             operands += [f"along={axes}"]
         case Slice(_, steps):
             operands += [f"start={[x for x, _ in steps]}", f"step={[x for _, x in steps]}"]

@@ -31,7 +31,7 @@ from finchlite.logic.sizes import (
     settled,
 )
 from finchlite.logic.spans import span
-from finchlite.logic.terms import Align, Procedure, Reshape, Routine, Shape, Slice, Term
+from finchlite.logic.terms import Align, Procedure, Reshape, Routine, Shape, Slice, Term, Windows
 from finchlite.symbolic.limits import RANK
 
 #: A broadcast of the axes that turn out to have size 1. It is resolved before anything is run.
@@ -246,6 +246,19 @@ def _is_same(shape: Shape, other: Shape) -> bool:
         form_of(a) == form_of(b) if Symbolic in (type(a), type(b)) else a == b
         for a, b in zip(shape, other, strict=True)
     )
+
+
+def sliding_windows(x: Term, shape: Any, axis: Any = None) -> Term:
+    """As `sliding_window_view`. An axis may be given more than once."""
+    lengths, sizes = shape_of(shape), list(x.shape)
+    given = range(x.ndim) if axis is None else integers(axis, "an axis")
+    if len(axes := tuple(axis_of(a, x.ndim) for a in given)) != len(lengths):
+        raise ShapeError(f"a window of shape {lengths} needs {len(lengths)} axes, not {len(axes)}")
+    for a, length in zip(axes, lengths, strict=True):
+        if not not_negative(sizes[a] - length):
+            raise ShapeError(f"a window of shape {lengths} does not fit the shape {x.shape}")
+        sizes[a] -= length - 1
+    return Windows((x,), axes, shape_of((*sizes, *lengths)), x.type)
 
 
 def as_slice(indices: range) -> slice:

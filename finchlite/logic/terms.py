@@ -147,6 +147,12 @@ class Reshape(Term):
     __slots__ = ()
 
 
+class Windows(Term):
+    """Sliding windows along the axes in the detail. Each window's elements lie on new last axes."""
+
+    __slots__ = ()
+
+
 class Keep(Term):
     """The first operand, in memory of its own. The detail is a `Format`, or None for any.
 

@@ -23,6 +23,7 @@ from finchlite.logic.terms import (
     Routine,
     Slice,
     Term,
+    Windows,
 )
 from finchlite.planning.contractions import groups_of
 from finchlite.planning.range_checks import is_checked
@@ -197,6 +198,9 @@ class Estimates:
                 ).stored()
             case Reshape():
                 return replace(source, strides=row_major).stored()
+            case Windows(_, axes):
+                strides = (*source.strides, *(source.strides[a] for a in axes))
+                return replace(source, strides=strides).stored()
             case Keep() | Slice():
                 return source.stored()
         return source

@@ -31,6 +31,7 @@ from finchlite.logic.terms import (
     Routine,
     Slice,
     Term,
+    Windows,
 )
 from finchlite.planning.estimates import Estimates
 from finchlite.schedule.analysis.cost import is_costly
@@ -40,7 +41,7 @@ from finchlite.schedule.regroup.arrange import MAX_FIXED_LENGTH, MIN_STEPS
 #: From this many steps, a costly function under a broadcast is materialized, not recomputed.
 MIN_REPEATED = 4096
 #: These take their operands from memory.
-_UNFUSED = Slice | Reshape | Routine
+_UNFUSED = Slice | Reshape | Windows | Routine
 
 
 @dataclass(eq=False)

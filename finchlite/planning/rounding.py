@@ -7,7 +7,18 @@ results, the operands of routines and explicit conversions are rounded.
 
 from finchlite.algebra.ftypes import NumberFType, is_narrow_float
 from finchlite.logic.graph import Rewriter
-from finchlite.logic.terms import Align, Convert, Keep, Map, Reduce, Reshape, Routine, Slice, Term
+from finchlite.logic.terms import (
+    Align,
+    Convert,
+    Keep,
+    Map,
+    Reduce,
+    Reshape,
+    Routine,
+    Slice,
+    Term,
+    Windows,
+)
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.range_checks import is_checked
 
@@ -15,7 +26,7 @@ from finchlite.planning.range_checks import is_checked
 def stored_type(term: Term) -> NumberFType:
     """The type of a term's elements in memory."""
     while term.type.is_narrow and (
-        isinstance(term, Align | Slice | Reshape | Keep) or is_checked(term)
+        isinstance(term, Align | Slice | Reshape | Windows | Keep) or is_checked(term)
     ):
         term = term.operands[0]
     is_wider = isinstance(term, Reduce) or (isinstance(term, Map) and is_narrow_float(term.type))

@@ -10,7 +10,7 @@ import numpy as np
 
 from finchlite.algebra.formats import Format
 from finchlite.logic.shapes import as_slice
-from finchlite.logic.terms import Align, Reshape, Slice, Term
+from finchlite.logic.terms import Align, Reshape, Slice, Term, Windows
 from finchlite.notation.messages import allocating
 from finchlite.routines import picking
 from finchlite.routines.entries import Entries, positions_in
@@ -26,6 +26,8 @@ def view_of(term: Term, value: Any) -> View | None:
     if isinstance(value, np.ndarray):
         if isinstance(term, Slice):
             return itemgetter(tuple(map(as_slice, term.ranges)))
+        if isinstance(term, Windows):
+            return partial(_windows, term.detail, term.shape)
         return (
             _aligning(term.detail, term.shape)
             if isinstance(term, Align)
@@ -67,6 +69,10 @@ def _aligning(axes: Sequence[int | None], shape: tuple[int, ...]) -> View:
     if len(named) == len(axes) == len(shape):
         return lambda x: x.transpose(order)
     return lambda x: x.transpose(order).reshape(shape)
+
+
+def _windows(axes: Sequence[int], shape: tuple[int, ...], x: np.ndarray) -> np.ndarray:
+    return as_strided(x, shape, [*x.strides, *(x.strides[a] for a in axes)], writeable=False)
 
 
 def _reshaping(array: np.ndarray, shape: tuple[int, ...]) -> View | None:

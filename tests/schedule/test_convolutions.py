@@ -119,4 +119,4 @@ def test_a_padded_depthwise_layer_is_two_kernels(widths, native):
     X, W = small_values(rng, (1, 50, 41, 35), "f4"), small_values(rng, (3, 3, 35), "f4")
     assert_same(fl.jit(layer)(X, W), layer(X, W))
     names = sorted(x.name.split(".")[-1] for x in fl.explain(fl.jit(layer), X, W).profile)
-    assert names == ["fused", "pad", "sliding_window_view"]
+    assert names == ["fused", "pad"]

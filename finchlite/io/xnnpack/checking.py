@@ -33,10 +33,7 @@ class _ShapeTrace(Trace):
         """A blank has no indices to check."""
 
     def routine(self, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
-        if function is not np.lib.stride_tricks.sliding_window_view:
-            raise TypeError(f"{function.__name__} cannot be compiled for them")
-        x, *rest = arguments
-        return blank(Spec(function(_zeros(x.shape, x.dtype), *rest, **options).shape, x.dtype))
+        raise TypeError(f"{function.__name__} cannot be compiled for them")
 
 
 @contextmanager
