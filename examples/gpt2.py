@@ -14,7 +14,7 @@ import numpy as np
 import finchlite as fl
 
 #: A prompt is read so many tokens at a time. So the model sees two shapes, whatever the text.
-CHUNK = 64
+CHUNK = 256
 
 
 def layer_norm(x, weights, name):

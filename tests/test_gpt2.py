@@ -14,7 +14,7 @@ from finchlite.planning import planner
 from tests.helpers import ROOT, laid_out
 
 GPT2 = runpy.run_path(str(ROOT / "examples" / "gpt2.py"))
-CONFIG = {"n_layer": 2, "n_head": 2, "n_embd": 12, "n_positions": 192}
+CONFIG = {"n_layer": 2, "n_head": 2, "n_embd": 12, "n_positions": 512}
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_no_later_prompt_or_token_compiles_or_plans(weights, monkeypatch):
         check(5)
         monkeypatch.delattr(planner, "plan")
         monkeypatch.delattr(Program, "of")
-        for length in (1, 12, 64, 70, 190):
+        for length in (1, 12, 256, 270, 510):
             check(length)
 
 
