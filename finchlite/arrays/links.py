@@ -112,9 +112,9 @@ def layout(base: Term, steps: Sequence[Step]) -> np.ndarray | None:
                 return None
             if term.ndim < array.ndim and not is_late(*base.shape):
                 shapes.integers(base.shape, "a shape")  # at other sizes it could be a copy
-        is_writable = array.flags.writeable or 0 in array.strides
         array = _without_memory(width, shape, strides)
-        array.flags.writeable &= is_writable and not isinstance(term, Windows)
+    if any(isinstance(x, Windows) for x in chain):
+        array.flags.writeable = False
     return array
 
 

@@ -20,7 +20,7 @@ from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.fills import sparse_accesses
 from finchlite.schedule.analysis.intervals import Intervals, definitions_of
 from finchlite.schedule.analysis.size_classes import SizeClass, of_contraction, of_row_sums
-from finchlite.schedule.analysis.strides import by_strides, stride_cost, why_jumps
+from finchlite.schedule.analysis.strides import by_strides, is_contiguous_in, stride_cost, why_jumps
 from finchlite.schedule.contraction.recognize import find_contraction
 from finchlite.schedule.contraction.spelling import respelled
 from finchlite.schedule.precision.long_sums import Sums
@@ -70,6 +70,7 @@ class _Reduction(NamedTuple):
     #: If it adds up rows: the loop over them, and the loops along them.
     row_sums: list[Expression]
     is_plain: bool = False
+    left_runs_deep: bool = False
 
     def size_class(self, intervals: Intervals) -> SizeClass:
         product, sums = (
@@ -83,7 +84,9 @@ class _Reduction(NamedTuple):
             return found
         rows, depth, columns, *batch = product
         sizes = math.prod(batch), rows, depth, columns
-        own = of_contraction(sizes, self.right_runs_deep, self.dtypes, self.is_plain)
+        own = of_contraction(
+            sizes, self.right_runs_deep, self.dtypes, self.is_plain, self.left_runs_deep
+        )
         return found if not own.is_packed and not found.is_packed else own
 
 
@@ -117,7 +120,12 @@ def _reductions(function: Function, typing: Typing) -> Iterator[tuple[NestKey, _
                 and all(isinstance(x, Access) for x in found.left)
                 and not why_jumps(found.results[0], found.n, typing)
             )
-            yield nest_key(loop), _Reduction(lengths, along_k < along_n, dtypes, row_sums, is_plain)
+            is_direct = total in (FLOAT32, FLOAT64) and all(
+                is_contiguous_in(x, found.k.index, typing) and typing.type_of(x) == total
+                for x in found.left
+            )
+            facts = along_k < along_n, dtypes, row_sums, is_plain, is_direct
+            yield nest_key(loop), _Reduction(lengths, *facts)
         elif row_sums and not found:
             yield nest_key(loop), _Reduction([], False, [], row_sums)
 

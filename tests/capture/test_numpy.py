@@ -42,7 +42,8 @@ np.searchsorted(np.sort(x), y); np.isin(k, [1, 2]); np.setdiff1d(k, [0]); np.uni
 np.diag(x); np.diag(A, 1); np.diag(x, -1); np.diagflat(x); np.kron(S, A); np.trace(A); np.vander(x)
 np.fill_diagonal(A, x); np.triu(A, 1); np.tril_indices(n); S[np.triu_indices(n, 1)]
 A[np.diag_indices(n)]; sliding_window_view(x, 2); sliding_window_view(A, (2, 3)).sum((2, 3))
-sliding_window_view(A, 2, 1)[::2]; as_strided(x, (3, 2), (8, 8)) * 1
+sliding_window_view(A, 2, 1)[::2]; sliding_window_view(A * 2, (2, 2), (1, 1)).max(-1)
+sliding_window_view(A.T, [2, 1])[::-1, 1:].reshape(-1); as_strided(x, (3, 2), (8, 8)) * 1
 np.matmul(A.T, x, dtype=np.float32); np.dot(x, y); x.dot(A); np.inner(A, A); np.vdot(x, y)
 np.tensordot(A, A, 2); np.einsum('ij,i->j', A, x); np.cross(x[:3], y[1:])
 np.einsum('ij,ik', A, A, optimize=True); np.matmul(S, x, out=y); np.dot(S, x, out=y); TABLE[k]

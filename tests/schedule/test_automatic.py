@@ -170,7 +170,9 @@ def contract(A, B):
 def test_epilogues_and_size_classes(seed, small_blocks):
     rng = np.random.default_rng(seed)
     shared, has_epilogue = ["rows", "columns", "depth", "batch"][seed % 4], seed // 4 % 2
-    size_class = SizeClass(shared, pick(rng, [None, 8, 24]), rng.random() < 0.3)
+    size_class = SizeClass(
+        shared, pick(rng, [None, 8, 24]), rng.random() < 0.3, has_direct_left=rng.random() < 0.4
+    )
     m, k, n = rng.integers((8, 9, 8), (30, 20, 80))
     A, B = (
         laid_out(small_values(rng, s, "f4"), pick(rng, ["C", "F", "stepped"]))
@@ -282,3 +284,12 @@ def test_threads_share_the_rows_of_few_columns():
     for reduce in (np.sum, np.max):
         assert_same(reduce(fl.asarray(A), axis=0).to_numpy(), reduce(A, axis=0))
     assert "i_chunk in fl.parallel" in fl.explain(lambda x: fl.sum(x, axis=0), A).stages["notation"]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("sizes", [(9, 300, 200), (50, 700, 130)])
+def test_a_layer_with_few_rows(sizes, order, native):
+    rng, (_, depth, columns) = np.random.default_rng(0), sizes
+    x, W, bias = (small_values(rng, n, "f4") for n in (sizes[:2], (depth, columns), (columns,)))
+    W, layer = np.asarray(W, order=order), lambda x, W, bias: np.maximum(x @ W + bias, 0)
+    assert_same(fl.jit(layer)(x, W, bias), layer(x, W, bias))

@@ -33,6 +33,8 @@ MIN_PAIRED_SIDE = 32
 MAX_MATVEC_SIDE = 2
 #: Up to this many rows, the other operand is read once, where it lies, instead of being packed.
 MAX_STREAMED_ROWS = 16
+#: Up to this many rows and elements, the left operand stays in the cache without being packed.
+MAX_DIRECT_ROWS, MAX_DIRECT_ELEMENTS = 256, 2**18
 
 Shared = Literal["rows", "columns", "depth", "batch"]
 
@@ -57,6 +59,8 @@ class SizeClass:
     is_matvec: bool = False
     #: Whether the depth is too long to be packed at once, as it is under an epilogue.
     is_deep: bool = False
+    #: Whether the left operand is read where it lies, so that a thread may take very few columns.
+    has_direct_left: bool = False
 
     @property
     def takes_epilogue(self) -> bool:
@@ -81,10 +85,12 @@ def of_contraction(
     right_runs_deep: bool,
     dtypes: Sequence[np.dtype],
     is_plain: bool,
+    left_runs_deep: bool,
 ) -> SizeClass:
     """`right_runs_deep` says that packing the operand with the columns would transpose it.
 
     `is_plain` says that it only reads floats of the result's type, and has no epilogue.
+    `left_runs_deep` says that the other operand is an array of floats with contiguous rows.
     """
     batch, rows, depth, columns = sizes
     if is_too_thin_to_pack(*sizes):
@@ -97,9 +103,17 @@ def of_contraction(
     is_long = min(rows, depth) >= 16 and rows * depth >= 2**16
     if columns <= MAX_MATVEC_SIDE and batch == 1 and is_long:
         return SizeClass(columns=8, is_matvec=True)
-    if batch * terms < MIN_TUNED_WORK:
+    # Where the right operand is much the larger, as a layer's weights are, packing it dominates.
+    has_few_rows = batch == 1 and rows <= columns and min(depth, columns) >= 64
+    if batch * terms < (MIN_TUNED_WORK // 8 if has_few_rows and rows <= 32 else MIN_TUNED_WORK):
         return SizeClass()
-    if is_swapped := right_runs_deep and rows <= 48 and min(depth, columns // 2) > max(rows, 32):
+    is_swapped = right_runs_deep and rows <= 48 and min(depth, columns // 2) > max(rows, 32)
+    # Narrow blocks of a row-major right operand are strided reads, which pay only from the cache.
+    cached = depth * (rows if right_runs_deep else columns)
+    is_direct = left_runs_deep and rows <= MAX_DIRECT_ROWS and cached <= MAX_DIRECT_ELEMENTS
+    if has_few_rows and is_direct and not is_swapped:
+        return SizeClass("columns", has_direct_left=True)
+    if is_swapped:
         rows, columns = columns, rows
     bound = -(-columns // 8) * 8 if columns <= 48 else None
     has_words = any(kind_of(x) in "iu" and x.itemsize < 4 for x in dtypes) or (

@@ -44,6 +44,15 @@ def stride_cost(index: Variable, tree: Node | Sequence[Node], typing: Typing) ->
     )
 
 
+def is_contiguous_in(part: Node, index: Variable, typing: Typing) -> bool:
+    """Whether an expression only reads a tensor, whose contiguous rows run with an index."""
+    return (
+        isinstance(part, Access)
+        and part.indices[-1] == index
+        and storage_of(part, typing).unit_axis == len(part.indices) - 1
+    )
+
+
 def by_strides(nest: Sequence[Loop], tree: Sequence[Node], typing: Typing) -> list[Loop]:
     """The loops, sorted so that those with the largest strides are outermost."""
     return sorted(nest, key=lambda loop: -stride_cost(loop.index, tree, typing))

@@ -17,6 +17,8 @@ MAX_TILE_ROWS = 8
 TASK_ROWS, GROUP_BYTES, BLOCK_BYTES = 18, 192 * 1024, 4 * 1024 * 1024
 #: The bytes in a row of a block that has an epilogue, and of a column block that one thread owns.
 EPILOGUE_ROW_BYTES, TASK_ROW_BYTES = 2048, 1024
+#: The right panels that one thread packs at a time, where the left operand is not packed.
+DIRECT_PANELS = 2
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def blocking(
     if is_block := op in (ops.pair_dot, ops.byte_dot) and target.multiplies_blocks:
         rows, vectors = BLOCK, BLOCK // lanes
     row = vectors * target.vector_bytes
-    if size_class.shared == "columns":
+    if size_class.has_direct_left:
+        block = DIRECT_PANELS * row
+    elif size_class.shared == "columns":
         block = TASK_ROW_BYTES
     else:
         block = EPILOGUE_ROW_BYTES if contraction.epilogue else BLOCK_BYTES // DEPTH

@@ -10,7 +10,7 @@ from finchlite.notation.nests import perfect_nest
 from finchlite.notation.nodes import ZERO, Access, Declare, Loop, Range, Update, assign
 from finchlite.schedule.analysis.context import Context
 from finchlite.schedule.analysis.cost import THREAD_WORK
-from finchlite.schedule.analysis.strides import storage_of, stride_cost
+from finchlite.schedule.analysis.strides import is_contiguous_in, stride_cost
 from finchlite.schedule.contraction.axes import Axis, counting, in_lanes
 from finchlite.schedule.dense.jam import jammed
 from finchlite.symbolic.expressions import Body, Cast, Expression, If, Literal, substitute
@@ -33,13 +33,7 @@ def left_panels(
 ) -> Packed:
     """Pack the left operand in its own layout, or in row-major order if `by_rows` is set."""
     packer = _Packer(part, m, k, context)
-    if (
-        is_thin
-        and not by_rows
-        and isinstance(part, Access)
-        and part.indices[-1] == k.index
-        and storage_of(part, packer.typing).unit_axis is not None
-    ):
+    if is_thin and not by_rows and is_contiguous_in(part, k.index, packer.typing):
         return Packed((), packer.value(m.clamped))  # too few tiles read it for a copy to pay
     if packer.runs_deep or by_rows:
         cell = packer.cell(m.lane, k.lane)

@@ -137,7 +137,8 @@ class _Recipe:
 
     def blocked(self) -> Body:
         m, n, k, contraction = self.m, self.n, self.k, self.contraction
-        shares_rows, is_thin = self.size_class.shared == "rows", bool(self.size_class.columns)
+        shares_rows = self.size_class.shared == "rows"
+        is_thin = bool(self.size_class.columns) or self.size_class.has_direct_left
         right = [
             right_panels(x, n, self.right_k, k, self.context, shares_rows)
             for x in contraction.right
