@@ -1,5 +1,6 @@
 """The manual's examples run, and the package installs and works away from the checkout."""
 
+import json
 import os
 import re
 import runpy
@@ -38,13 +39,32 @@ print(bound.plan.steps[0].dense[0], program.request.written, *report.stages.valu
     assert len(texts) == 7 and [text for text in texts if text not in output] == []
 
 
-def test_the_reference_is_current():
-    """Writing it fails if a public name has no docstring."""
-    script = runpy.run_path(str(ROOT / "docs/reference.py"))
-    assert script["text"]() == script["PAGE"].read_text()
-    for module in script["MODULES"]:
-        listed = [name for _, names in script["topics"](module) for name in names]
-        assert sorted(listed) == sorted(module.__all__)
+def public_names():
+    """Each public value, under the name that the reference gives it."""
+    hooks = runpy.run_path(str(ROOT / "docs/hooks.py"))
+    modules = dict(hooks["public_modules"]())
+    assert {"fl", "fl.nn", "fl.io.xnnpack", "fl.looplets"} <= modules.keys()
+    values = {f"{path}.{x}": getattr(m, x) for path, m in modules.items() for x in m.__all__}
+    for kind in hooks["public_classes"]():
+        values |= {f"{kind.__name__}.{x}": getattr(kind, x) for x in dir(kind) if x[0] != "_"}
+    return values, hooks["needs_docstring"]
+
+
+def test_every_public_name_has_a_docstring():
+    values, needs_docstring = public_names()
+    described = {name: value for name, value in values.items() if needs_docstring(value)}
+    assert {"fl.exp", "fl.load", "fl.Format", "Array.shape", "Kernel.tile"} <= described.keys()
+    assert [name for name, value in described.items() if not value.__doc__] == []
+
+
+def test_the_site_builds_and_has_every_public_name(tmp_path):
+    """Strict mode fails on a link to a page or a heading that does not exist."""
+    arguments = ["build", "--strict", "-f", str(ROOT / "mkdocs.yml"), "-d", str(tmp_path)]
+    run_python(f"from mkdocs.__main__ import cli; cli({arguments!r})")
+    page = (tmp_path / "reference.html").read_text(encoding="utf-8")
+    assert [name for name in public_names()[0] if f"<code>{name}</code>" not in page] == []
+    index = json.loads((tmp_path / "search/search_index.json").read_text(encoding="utf-8"))
+    assert "reference.html#fleinsum" in [section["location"] for section in index["docs"]]
 
 
 @pytest.mark.parametrize("name", ["graphs", "tensors"])
@@ -78,6 +98,7 @@ def test_the_demo():
     )
     assert "for i, k, j in fl.loops():" in output
     assert "agrees with NumPy" in output
+    assert [line for line in output.splitlines() if len(line) > 100] == []
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):
