@@ -11,7 +11,7 @@ EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 # seconds on compiling what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo notebooks test lint pytest test-lowest bench fuzz interop format clean
+.PHONY: demo notebooks docs test lint pytest test-lowest bench fuzz interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,10 @@ demo: $(VENV)/core.ready
 notebooks: $(VENV)/core.ready
 	$(BIN)/pip install --quiet --editable '.[notebooks]'
 	$(BIN)/jupyter lab examples
+
+docs: $(VENV)/core.ready
+	$(BIN)/pip install --quiet --editable '.[docs]'
+	$(BIN)/mkdocs build
 
 test: lint pytest
 
