@@ -105,10 +105,14 @@ def narrow_format(dtype: np.dtype) -> FloatFormat | IntegerFormat | None:
     return NARROW_FORMATS.get(dtype.type.__name__)
 
 
+def is_ml_dtype(dtype: np.dtype) -> bool:
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def type_info(dtype: np.dtype) -> Any:
     """`np.finfo` or `np.iinfo`, for any element type."""
     form = narrow_format(dtype)
-    library = import_module("ml_dtypes" if form and dtype != np.float16 else "numpy")
+    library = import_module("ml_dtypes" if is_ml_dtype(dtype) else "numpy")
     return (library.iinfo if (form or dtype).kind in "iu" else library.finfo)(dtype)
 
 

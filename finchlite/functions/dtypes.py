@@ -8,7 +8,7 @@ import numpy as np
 
 from finchlite.algebra import ftypes
 from finchlite.algebra.ftypes import element_type, kind_of, number, promote, scalar_ftype
-from finchlite.algebra.narrow import NARROW_FORMATS, type_info
+from finchlite.algebra.narrow import NARROW_FORMATS, is_ml_dtype, type_info
 from finchlite.arrays.array import Array
 from finchlite.arrays.exchange import DEVICE, require_device
 from finchlite.errors import DomainError, DTypeError
@@ -69,7 +69,8 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         return np.dtype(dtype) == element_type(kind)
     if kind not in _KINDS:
         raise DomainError(f"{kind!r} is not a kind of dtype; these are: {', '.join(_KINDS)}")
-    return kind_of(np.dtype(dtype)) in _KINDS[kind]
+    dtype = np.dtype(dtype)  # one of ml_dtypes that is not an element type has no known kind
+    return kind_of(element_type(dtype) if is_ml_dtype(dtype) else dtype) in _KINDS[kind]
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type, kind_of, limits, number
-from finchlite.algebra.narrow import type_info
+from finchlite.algebra.narrow import is_ml_dtype, type_info
 from finchlite.arrays.array import Array
 from finchlite.arrays.wrapping import asarray, from_coords
 from finchlite.driver.conversion import entries
 from finchlite.errors import FormatError, RangeError
 from finchlite.io.convert import contiguous, copy_into
-from finchlite.io.values import ML_DTYPES, loaded_type, native
+from finchlite.io.values import loaded_type, native
 
 _SUM_TYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float64", "c": "complex128"}
 
@@ -71,7 +71,7 @@ def _require_fit(source: np.ndarray, result: np.ndarray) -> None:
     if not source.size or native(source.dtype) == result.dtype or result.dtype.kind == "b":
         return
     wide = number(element_type(source.dtype)).widened.dtype
-    if result.dtype.name not in ML_DTYPES and np.can_cast(wide, result.dtype):
+    if not is_ml_dtype(result.dtype) and np.can_cast(wide, result.dtype):
         return
     # These overflow to infinity, which is quicker to look for than the range of the source.
     if result.dtype in (np.float32, np.complex64) and np.isfinite(result).all():

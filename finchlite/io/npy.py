@@ -9,24 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as numpy_format
 
+from finchlite.algebra.narrow import is_ml_dtype
 from finchlite.errors import DTypeError, FormatError
 from finchlite.io import elements
 from finchlite.io.source import Source
-from finchlite.io.values import ML_DTYPES, declared_shape, dense, is_number, native, shown
+from finchlite.io.values import declared_shape, dense, is_number, ml_types, native, shown
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 1 << 16
 #: NumPy never writes a unit of time with a divisor, and one such as "M8[s/0]" ends the process.
 _DIVIDED_UNIT = re.compile(r"(?:[mM]8|datetime64|timedelta64)\[[^\]]*/")
-_BFLOAT16 = ML_DTYPES["bfloat16"]
 #: What NumPy writes for these types, but does not read back as them.
 _SPELLINGS = {
-    "<V2": _BFLOAT16,
-    "|V2": _BFLOAT16,
-    ">V2": _BFLOAT16.newbyteorder(">"),
-    "<f1": ML_DTYPES["float8_e5m2"],
-    "|f1": ML_DTYPES["float8_e5m2"],
-}
+    "<V2": "bfloat16", "|V2": "bfloat16", ">V2": "bfloat16",
+    "<f1": "float8_e5m2", "|f1": "float8_e5m2",
+    "<V4": "bcomplex32", ">V4": "bcomplex32", "<c4": "complex32", ">c4": "complex32",
+}  # fmt: skip
 
 
 def read(source: Source, dtype: np.dtype | None, mmap: bool) -> np.ndarray:
@@ -74,7 +72,8 @@ def _literal(text: str) -> Any:
 def _stored_type(descr: Any, wanted: np.dtype | None) -> np.dtype:
     match descr:
         case str() if descr in _SPELLINGS:
-            return _SPELLINGS[descr]
+            dtype = ml_types()[_SPELLINGS[descr]]
+            return dtype.newbyteorder(">") if descr[0] == ">" else dtype
         case "<V1" | "|V1" | ">V1":
             if wanted is None or wanted.itemsize != 1 or wanted.kind == "b":
                 raise FormatError(
@@ -82,8 +81,9 @@ def _stored_type(descr: Any, wanted: np.dtype | None) -> np.dtype:
                     "name the stored type with dtype=, such as dtype=ml_dtypes.float8_e4m3fn"
                 )
             return wanted
-        case [(str(name), _)] if name in ML_DTYPES and descr == _labelled(ML_DTYPES[name]):
-            return ML_DTYPES[name]
+        case [(str(name), "|V1" | "|V2" | "|V4")] if name in ml_types():
+            if descr == _labelled(ml_types()[name]):
+                return ml_types()[name]
     try:
         if _DIVIDED_UNIT.search(repr(descr)):
             raise ValueError
@@ -105,7 +105,7 @@ def _labelled(dtype: np.dtype) -> list[tuple[str, str]]:
 
 def _narrow_fields(dtype: np.dtype) -> Iterator[str]:
     """NumPy would save these as plain bytes."""
-    if dtype.base.name in ML_DTYPES:
+    if is_ml_dtype(dtype.base):
         yield dtype.base.name
     for field in (dtype.base.fields or {}).values():
         yield from _narrow_fields(field[0])
@@ -119,7 +119,7 @@ def write(stream: Any, x: Any) -> None:
         numpy_format.write_array(stream, array, allow_pickle=False)
         return
     dtype = native(array.dtype)
-    is_labelled = dtype.name in ML_DTYPES and dtype != _BFLOAT16
+    is_labelled = is_ml_dtype(dtype) and dtype.name != "bfloat16"
     is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
     header = {
         "descr": _labelled(dtype) if is_labelled else dtype.str,

@@ -17,7 +17,7 @@ from finchlite.io import elements
 from finchlite.io.casts import cast
 from finchlite.io.convert import contiguous
 from finchlite.io.source import Source
-from finchlite.io.values import NUMBERS, declared_shape, members, naming, shown
+from finchlite.io.values import declared_shape, members, naming, number_type, shown
 
 _TYPES = {
     "BOOL": "bool", "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16",
@@ -28,7 +28,7 @@ _TYPES = {
 }  # fmt: skip
 _CODES = {name: code for code, name in _TYPES.items()}
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
-_F4 = NUMBERS[_TYPES["F4"]]
+_F4 = _TYPES["F4"]
 _METADATA = "__metadata__"
 #: The limit of the reference reader.
 MAX_HEADER = 100_000_000
@@ -62,7 +62,7 @@ def read(source: Source, dtype: np.dtype | None, mmap: bool) -> dict[str, np.nda
     arrays = {}
     for key, entry in in_order:
         with naming(shown(key)):
-            if entry.dtype == _F4:
+            if entry.dtype.name == _F4:
                 arrays[key] = _read_f4(source, entry, dtype)
             else:
                 arrays[key] = elements.read(source, entry.dtype, entry.shape, dtype, mmap)
@@ -111,18 +111,19 @@ def _entry(description: Any) -> _Entry:
             raise FormatError(f"expected dtype, shape and two data_offsets: {shown(description)}")
     if code not in _TYPES and code not in _PACKED_BITS:
         raise FormatError(f"{shown(code)} is not a dtype of safetensors")
-    bits = _PACKED_BITS.get(code) or 8 * NUMBERS[_TYPES[code]].itemsize
+    bits = _PACKED_BITS.get(code) or 8 * number_type(_TYPES[code]).itemsize
     if math.prod(shape) * bits != 8 * (end - begin):
         raise FormatError(f"{code} of shape {shape} does not fill the bytes from {begin} to {end}")
     if code not in _TYPES:
         raise UnsupportedError(f"safetensors does not define how {code} is packed into bytes")
-    return _Entry(begin, end, NUMBERS[_TYPES[code]], shape)
+    return _Entry(begin, end, number_type(_TYPES[code]), shape)
 
 
 def _read_f4(source: Source, entry: _Entry, dtype: np.dtype | None) -> np.ndarray:
     """A byte has two elements, the first in its low bits, as in PyTorch's float4_e2m1fn_x2."""
-    pairs = elements.read(source, NUMBERS["uint8"], (entry.end - entry.begin,), None, mmap=False)
-    return cast(np.stack([pairs & 15, pairs >> 4], axis=1).view(_F4), dtype).reshape(entry.shape)
+    pairs = elements.read(source, np.dtype("u1"), (entry.end - entry.begin,), None, mmap=False)
+    codes = np.stack([pairs & 15, pairs >> 4], axis=1)
+    return cast(codes.view(entry.dtype), dtype).reshape(entry.shape)
 
 
 def _packed_f4(array: np.ndarray) -> np.ndarray:
@@ -148,7 +149,7 @@ def write(stream: Any, x: Any, metadata: Mapping[str, str]) -> None:
         if array.dtype.name not in _CODES:
             raise DTypeError(f"{key!r}: safetensors cannot hold {array.dtype}")
         with naming(repr(key)):
-            contents.append(_packed_f4(array) if array.dtype == _F4 else array)
+            contents.append(_packed_f4(array) if array.dtype.name == _F4 else array)
         begin, end = end, end + contents[-1].nbytes
         code = _CODES[array.dtype.name]
         header[key] = {"dtype": code, "shape": array.shape, "data_offsets": (begin, end)}

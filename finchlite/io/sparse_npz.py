@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra.narrow import is_ml_dtype
 from finchlite.arrays.array import Array
 from finchlite.arrays.wrapping import asarray
 from finchlite.errors import DTypeError, FormatError
 from finchlite.io.casts import cast_sparse, summed
 from finchlite.io.convert import stored_entries
 from finchlite.io.extras import require
-from finchlite.io.values import ML_DTYPES, is_number, shown
+from finchlite.io.values import is_number, shown
 from finchlite.tensors.interchange import MAX_AXIS
 
 _REQUIRED = {"format", "shape", "data"}
@@ -115,4 +116,4 @@ def to_fields(array: Array) -> dict[str, Any]:
 
 
 def _is_scipy_type(dtype: np.dtype) -> bool:
-    return is_number(dtype) and dtype.name not in (*ML_DTYPES, "float16")
+    return is_number(dtype) and not is_ml_dtype(dtype) and dtype.name != "float16"

@@ -13,7 +13,7 @@ from finchlite.io.convert import contiguous
 from finchlite.io.elements import as_bytes, settle_bools
 from finchlite.io.extras import require
 from finchlite.io.tensor_messages import COMPRESSIONS, DATA_TYPES, message_class
-from finchlite.io.values import NUMBERS, declared_shape, dense, naming
+from finchlite.io.values import declared_shape, dense, naming, number_type
 from finchlite.notation.messages import allocating
 from finchlite.tensors.buffer import integer
 
@@ -97,7 +97,7 @@ def unpack_proto(tensor: Any, chunks: Iterable[Any] = ()) -> np.ndarray:
             )
         if not 0 < tensor.data_type < len(DATA_TYPES):
             raise FormatError(f"{tensor.data_type} is not the number of a data type")
-        dtype, shape = NUMBERS[DATA_TYPES[tensor.data_type]], declared_shape(list(tensor.shape))
+        dtype, shape = number_type(DATA_TYPES[tensor.data_type]), declared_shape(list(tensor.shape))
         pieces = _pieces(tensor, chunks, math.prod(shape) * dtype.itemsize)
         with allocating("the array", shape):
             result = np.empty(shape, dtype)

@@ -1,28 +1,26 @@
 """The dtypes, shapes and arrays that files hold."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from finchlite.algebra.ftypes import ELEMENT_NAMES
+from finchlite.algebra.narrow import is_ml_dtype
 from finchlite.arrays.array import Array
 from finchlite.arrays.wrapping import asarray
 from finchlite.driver.conversion import is_structured
 from finchlite.errors import DTypeError, FinchError, FormatError
 from finchlite.tensors.buffer import as_numpy
 
-#: Every type of ml_dtypes. Files carry their bits even where kernels cannot compute with them.
-ML_DTYPES = {
-    name: np.dtype(kind)
-    for name, kind in vars(ml_dtypes).items()
-    if isinstance(kind, type) and issubclass(kind, np.generic)
-}
-NUMBERS = {name: np.dtype(name) for name in ELEMENT_NAMES} | ML_DTYPES
 MAX_RANK = 64
+#: A name such as "bfloat16", as opposed to a code such as "<f4".
+_TYPE_NAME = re.compile("[a-z]{3}")
 
 
 @contextmanager
@@ -45,8 +43,19 @@ def shown(value: object) -> str:
     return text if len(text) <= 80 else text[:80] + "..."
 
 
+@cache
+def ml_types() -> dict[str, np.dtype]:
+    """Every type of ml_dtypes, by name. It is slow to import, so this is asked only when needed."""
+    return {
+        name: np.dtype(kind)
+        for name, kind in vars(import_module("ml_dtypes")).items()
+        if isinstance(kind, type) and issubclass(kind, np.generic)
+    }
+
+
 def is_number(dtype: np.dtype) -> bool:
-    return dtype.name in NUMBERS
+    """Files carry every type of ml_dtypes, even those that kernels cannot compute with."""
+    return dtype.name in ELEMENT_NAMES or is_ml_dtype(dtype)
 
 
 def is_complex(dtype: np.dtype) -> bool:
@@ -54,14 +63,17 @@ def is_complex(dtype: np.dtype) -> bool:
 
 
 def native(dtype: np.dtype) -> np.dtype:
-    return NUMBERS.get(dtype.name, dtype)
+    return np.dtype(dtype.name) if is_number(dtype) else dtype
 
 
 def number_type(dtype: Any) -> np.dtype:
-    try:
-        return NUMBERS[np.dtype(dtype).name]
-    except (KeyError, TypeError, ValueError, SyntaxError):
-        raise DTypeError(f"dtype= must be a type of number, not {dtype!r}") from None
+    """The native form of anything that names a type of number."""
+    if isinstance(dtype, str) and dtype not in np.sctypeDict and _TYPE_NAME.match(dtype):
+        dtype = ml_types().get(dtype, dtype)
+    with suppress(TypeError, ValueError, SyntaxError):
+        if is_number(found := np.dtype(dtype)):
+            return native(found)
+    raise DTypeError(f"dtype= must be a type of number, not {dtype!r}")
 
 
 def loaded_type(stored: np.dtype, wanted: np.dtype | None) -> np.dtype:

@@ -220,3 +220,29 @@ def test_a_closed_file_is_named():
         pass
     with pytest.raises(fl.FinchError, match="closed"):
         fl.load(file)
+
+
+def test_slow_modules_are_imported_only_when_they_are_needed(tmp_path):
+    fl.save(narrow := tmp_path / "narrow.safetensors", {"w": np.ones(2, fl.bfloat16)})
+    fl.save(labelled := tmp_path / "labelled.npy", np.ones(2, "float8_e4m3fn"))
+    start = f"""
+import os, sys, numpy as np, finchlite as fl
+os.chdir({str(tmp_path)!r})
+def report(): print("ml_dtypes" in sys.modules, "finchlite.io.xnnpack" in sys.modules)
+"""
+    script = f"""{start}
+for name in ("a.safetensors", "a.npz"):
+    fl.save(name, {{"w": np.ones(3, "f4"), "h": np.ones(3, "f2")}})
+    assert fl.load(name)["w"].dtype == np.float32
+fl.save("a.npy", np.ones(3, "f4"))
+assert fl.load("a.npy", dtype="float32").dtype == fl.load("a.npy", dtype="<f4").dtype
+report()
+assert fl.load({str(narrow)!r})["w"].dtype.name == "bfloat16"
+report()
+assert "xnnpack" in dir(fl.io) and callable(fl.io.xnnpack.load)
+report()
+"""
+    assert run_python(script).splitlines() == ["False False", "True False", "True True"]
+    for options in ("", "dtype='float8_e4m3fn'"):
+        script = f"{start}print(fl.load({str(labelled)!r}, {options}).dtype)"
+        assert run_python(script) == "float8_e4m3fn"

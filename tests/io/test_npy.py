@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import finchlite as fl
 from finchlite.io import elements
-from finchlite.io.values import ML_DTYPES
+from finchlite.io.values import ml_types
 from tests.helpers import DTYPES, LAYOUTS, assert_same, laid_out
 from tests.io.helpers import (
     allocating_under,
@@ -31,13 +31,40 @@ def test_files_are_those_of_numpy(dtype):
             assert_same_bits(loaded(saved(array)), array)
 
 
-@pytest.mark.parametrize("name", ML_DTYPES)
+@pytest.mark.parametrize("name", ml_types())
 def test_ml_dtypes_round_trip_in_files_that_numpy_opens(name):
-    array = any_bits((3, 5), ML_DTYPES[name])
+    array = any_bits((3, 5), np.dtype(name))
     assert_same_bits(loaded(saved(array)), array)
     raw = np.load(io.BytesIO(saved(array)))
     assert_same_bits(raw.view(array.dtype), array)
     assert_same_bits(loaded(written_by(np.save, raw)), array)
+
+
+@pytest.mark.parametrize("name", ["complex32", "bcomplex32"])
+def test_narrow_complex_types_as_numpy_saves_them(name):
+    array = np.array([1 + 2j, -0.5j]).astype(name)
+    assert_same_bits(loaded(written_by(np.save, array)), array)
+    swapped = f"{{'descr': '>{array.dtype.str[1:]}', 'fortran_order': False, 'shape': (2,)}}"
+    with pytest.raises(fl.DTypeError, match=name):
+        loaded(npy_file(swapped, array.tobytes()))
+    raw = array.view("V4")
+    assert_same_bits(loaded(written_by(np.save, raw)), raw)
+
+
+@pytest.mark.parametrize("name", ["int1", "uint1", "complex32", "bcomplex32"])
+def test_types_that_only_files_hold_are_refused_by_name(name):
+    array = np.zeros(2, name)
+    for call in (
+        fl.asarray,
+        fl.sum,
+        fl.kernel("def f(x): return x[0]"),
+        lambda x: fl.isdtype(x.dtype, "numeric"),
+        lambda x: fl.astype(np.ones(2), x.dtype),
+        lambda x: loaded(saved(x), dtype="complex64"),
+        lambda x: fl.save(io.BytesIO(), x, kind="safetensors"),
+    ):
+        with pytest.raises(fl.DTypeError, match=rf"\b{name}\b"):
+            call(array)
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
