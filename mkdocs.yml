@@ -21,6 +21,7 @@ use_directory_urls: false
 nav:
   - Tutorial: index.md
   - Guide:
+      - choosing.md
       - jit.md
       - arrays.md
       - notation.md
@@ -32,6 +33,7 @@ nav:
       - interop.md
   - Look-up:
       - reference.md
+      - terms.md
       - performance.md
       - reliability.md
   - Internals:
