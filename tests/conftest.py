@@ -2,6 +2,7 @@ import gc
 import os
 import shlex
 import shutil
+import sys
 import tempfile
 from functools import partial
 
@@ -26,12 +27,15 @@ gc.set_threshold(100_000, 20, 100)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_cc: skipped where there is no C compiler")
+    config.addinivalue_line("markers", "posix: skipped on Windows, which lacks what it uses")
     config.addinivalue_line("markers", "large: runs only if FINCHLITE_TEST_LARGE is set")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("large") and not os.environ.get("FINCHLITE_TEST_LARGE"):
         pytest.skip("it takes minutes or 5 GB; set FINCHLITE_TEST_LARGE=1")
+    if sys.platform == "win32" and any(map(item.get_closest_marker, ("posix", "needs_cc"))):
+        pytest.skip("it needs POSIX")
     if item.get_closest_marker("needs_cc") and not shutil.which(shlex.split(c_compiler())[0]):
         pytest.skip(f"there is no C compiler (CC={c_compiler()})")
 

@@ -25,6 +25,8 @@ from finchlite import config
 from finchlite.codegen.target import host
 
 _DIGEST, _LENGTH = 32, 8
+#: Without O_NONBLOCK, opening a named pipe in the folder would wait for a writer.
+_READ_FLAGS = os.O_RDONLY | (os.O_BINARY if sys.platform == "win32" else os.O_NONBLOCK)
 
 
 class Artifact(NamedTuple):
@@ -98,6 +100,8 @@ def _seal(path: Path, payload: bytes) -> bytes:
 
 
 def _is_trusted(file: os.stat_result) -> bool:
+    if sys.platform == "win32":  # `stat` gives no owner there; the folder's access list protects it
+        return stat.S_ISREG(file.st_mode)
     is_private = file.st_uid in (os.geteuid(), 0) and not file.st_mode & (
         stat.S_IWGRP | stat.S_IWOTH
     )
@@ -108,7 +112,7 @@ def read(path: Path | None) -> bytes | None:
     if path is None:
         return None
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(path, _READ_FLAGS), "rb") as file:
             if not _is_trusted(os.fstat(file.fileno())):
                 return None
             data = file.read()

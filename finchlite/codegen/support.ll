@@ -1,5 +1,6 @@
 ; The run-time support of native kernels: buffers, signals and a thread pool.
-; support.py fills in the words that start with a dollar sign.
+; support.py fills in the words that start with a dollar sign. On Windows, windows.ll defines the
+; POSIX functions.
 
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)

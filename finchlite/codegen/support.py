@@ -31,6 +31,8 @@ class Support:
         )
         # Without AMX its routine is left out, and no kernel calls it.
         modules = [text, _module("shortcut"), *[_module("blocks")] * host().has_amx]
+        if host().is_windows:
+            modules.append(_module("windows"))
         exported = (*_LINKED, "finchlite_reset", "finchlite_run_chain", "finchlite_shortcut")
         self.library = machine.Library(
             machine.Part(cached("".join(modules), lambda: machine.build(modules, exported)))
@@ -47,7 +49,8 @@ class Support:
         )
         reset = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self.library.address("finchlite_reset"))
         reset(threading.main_thread().ident)
-        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
 
 
 def _module(name: str) -> str:

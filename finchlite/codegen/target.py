@@ -37,6 +37,10 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def has_fma(self) -> bool:
         return self.is_arm or self.has("fma")
 

@@ -16,9 +16,10 @@ PATIENCE, _PAUSE, _TICK = 2.0, 0.5, 0.1
 
 _lock = threading.RLock()
 # A child must not inherit this lock, or those of Numba and LLVM under it, from a thread it lacks.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @contextmanager

@@ -65,7 +65,9 @@ def _list(items: Iterable[str]) -> str:
 
 
 def whole(contents: Contents) -> str:
-    style, script = ((files(__package__) / name).read_text() for name in ("page.css", "page.js"))
+    style, script = (
+        (files(__package__) / name).read_text("utf-8") for name in ("page.css", "page.js")
+    )
     page, title = _Page(contents), escape(contents.title)
     toggles = "".join(_button(_spaced(x), "stage", x, x in page.open) for x in page.panes)
     body = "".join(map(page.kernel, range(len(contents.tabs)))) or "<p>The call ran no kernel.</p>"

@@ -3,6 +3,8 @@
 import io
 import os
 import stat
+import sys
+import threading
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +38,7 @@ class Source:
         #: How many bytes have been taken from the stream.
         self.taken = 0
         self._peeked = b""
+        self._seek_lock = threading.Lock()
 
     @property
     def position(self) -> int:
@@ -88,11 +91,18 @@ class Source:
 
     def read_at(self, target: np.ndarray, position: int) -> None:
         """Fill an array of bytes from a plain file. Several threads may do so at once."""
-        assert self.descriptor is not None
         while len(target):
-            if not (count := os.preadv(self.descriptor, [target.data], position)):
+            if not (count := self._read_some(target.data, position)):
                 raise FormatError("the file became shorter while it was read")
             target, position = target[count:], position + count
+
+    def _read_some(self, target: memoryview, position: int) -> int:
+        assert self.descriptor is not None
+        if sys.platform != "win32":
+            return os.preadv(self.descriptor, [target], position)
+        with self._seek_lock:  # Python has no positional read on Windows
+            self.stream.seek(position)
+            return self.stream.readinto(target)
 
     @cached_property
     def mapped(self) -> np.ndarray:

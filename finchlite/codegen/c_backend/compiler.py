@@ -54,6 +54,8 @@ class Compiler:
 
 
 def system_compiler() -> Compiler:
+    if host().is_windows:
+        raise UnsupportedError('the backend "c" does not run on Windows; use "numba" or "llvm"')
     try:
         words = tuple(shlex.split(text := config.c_compiler()))
     except ValueError as error:

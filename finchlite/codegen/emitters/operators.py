@@ -227,16 +227,30 @@ class Emitter:
         return result
 
     def library(self, name: str, ftype: NumberFType, values: Sequence[Value]) -> Value:
-        """Call the C library on scalars. Only `double complex` is passed alike on every ABI."""
+        """Call the C library on scalars. Unix ABIs agree on how to pass only `double complex`."""
         pure = ("readnone", "nounwind")
         if ftype.kind == "f":
             return call_function(
                 self.builder, name + "f" * (ftype != FLOAT64), values[0].type, values, *pure
             )
         scalars = Emitter(self.builder, 1)
-        parts = [part for x in values for part in self.parts(scalars.convert(x, ftype, COMPLEX128))]
-        result = call_function(self.builder, f"c{name}", llvm_type(COMPLEX128), parts, *pure)
+        wide = [scalars.convert(x, ftype, COMPLEX128) for x in values]
+        if host().is_windows and host().is_x86:
+            result = self.call_by_reference(f"c{name}", wide)
+        else:
+            parts = [part for x in wide for part in self.parts(x)]
+            result = call_function(self.builder, f"c{name}", llvm_type(COMPLEX128), parts, *pure)
         return scalars.convert(result, COMPLEX128, ftype)
+
+    def call_by_reference(self, name: str, values: Sequence[Value]) -> Value:
+        """Windows on x86 passes a struct by its address, after the address for the result."""
+        with self.builder.goto_entry_block():
+            result, *copies = (self.builder.alloca(x.type) for x in (values[0], *values))
+        for value, copy in zip(values, copies, strict=True):
+            copy.align = 16
+            self.builder.store(value, copy)
+        call_function(self.builder, name, ir.VoidType(), [result, *copies], "nounwind")
+        return self.builder.load(result)
 
     def library_where(
         self, name: str, ftype: NumberFType, rare: Value, usual: Value, x: Value
