@@ -11,7 +11,7 @@ becomes `block_product(s, 0, a, 0, b, 0, 384, n)`.
 from finchlite.algebra import ops
 from finchlite.assembly.nodes import Assign, Broadcast, For, Function, Load, Store
 from finchlite.assembly.queries import assigned, reads_memory, rewrite_loops
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import (
     Body,
     Call,
@@ -49,7 +49,11 @@ class BlockProduct(Statement):
 def with_block_products(function: Function) -> Function:
     def rule(loop: For, defined: frozenset[str]) -> Body | None:
         product = _product(loop)
-        if product and defined.isdisjoint(assigned(loop.body)) and host().multiplies_blocks:
+        if (
+            product
+            and defined.isdisjoint(assigned(loop.body))
+            and current_target().multiplies_blocks
+        ):
             return (product,)
         return None
 

@@ -22,11 +22,13 @@ from typing import Literal, NamedTuple
 from llvmlite.binding import llvm_version_info
 
 from finchlite import config
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 
 _DIGEST, _LENGTH = 32, 8
-#: Without O_NONBLOCK, opening a named pipe in the folder would wait for a writer.
-_READ_FLAGS = os.O_RDONLY | (os.O_BINARY if sys.platform == "win32" else os.O_NONBLOCK)
+if sys.platform == "win32":
+    _READ_FLAGS = os.O_RDONLY | os.O_BINARY
+else:
+    _READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK  # or a named pipe would wait for a writer
 
 
 class Artifact(NamedTuple):
@@ -54,7 +56,7 @@ def entry_path(key: bytes, kind: Literal["kernel", "result"]) -> Path | None:
     if (folder := config.cache_folder()) is None:
         return None
     config.cache_bytes()  # a bad setting is reported whether or not anything is written
-    digest = hashlib.sha256(f"{_compiler_identity()} {host()}\n".encode() + key)
+    digest = hashlib.sha256(f"{_compiler_identity()} {current_target()}\n".encode() + key)
     return folder / f"{digest.hexdigest()[:40]}.{kind}"
 
 

@@ -35,7 +35,7 @@ from finchlite.codegen.expansions import (
     where,
 )
 from finchlite.codegen.hardware import as_integer, as_narrow, from_half, to_half
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Cast, Expression, call, cast
 
 _INT32, _UINT8 = (number(np.dtype(code)) for code in ("i4", "u1"))
@@ -57,6 +57,11 @@ def expand(node: Cast) -> Expression | None:
     if not x.type.is_narrow:
         return _narrowed(x, target) if target.is_narrow else _ordinary(x, target)
     wide = _widened(x)
+    if wide.type.kind == "i" and target in (FLOAT32, FLOAT64) and current_target().is_arm:
+        # For NEON, LLVM would extend the sign one lane at a time, so convert an unsigned offset.
+        half = -int(limits(x.type.dtype)[0])
+        offset = cast(both(bits_of(x) + half, 2 * half - 1), target)
+        return offset - like(offset, half)
     # NumPy's float16 overflows an integer as float32 does.
     if wide.type.kind == "f" and target.kind in "iu" and x.type.dtype != np.float16:
         wide = _whole(wide, target)
@@ -94,7 +99,7 @@ def _widened(x: Expression) -> Expression:
     form, bits = NARROW_FORMATS[x.type.dtype.name], bits_of(x)
     if isinstance(form, IntegerFormat):
         return shr(cast(shl(bits, 8 - form.bits), x.type.widened), 8 - form.bits)
-    if x.type.dtype == np.float16 and host().converts_half:
+    if x.type.dtype == np.float16 and current_target().converts_half:
         return call(from_half, x)
     return _decoded(bits, form)
 
@@ -105,7 +110,7 @@ def _narrowed(x: Expression, target: NumberFType) -> Expression:
     if isinstance(form, IntegerFormat):
         x = _whole(x, target) if x.type.kind == "f" else x
         bits = both(cast(x, _UINT8), 2**form.bits - 1)
-    elif target.dtype == np.float16 and host().converts_half:
+    elif target.dtype == np.float16 and current_target().converts_half:
         return call(to_half, _single(x, form))
     else:
         unsigned = number(np.dtype(f"u{target.dtype.itemsize}"))
@@ -209,7 +214,11 @@ def _code(x: Expression, form: FloatFormat) -> Expression:
     """The code nearest to |x|. Overflow and NaN give the first special code, if there is one."""
     shift, least_normal = _MANTISSA_BITS - form.mantissa_bits, 2.0 ** (1 - form.bias)
     top = like(x, form.value(form.greatest_code + (form.specials is not Specials.NONE)))
-    size = where(lt(fabs(x), top), fabs(x), top)
+    if current_target().is_arm:
+        # LLVM would use `fminnm` for the floats, which lets a signaling NaN through.
+        size = float_of(call(ops.minimum, bits_of(fabs(x)), bits_of(top)))
+    else:
+        size = where(lt(fabs(x), top), fabs(x), top)
     power = float_of(both(bits_of(size), _EXPONENT))
     power = where(gt(power, like(x, least_normal)), power, like(x, least_normal))
     # The last place of `rounder` is the format's at this power, so adding it rounds, and leaves a

@@ -18,6 +18,8 @@ from finchlite.algebra.operator import Operator
 from finchlite.codegen.hardware import (
     as_float,
     as_unsigned,
+    complex_asin,
+    complex_atanh,
     complex_power,
     make_complex,
     modulus,
@@ -25,7 +27,7 @@ from finchlite.codegen.hardware import (
     shift_left,
     shift_right,
 )
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import (
     FALSE,
     TRUE,
@@ -307,7 +309,7 @@ _define(
 
 @_defines(ops.multiply, "c")
 def _(a: Expression, b: Expression) -> Expression:
-    if not host().has_fma:
+    if not current_target().has_fma:
         return pair(re(a) * re(b) - im(a) * im(b), re(a) * im(b) + im(a) * re(b))
     fused = _builder(ops.multiply_add)  # with the roundings of NumPy's own vector loops
     return pair(fused(re(a), re(b), neg(im(a) * im(b))), fused(re(a), im(b), im(a) * re(b)))
@@ -375,3 +377,29 @@ def _(a: Expression, b: Expression) -> Expression:
         result = where(eq(b, power), exact, result)
     of_zero = where(gt(re(b), 0), 0, like(a, complex(math.nan, math.nan)))
     return where(eq(b, 0), 1, where(eq(a, 0), of_zero, result))
+
+
+# The C library of Windows gets the imaginary parts of these wrong: on the branch cuts, at infinity,
+# or both. It gives asin(2 + 0j) as a real number. Its `cacos` is right.
+
+
+def _on_windows(expansion: Expansion) -> Expansion:
+    return lambda z: expansion(z) if current_target().is_windows else None
+
+
+def _asin(z: Expression) -> Expression:
+    return pair(re(call(complex_asin, z)), copysign(im(call(ops.acos, z)), im(z)))
+
+
+def _atanh(z: Expression) -> Expression:
+    return pair(re(result := call(complex_atanh, z)), copysign(im(result), im(z)))
+
+
+def _swapped(z: Expression) -> Expression:
+    return pair(im(z), re(z))
+
+
+_define(ops.asin, "c", _on_windows(_asin))
+_define(ops.atanh, "c", _on_windows(_atanh))
+_define(ops.asinh, "c", _on_windows(lambda z: _swapped(_asin(_swapped(z)))))
+_define(ops.atan, "c", _on_windows(lambda z: _swapped(_atanh(_swapped(z)))))

@@ -31,6 +31,8 @@ shift_left, shift_right = _machine("shift_left"), _machine("shift_right")
 make_complex = ops.make_complex
 #: C's `cpow`, without NumPy's special cases.
 complex_power = _machine("pow")
+#: C's `casin` and `catanh`, which on Windows need correcting.
+complex_asin, complex_atanh = _machine("asin", arity=1), _machine("atanh", arity=1)
 #: The same bits, as the unsigned integer or the float of their size.
 as_unsigned, as_float = _reinterpretation("as_unsigned", "u"), _reinterpretation("as_float", "f")
 #: The integer part of a float, as int32 or int64.

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from finchlite.codegen import locations
 from finchlite.codegen.cache import Artifact
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 
 
 class Part(NamedTuple):
@@ -20,11 +20,11 @@ class Part(NamedTuple):
 
 def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
     """Link, optimize and emit modules, of which only the `exported` functions stay visible."""
-    machine = host().machine()
+    machine = current_target().machine()
     module, *others = map(llvm.parse_assembly, modules)
     for other in others:
         module.link_in(other)
-    module.triple, module.data_layout = host().triple, str(machine.target_data)
+    module.triple, module.data_layout = current_target().triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in exported:
             value.linkage = "internal"
@@ -38,15 +38,11 @@ def build(modules: Sequence[str], exported: Collection[str]) -> Artifact:
     return Artifact(machine.emit_object(module), zlib.compress(text.encode()))
 
 
-class Library:
-    """Loaded machine code. It is unloaded when this object goes."""
+class Code:
+    """Machine code for the current target, which can be read but is not loaded."""
 
     def __init__(self, *parts: Part) -> None:
-        self._parts = parts
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
-        for artifact, _ in parts:
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
-        self._engine.finalize_object()
+        self._parts, self._target = parts, current_target()
 
     def listing(self, name: str) -> locations.Listing:
         texts = (locations.shifted(x.llvm, offset) for x, offset in self._parts)
@@ -55,7 +51,18 @@ class Library:
             module.link_in(other)
         if name == "llvm":
             return locations.llvm_listing(str(module))
-        return locations.machine_listing(host().machine().emit_assembly(module))
+        return locations.machine_listing(self._target.machine().emit_assembly(module))
+
+
+class Library(Code):
+    """Loaded machine code. It is unloaded when this object goes."""
+
+    def __init__(self, *parts: Part) -> None:
+        super().__init__(*parts)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target.machine())
+        for artifact, _ in parts:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(artifact.object_code))
+        self._engine.finalize_object()
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

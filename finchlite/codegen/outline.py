@@ -24,7 +24,7 @@ from finchlite.assembly.queries import exposed, iterations, rewrite_loops
 from finchlite.codegen.blocks import with_block_products
 from finchlite.codegen.polls import BatchedFor, with_polls
 from finchlite.codegen.prefetch import with_prefetches
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Body, Expression, Statement, Variable, chain, constant
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import Node, find, rewrite, splice
@@ -53,7 +53,7 @@ class Outlined:
 
 def outline(function: Function, names: Namespace) -> Outlined:
     function = with_block_products(spelled_out(function, names))
-    if host().needs_prefetches:
+    if current_target().needs_prefetches:
         function = with_prefetches(function)
     function, measured = _explicit_lengths(function, names)
     function = with_polls(function, names)

@@ -1,8 +1,15 @@
-"""The processor that code is made for: this one, or NUMBA_CPU_NAME with NUMBA_CPU_FEATURES."""
+"""The processor that code is made for.
+
+Code that runs is for the host: this processor, or NUMBA_CPU_NAME with NUMBA_CPU_FEATURES. Code for
+another target is only shown.
+"""
 
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +18,8 @@ import llvmlite.binding as llvm
 
 from finchlite.algebra import ops
 from finchlite.algebra.operator import Operator
+
+DEFAULT_L2_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Target:
     @property
     def multiplies_blocks(self) -> bool:
         """Whether AMX can be used. Asking makes the system give this process its registers."""
-        return self.has_amx and _may_use_amx()
+        return self.has_amx and (self is not host() or _may_use_amx())
 
     @property
     def has_amx(self) -> bool:
@@ -98,8 +107,12 @@ class Target:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     def machine(self) -> llvm.TargetMachine:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
+        if self is host():
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+        else:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.cpu, self.features, opt=3, reloc="static" if self.is_x86 else "default", jit=True
         )
@@ -112,6 +125,23 @@ def host() -> Target:
     if features is None:
         features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
     return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features, _l2_bytes())
+
+
+_target: ContextVar[Target | None] = ContextVar("finchlite_target", default=None)
+
+
+def current_target() -> Target:
+    return _target.get() or host()
+
+
+@contextmanager
+def targeting(target: Target | None) -> Iterator[None]:
+    """Generate code for this target, or with None for the host."""
+    token = _target.set(target)
+    try:
+        yield
+    finally:
+        _target.reset(token)
 
 
 @cache
@@ -127,4 +157,4 @@ def _l2_bytes() -> int:
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         return int(size.strip().removesuffix("K")) * 1024
     except (OSError, ValueError):
-        return 2**20
+        return DEFAULT_L2_BYTES

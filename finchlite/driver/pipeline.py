@@ -11,7 +11,7 @@ from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.assembly import Function as Assembly
 from finchlite.assembly.checker import check
 from finchlite.assembly.passes import optimize
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.errors import AssemblyError, InternalError, ScheduleError
 from finchlite.lowering.functions import Lowered, lower
 from finchlite.notation.accumulators import in_double
@@ -120,7 +120,7 @@ def translate(
     # An automatic schedule is checked like any other. If the proof fails, a simpler one is used.
     for class_of in (variant.class_of, lambda _: SizeClass(is_packed=False)) * (steps is None):
         with suppress(ScheduleError):
-            scheduled = automatic.schedule(function, typed(function), host(), class_of)
+            scheduled = automatic.schedule(function, typed(function), current_target(), class_of)
             return _lowered(scheduled, ftypes, storage)
     return _lowered(function, ftypes, storage)
 
@@ -130,7 +130,7 @@ def _lowered(function: Function, ftypes: Sequence[FType], storage: Storage) -> S
     function = infer_lifecycle(fold_constants(reuse_workspaces(function)))
     typed = Typing(function, ftypes, storage).typed()
     lowered = lower(typed)
-    assembly = optimize(lowered.function, host().vector_bytes)
+    assembly = optimize(lowered.function, current_target().vector_bytes)
     try:
         check(assembly)
     except AssemblyError as error:

@@ -15,6 +15,7 @@ from finchlite.codegen.c_backend import CBackend
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.codegen.llvm_backend import LLVMBackend
 from finchlite.codegen.numba_backend import NumbaBackend
+from finchlite.codegen.target import Target, host
 from finchlite.driver.cache import persistent
 from finchlite.driver.compiling import compiling, progress
 from finchlite.driver.pipeline import Stages, Steps, translate
@@ -54,6 +55,8 @@ class Program:
     executable: Executable
     is_edited: bool = False
     _stages: Stages | None = field(default=None, repr=False)
+    #: The processor that it was compiled for.
+    target: Target = field(default_factory=host, repr=False)
 
     @classmethod
     def of(cls, request: Request) -> "Program":

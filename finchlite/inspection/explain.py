@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from finchlite.codegen import processors
 from finchlite.driver.program import Program
 from finchlite.driver.watch import Run, watching
 from finchlite.errors import ArgumentError, Position
@@ -18,6 +19,7 @@ from finchlite.inspection.profile import Profile, profile
 from finchlite.inspection.python import python_lines, title_of
 from finchlite.inspection.remarks import remarks
 from finchlite.inspection.results import finished
+from finchlite.inspection.retarget import retargeted
 from finchlite.inspection.stages import NAMES, stages_of
 from finchlite.io.atomic import replacing
 from finchlite.tracebacks import with_short_tracebacks
@@ -26,20 +28,33 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @with_short_tracebacks
-def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> "Report":
+def explain(
+    function: Callable[..., Any], /, *arguments: Any, target: str | None = None, **keywords: Any
+) -> "Report":
     """Call a kernel, a jit function or any function that uses finchlite, and report on what ran.
 
     The call is real, so it updates whatever it would update. A pending result is computed.
+    `target` is one of LLVM's processor names, such as "neoverse-v2". The report then shows the code
+    for that processor. That code is not run: the call, and so the times, are this machine's.
     """
     if not callable(function):
         raise ArgumentError(
             f"fl.explain takes a function and its arguments, not a {type(function).__name__}"
         )
+    if not isinstance(target, str | None):
+        raise ArgumentError(
+            f'target is the name of a processor, such as "neoverse-v2", not a '
+            f"{type(target).__name__}"
+        )
+    processor = None if target is None else processors.named(target)
     with watching() as seen:
         finished(function(*arguments, **keywords))
     runs = [x for x in seen if isinstance(x, Run)]
     plans = [x for x in seen if isinstance(x, BoundPlan)]
-    return Report(title_of(function), runs, plans)
+    title = title_of(function)
+    if processor:
+        title, runs = f"{title} for {target}", retargeted(runs, processor)
+    return Report(title, runs, plans)
 
 
 class Report:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from finchlite.assembly.nodes import Function as Assembly
 from finchlite.assembly.passes import pipeline
-from finchlite.codegen.target import host
 from finchlite.driver.compiling import compiling
 from finchlite.driver.program import Program
 from finchlite.errors import Position
@@ -50,7 +49,7 @@ class Numbered:
         with compiling():
             #: The assembly after lowering and after each pass, by name.
             self.steps = [("lowering", lower(self.typed).function)]
-            for step in pipeline(host().vector_bytes):
+            for step in pipeline(program.target.vector_bytes):
                 self.steps.append((getattr(step, "func", step).__name__, step(self.steps[-1][1])))
         self.is_edited = self.steps[-1][1] != program.stages.assembly
         self.assembly: Assembly = self._numbered(

@@ -42,6 +42,9 @@ Remark = tuple[str, Statement | None]
 def remarks(activity: Activity, is_planned: bool) -> list[Line]:
     """Of the code that ran. Those on the hot loop come first."""
     kernel, found = activity.kernel, dict[str, Origin]()
+    if (target := kernel.program.target) is not host():
+        text = f"Target: this code is for {target.cpu}, and was not run. Times are this machine's."
+        found[text] = Origin()
     if kernel.is_edited:
         found["Assembly: it was edited. The remarks and passes are those from before the edit."] = (
             Origin()
@@ -65,10 +68,11 @@ def _on_the_hot_loop(activity: Activity) -> Iterator[Remark]:
     )
     widest, is_used = activity.vectors()
     if widest and is_used:
-        registers = -(-widest.lanes * widest.dtype.itemsize // host().vector_bytes)
+        target = activity.kernel.program.target
+        registers = -(-widest.lanes * widest.dtype.itemsize // target.vector_bytes)
         yield (
             f"Vector width: {widest}, which takes {registers} of this processor's "
-            f"{host().vector_registers} registers of {host().vector_bytes} bytes.",
+            f"{target.vector_registers} registers of {target.vector_bytes} bytes.",
             node,
         )
     elif widest:

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass
 from itertools import pairwise
 
-from finchlite.codegen.frame import NativeExecutable
+from finchlite.codegen.target import targeting
 from finchlite.driver.compiling import compiling
 from finchlite.inspection.fibers import looplet_trees
 from finchlite.inspection.origins import Line, Numbered, Origin
@@ -28,7 +28,7 @@ class Stage:
 def stages_of(kernel: Numbered, plans: list[str]) -> dict[str, Stage]:
     """A kernel that no plan runs has its text as written in place of one."""
     trees = [*looplet_trees(kernel.typed)][:-1]  # without the blank line after the last
-    with compiling():
+    with compiling(), targeting(kernel.program.target):
         source = _source(kernel)
         return {
             "plan": Stage.of("\n\n".join(plans))
@@ -56,7 +56,7 @@ def _source(kernel: Numbered) -> Stage:
 def _native(kernel: Numbered, name: str, language: str, source: Stage) -> Stage:
     """Debug locations lead to lines of the source."""
     executable = kernel.program.executable
-    if isinstance(executable, NativeExecutable) and (listing := executable.listing(name)):
+    if hasattr(executable, "listing") and (listing := executable.listing(name)):
         lines, last = [], Origin()
         for line, number in listing:
             # A line of a helper that was inlined has no origin, and goes with the code before it.

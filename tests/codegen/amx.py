@@ -93,4 +93,4 @@ def install():
     support._module = {"support": both, "shortcut": support._module("shortcut"), "blocks": ""}.get
     Target.multiplies_blocks = True
     # The schedule and the passes see AVX-512, and the backends split its vectors if they must.
-    pipeline.host = lambda: replace(host(), features="+avx512f")
+    pipeline.current_target = lambda: replace(host(), features="+avx512f")

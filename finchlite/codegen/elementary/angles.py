@@ -23,7 +23,7 @@ from finchlite.codegen.expansions import (
     where,
 )
 from finchlite.codegen.hardware import library_where
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Expression, call
 
 # fmt: off
@@ -60,7 +60,7 @@ def _wave(op: Operator, x: Expression) -> tuple[Expression, Expression]:
     """
     # Unfused, the product of n and a piece of π is exact only if the two fit one float together.
     widths: Sequence[int]
-    if host().has_fma:
+    if current_target().has_fma:
         limit, widths = pick(x, (2**17, (24,) * 3), (2**38, (53,) * 3))
     else:
         limit, widths = pick(x, (2**12, (12, 12, 12, 12, 24)), (2**24, (29, 29, 29, 53)))
@@ -109,7 +109,7 @@ def atan(x: Expression) -> Expression:
 
 def _other_side(x: Expression) -> Expression:
     """sqrt(1 - x²)"""
-    square = fma(neg(x), x, 1) if host().has_fma else (like(x, 1) - x) * (x + 1)
+    square = fma(neg(x), x, 1) if current_target().has_fma else (like(x, 1) - x) * (x + 1)
     return call(ops.sqrt, square)
 
 

@@ -26,7 +26,7 @@ from finchlite.codegen.expansions import (
     no,
     where,
 )
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Expression, call, cast
 
 Pair = tuple[Expression, Expression]
@@ -45,7 +45,7 @@ def pow(x: Expression, y: Expression) -> Expression | None:
 
     if x.type == FLOAT32:
         size = cast(exp(log(cast(fabs(x), FLOAT64)) * cast(y, FLOAT64)), FLOAT32)
-    elif host().has_fma:
+    elif current_target().has_fma:
         high, low = _log(fabs(x))
         product, error = _product(y, high)
         size = _exp(product, where(lt(fabs(product), 1200), fma(y, low, error), 0))

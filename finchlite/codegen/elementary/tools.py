@@ -9,7 +9,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.codegen.expansions import gt, like, lt, where
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Expression, call
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def bias(x: Expression) -> int:
 def fma(a: Expression, b: Expression | float, c: Expression | float) -> Expression:
     # Spelled out without the instruction, or constants would be folded with other roundings.
     b, c = (x if isinstance(x, Expression) else like(a, x) for x in (b, c))
-    return call(ops.multiply_add, a, b, c) if host().has_fma else a * b + c
+    return call(ops.multiply_add, a, b, c) if current_target().has_fma else a * b + c
 
 
 def _horner(x: Expression, coefficients: Sequence[Expression | float]) -> Expression:

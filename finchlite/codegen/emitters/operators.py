@@ -15,7 +15,7 @@ from finchlite.algebra.ftypes import COMPLEX128, FLOAT64, NumberFType
 from finchlite.algebra.operator import Operator
 from finchlite.codegen import conversions, elementary, expansions, hardware
 from finchlite.codegen.conversions import part_type
-from finchlite.codegen.target import host
+from finchlite.codegen.target import current_target
 from finchlite.symbolic.expressions import Call, Cast, Expression, Literal, Variable
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -114,7 +114,7 @@ class Emitter:
                 case Cast(value, ftype):
                     result = self.convert(self.emit(value), value.type, ftype)
                 case Call(op, operands) if op in _DOTS and (
-                    name := host().dot_instruction(_DOTS[op], 4 * self.lanes)
+                    name := current_target().dot_instruction(_DOTS[op], 4 * self.lanes)
                 ):
                     result = self.dot(name, *map(self.emit, operands))
                 case Call(op, operands):
@@ -235,7 +235,7 @@ class Emitter:
             )
         scalars = Emitter(self.builder, 1)
         wide = [scalars.convert(x, ftype, COMPLEX128) for x in values]
-        if host().is_windows and host().is_x86:
+        if current_target().is_windows and current_target().is_x86:
             result = self.call_by_reference(f"c{name}", wide)
         else:
             parts = [part for x in wide for part in self.parts(x)]

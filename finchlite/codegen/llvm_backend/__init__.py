@@ -10,6 +10,7 @@ from finchlite.codegen.frame import NativeExecutable
 from finchlite.codegen.llvm_backend.source import generate
 from finchlite.codegen.locations import with_locations
 from finchlite.codegen.support import support
+from finchlite.codegen.target import Target, current_target
 
 
 class LLVMBackend:
@@ -22,14 +23,22 @@ class LLVMBackend:
         source, outlined, failures = generate(function)
         return NativeExecutable(outlined, failures, source, _load)
 
+    def code_of(self, source: str) -> machine.Code:
+        return machine.Code(*_parts(source))
+
 
 def _load(source: str) -> machine.Library:
+    support()  # the kernel is linked to it on loading
+    return machine.Library(*_parts(source))
+
+
+def _parts(source: str) -> list[machine.Part]:
     parts, offset = list[machine.Part](), 0
     for module in re.split(r"^(?=; ModuleID)", source, flags=re.MULTILINE)[1:]:
-        parts.append(machine.Part((_shared if parts else _built)(module), offset))
+        artifact = _shared(module, current_target()) if parts else _built(module)
+        parts.append(machine.Part(artifact, offset))
         offset += module.count("\n")
-    support()  # the kernel is linked to it on loading
-    return machine.Library(*parts)
+    return parts
 
 
 def _built(module: str) -> Artifact:
@@ -38,4 +47,6 @@ def _built(module: str) -> Artifact:
     return cached(module, lambda: machine.build([with_locations(module)], [exported]))
 
 
-_shared = lru_cache(maxsize=256)(_built)
+@lru_cache(maxsize=256)
+def _shared(module: str, target: Target) -> Artifact:
+    return _built(module)

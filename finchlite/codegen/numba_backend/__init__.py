@@ -15,6 +15,7 @@ from finchlite.codegen.frame import ENTRY, NativeExecutable
 from finchlite.codegen.locations import with_locations
 from finchlite.codegen.numba_backend.source import SHARED, generate, module
 from finchlite.codegen.support import support
+from finchlite.codegen.target import Target, current_target
 from finchlite.errors import FinchError, InternalError
 
 
@@ -26,19 +27,26 @@ class NumbaBackend:
         source, outlined, failures = generate(function)
         return NativeExecutable(outlined, failures, source, _load)
 
+    def code_of(self, source: str) -> machine.Code:
+        return machine.Code(*_parts(source))
+
 
 def _load(source: str) -> machine.Library:
+    support()  # the kernel is linked to it on loading
+    return machine.Library(*_parts(source))
+
+
+def _parts(source: str) -> list[machine.Part]:
     parts = [machine.Part(cached(source, lambda: _build(source, ENTRY)))]
     for found in re.finditer(rf"^@{SHARED}\ndef (\w+).*?(?=\n\n\n)", source, re.M | re.DOTALL):
         own = module(found[0])
         offset = source.count("\n", 0, found.start()) - own.count("\n", 0, own.index(found[0]))
-        parts.append(machine.Part(_shared(own, found[1]), offset))
-    support()  # the kernel is linked to it on loading
-    return machine.Library(*parts)
+        parts.append(machine.Part(_shared(own, found[1], current_target()), offset))
+    return parts
 
 
 @lru_cache(maxsize=256)
-def _shared(source: str, name: str) -> Artifact:
+def _shared(source: str, name: str, target: Target) -> Artifact:
     return cached(source, lambda: _build(source, name))
 
 
