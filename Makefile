@@ -11,7 +11,7 @@ EXECUTORCH := executorch==1.4.1 torchao==0.18.0
 # seconds on compiling what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo notebooks docs test lint pytest test-lowest bench fuzz interop format clean
+.PHONY: demo notebooks docs test lint pytest test-lowest test-platform bench fuzz interop format clean
 
 demo: $(VENV)/core.ready
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,11 @@ test-lowest:
 	mkdir -p build
 	$(PYTHON) tests/lowest.py > build/lowest.txt
 	PIP_CONSTRAINT=$(CURDIR)/build/lowest.txt $(MAKE) pytest VENV=build/lowest
+
+# The tests that depend most on the system and the processor. PYTHON may be a launcher for an
+# emulator. It needs finchlite's dependencies, SciPy, protobuf, zstandard and pytest.
+test-platform:
+	$(PYTHON) -m pytest @tests/platform.txt $(ARGS)
 
 # A peer that cannot be installed is named as absent in the report. The two variables would hold
 # OpenBLAS to older kernels.

@@ -113,9 +113,10 @@ def assert_round_trips(compiled):
 
 def run_python(code, *, wait=True, **environment):
     """Run a script in a new process, and give what it prints."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     process = subprocess.Popen(
         [sys.executable, "-c", code],
-        env=os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in environment.items()},
+        env=os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in environment.items()},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -12,6 +12,9 @@ from finchlite.notation.dtypes import Typing
 from finchlite.schedule.analysis.cost import has_library_calls
 from tests.helpers import assert_same, run_python
 
+HAVE_WIDER_TYPES = [
+    x for x in ("float32", "float64") if np.finfo(np.longdouble).eps < np.finfo(x).eps
+]
 NAMES = ("exp", "log", "tanh", "erf", "sin", "cos")
 EACH = fl.kernel(
     "def each(x, y):\n    for i in fl.loops():"
@@ -98,12 +101,14 @@ def check_accuracy(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_accuracy(native, dtype):
+    if dtype not in HAVE_WIDER_TYPES:
+        pytest.skip("long double is no wider than float64 here")
     check_accuracy(dtype)
 
 
 def test_accuracy_without_fused_multiply_add(native):
     script = f"""from {__name__} import *
-with fl.options(backend={native!r}): check_accuracy('float32'); check_accuracy('float64')"""
+with fl.options(backend={native!r}): list(map(check_accuracy, HAVE_WIDER_TYPES))"""
     script += "; check_derived('float32'); check_derived('float64')" * (native == "numba")
     run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
@@ -186,3 +191,10 @@ def test_only_powers_of_floats_are_polynomials():
     function = fl.notation.parse("def f(x): return x ** x + x ** 2")
     for value, expected in ((np.float32(1), False), (1.0, False), (1, True), (1j, True)):
         assert has_library_calls(function.body, Typing(function, [fl.ftype(value)])) == expected
+
+
+@pytest.mark.parametrize("name", ["asin", "asinh", "atan", "atanh"])
+def test_complex_functions_on_their_branch_cuts(native, name):
+    parts = [sign * x for x in (0.0, 1e-20, 0.5, 2.0, 30.0, 1e200) for sign in (1, -1)]
+    z = np.array([complex(x, y) for x in parts for y in parts])
+    np.testing.assert_allclose(getattr(fl, name)(z), getattr(np, name)(z), rtol=4e-15)

@@ -25,7 +25,7 @@ each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_arithmetic_leads_to_its_line(native, case):
     (tab,) = fl.explain(fl.kernel(case[0]), *case[1:])._tabs
     patterns = {
-        "machine_code": r"\tv?f?(m|ml)(add|ul|a)\d*[ps]?[ds]?\t.*[xyz]mm",
+        "machine_code": r"\tv?f?(m|ml)(add|ul|a)\d*[ps]?[ds]?\t.*[xyz]mm|\tf(madd|mla|mul)[.\t]",
         "llvm": r"= .*call.*fmuladd",
     }
     for name, pattern in [*patterns.items()][: 1 if native == "c" else 2]:

@@ -1,9 +1,12 @@
 """The disk cache, the thread pool, signals and memory, in real processes."""
 
+import ctypes
 import errno
 import os
 import platform
 import sys
+import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +16,7 @@ import pytest
 import finchlite as fl
 from finchlite import config
 from finchlite.codegen import cache
+from finchlite.codegen.support import support
 from tests.helpers import MATMUL, NATIVE, ROOT, finish, run_python
 
 SCRIPT = """
@@ -110,6 +114,7 @@ def test_a_cache_that_cannot_be_written(tmp_path):
     assert run_python(REPORT, FINCHLITE_CACHE_DIR=tmp_path / "file" / "cache") == "True"
 
 
+@pytest.mark.posix
 def test_threads_after_a_fork():
     script = (
         SCRIPT
@@ -143,6 +148,24 @@ def test_each_iteration_is_run_once(threads):
             assert y.tolist() == list(range(1, length + 1))
 
 
+def test_workers_start_and_wake_up():
+    """A loop also finishes without them, so here each iteration waits for all the others."""
+    meeting, threads = threading.Barrier(3, timeout=60), set()
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+    def task(frame, closure, first, last):
+        threads.add(threading.get_ident())
+        meeting.wait()
+
+    kind = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3)
+    parallel = kind(support().library.address("finchlite_parallel"))
+    for _ in range(3):
+        threads.clear()
+        parallel((ctypes.c_int64 * 3)(0, 3, 0), task, None, 3, 1, 1)
+        assert len(threads) == 3
+        time.sleep(0.3)
+
+
 def test_an_error_on_a_worker_reaches_the_caller():
     gather = fl.kernel("def f(y, p):\n for i in fl.loops(): y[i] = p[p[i]]")
     y, p = np.zeros(400_000, int), np.arange(400_000)
@@ -155,6 +178,7 @@ def test_an_error_on_a_worker_reaches_the_caller():
     assert (y == p).all()
 
 
+@pytest.mark.posix
 def test_a_full_disk_under_the_cache(tmp_path):
     """A limit on the size of files makes each write fail part of the way, as a full disk does."""
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
@@ -190,6 +214,7 @@ def test_the_cache_drops_what_was_longest_unused(is_built, tmp_path, monkeypatch
         is_built("often")
 
 
+@pytest.mark.posix
 def test_the_cache_is_private(is_built, monkeypatch):
     assert is_built("f")
     (path,) = cache.entries()
@@ -217,18 +242,18 @@ def test_a_read_only_cache_is_used(is_built, monkeypatch):
 def test_signals_during_a_long_kernel(backend):
     """The kernel would run for hours. A handler that does not raise lets it go on."""
     script = f"""
-import os, signal, threading, time, numpy as np, finchlite as fl
+import signal, threading, time, numpy as np, finchlite as fl
 kernel = fl.kernel("def f(y, x):\\n for i, j in fl.loops(): y[i] += fl.exp(x[j] / (i + 1))")
 heard = threading.Event()
-signal.signal(signal.SIGUSR1, lambda *_: heard.set())
+signal.signal(signal.SIGTERM, lambda *_: heard.set())
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def press(y):
     while not y.any():
         time.sleep(0.01)
-    os.kill(os.getpid(), signal.SIGUSR1)
+    signal.raise_signal(signal.SIGTERM)
     heard.wait()
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
 
 for threads in (3, 1):
     heard.clear()
@@ -326,3 +351,9 @@ def test_more_elements_than_int32_counts(native):
     rows = fl.einsum("ij->i", y.reshape(8, -1), dtype=np.int64)
     assert rows.tolist() == [n // 8] * 7 + [n // 8 + 5]
     assert fl.asarray(x, format="coo").to_coords()[0].tolist() == [[n - 2]]
+
+
+def test_the_list_of_platform_tests_is_current():
+    for line in (ROOT / "tests/platform.txt").read_text().splitlines():
+        path, _, name = line.partition("[")[0].partition("::")
+        assert f"def {name}{'(' if name else 'test_'}" in (ROOT / path).read_text("utf-8"), line

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -58,7 +59,7 @@ def interrupt(call, started):
     def press():
         while not over.wait(0.05):
             if started():
-                return os.kill(os.getpid(), signal.SIGINT)
+                return signal.raise_signal(signal.SIGINT)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -133,7 +134,7 @@ def stop_repeatedly(name):
         print(virtual_bytes())
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="it reads memory from /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads memory from /proc")
 @pytest.mark.parametrize("name", NATIVE)
 def test_a_stopped_kernel_frees_its_buffers(name):
     first, *_, last = map(int, in_a_process(stop_repeatedly, name))

@@ -212,10 +212,11 @@ def test_each_plan_counts_kernels_as_the_report_does():
 
 
 def test_saving_in_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
     with fl.options(backend="assembly"):
         fl.explain(matvec, A, x).save("~/x.html")
-    assert "matvec" in (tmp_path / "x.html").read_text()
+    assert "matvec" in (tmp_path / "x.html").read_text("utf-8")
 
 
 def test_csr_times_a_vector_is_short():

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -167,6 +168,7 @@ def test_a_late_failure_leaves_the_old_file(kind, failure, tmp_path, monkeypatch
     assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], b"old")
 
 
+@pytest.mark.posix
 def test_saving_keeps_links_modes_and_maps(tmp_path):
     fl.save(path := tmp_path / "a.npy", MATRIX)
     path.chmod(0o640)
@@ -177,8 +179,17 @@ def test_saving_keeps_links_modes_and_maps(tmp_path):
     assert_is_matrix(fl.load(path).T)
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems replace a file that is in use")
+def test_a_mapped_file_stays_as_it_is_on_windows(tmp_path):
+    fl.save(path := tmp_path / "a.npy", MATRIX)
+    with pytest.raises(PermissionError, match=r"a\.npy"):
+        fl.save(path, (mapped := fl.load(path, mmap=True)).T)
+    assert os.listdir(tmp_path) == [path.name]
+    assert_is_matrix(mapped)
+
+
 def test_mistakes_in_a_call(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"absent/a\.npy"):
+    with pytest.raises(FileNotFoundError, match=r"absent\W+a\.npy"):
         fl.save(tmp_path / "absent/a.npy", MATRIX)
     for call, cause in [
         (lambda: saved(MATRIX, "csv"), "kind is one of"),
