@@ -36,6 +36,7 @@ nav:
       - terms.md
       - performance.md
       - reliability.md
+      - platforms.md
   - Internals:
       - backends.md
       - architecture.md
