@@ -24,7 +24,7 @@ def without_division(loop: Loop, context: Context) -> Loop | None:
         for x in find(access.indices, Call)
         if x.op is ops.floor_divide and x.operands[0] == index
     ]
-    if not divisors or (extent.start, extent.step) != (ZERO, 1):
+    if not divisors or loop.guard or (extent.start, extent.step) != (ZERO, 1):
         return None
     size = divisors[0]
     if not (context.is_stable(extent) and context.is_stable(size)) or size.names & bound_names(
