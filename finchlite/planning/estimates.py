@@ -162,7 +162,8 @@ class Estimates:
         if isinstance(term, Routine):
             parts = (self._known[x] for x in term.operands)
             like = next((x for x in parts if x.is_sparse), Estimate(row_major))
-            return replace(like, strides=row_major).stored()
+            fill = dict(term.detail.options).get("fill", like.fill) if like.is_sparse else None
+            return replace(like, strides=row_major, fill=fill).stored()
         if not term.operands:
             return Estimate(row_major, has_dense_level=False)
         source = self._known[term.operands[0]]

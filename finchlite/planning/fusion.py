@@ -272,7 +272,7 @@ class _Fuser:
                 is_mine = self.is_masked or self.claim(term, indices)
                 if not (is_mine and self.take_in(term, indices, nest)):
                     self.kept.add(term)
-            elif self.is_repeated(term, nest):
+            elif self.is_repeated(term, nest) or self.is_sampled(term, indices):
                 self.kept.add(term)
             elif isinstance(term, POINTWISE):
                 for operand in along(term, indices):
@@ -298,6 +298,14 @@ class _Fuser:
         for index in (*nest.own, *nest.outer):
             steps *= index.size
         return steps >= max(4 * term.size, MIN_REPEATED) and not self.level(term)
+
+    def is_sampled(self, term: Term, indices: Indices) -> bool:
+        """Whether it masks a dense sum that this stage cannot take in, and so is kept instead."""
+        if not (isinstance(term, Map) and term.ndim > 1 and self.estimates[term].is_sparse):
+            return False
+        sums = (x for x in term.operands if x.size == term.size and self.level(x))
+        is_dense = any(not self.estimates[x].is_sparse and x not in self.kept for x in sums)
+        return is_dense and not {*indices}.issuperset(self.stage.nest.own)
 
     def level(self, term: Term) -> int:
         """The longest chain of reductions, not kept, that ends in a term."""
