@@ -70,11 +70,17 @@ _DEFERRED = {
     "explain": "finchlite.inspection.explain:explain",
     "benchmark": "finchlite.inspection.benchmark:benchmark",
     "tune": "finchlite.inspection.tune:tune",
+    "as_torch": "finchlite.gradients.pytorch:as_torch",
+    "grad": "finchlite.gradients.functions:grad", "vjp": "finchlite.gradients.pullbacks:vjp",
+    "value_and_grad": "finchlite.gradients.functions:value_and_grad",
 }  # fmt: skip
 if _TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
     from finchlite import io, nn
+    from finchlite.gradients.functions import grad, value_and_grad
+    from finchlite.gradients.pullbacks import vjp
+    from finchlite.gradients.pytorch import as_torch
     from finchlite.inspection.benchmark import benchmark
     from finchlite.inspection.explain import explain
     from finchlite.inspection.tune import tune
@@ -111,6 +117,8 @@ __all__ = [
     "__array_api_version__",
     # Low precision and layers
     "bfloat16", "float16", "upcast_floating", "nn",
+    # Gradients
+    "grad", "value_and_grad", "vjp", "as_torch",
     # Looking and measuring
     "explain", "benchmark", "tune",
     # Storage

@@ -109,6 +109,10 @@ class TraceError(UnsupportedError, TypeError):
     """Python asked for the value of an array that is being traced."""
 
 
+class GradientError(UnsupportedError):
+    """A gradient would have to pass through something that has no derivative."""
+
+
 class TraceAttributeError(TraceError, AttributeError):
     """A value in a traced function has no such attribute."""
 

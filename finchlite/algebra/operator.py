@@ -57,6 +57,8 @@ class Operator:
     merged_by: "Operator | None" = field(default=None, kw_only=True)
     #: What it takes on real numbers: a few instructions, a vectorized polynomial, or the C library.
     cost: Cost = field(default="instruction", kw_only=True)
+    #: For each operand, a formula for its share of the gradient. See the table in `ops`.
+    derivative: str | None = field(default=None, kw_only=True)
 
     def __call__(self, *operands: Any) -> Any:
         return self.function(*operands)

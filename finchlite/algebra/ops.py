@@ -1,4 +1,9 @@
-"""The operator table. Names follow the array API standard, and meanings follow NumPy."""
+"""The operator table. Names follow the array API standard, and meanings follow NumPy.
+
+A `derivative` has one formula for each operand, separated by commas. The operands are `x`, `y` and
+`w`, the result is `z`, and `g` is the gradient of the result. `wins(a, b)` is 1 if `a > b`, a half
+if they are equal, and else 0. Ties, kinks and complex numbers follow JAX.
+"""
 
 import math
 from functools import partial
@@ -56,9 +61,9 @@ def _monoid(name: str, identity: Element, rule: Rule | None = None, **algebra: A
 
 
 def _lattice(
-    name: str, identity: Element, absorbing: Element, rule: Rule | None = None
+    name: str, identity: Element, absorbing: Element, rule: Rule | None = None, **algebra: Any
 ) -> Operator:
-    return _monoid(name, identity, rule, annihilator=absorbing, idempotent=True)
+    return _monoid(name, identity, rule, annihilator=absorbing, idempotent=True, **algebra)
 
 
 def _erf(x: Any) -> Any:
@@ -105,10 +110,16 @@ def _fixed(name: str, function: Any, *types: NumberFType) -> Operator:
 
 
 # No float annihilates: 0 * nan and min(-inf, nan) are both nan.
-add = _monoid("add", _constant(0))
-multiply = _monoid("multiply", _constant(1), annihilator=_constant(0, "biu"))
-minimum = _lattice("minimum", _extreme(+1), _extreme(-1, "biu"))
-maximum = _lattice("maximum", _extreme(-1), _extreme(+1, "biu"))
+add = _monoid("add", _constant(0), derivative="g, g")
+multiply = _monoid(
+    "multiply", _constant(1), annihilator=_constant(0, "biu"), derivative="g * y, x * g"
+)
+minimum = _lattice(
+    "minimum", _extreme(+1), _extreme(-1, "biu"), derivative="g * wins(y, x), g * wins(x, y)"
+)
+maximum = _lattice(
+    "maximum", _extreme(-1), _extreme(+1, "biu"), derivative="g * wins(x, y), g * wins(y, x)"
+)
 bitwise_and = _lattice("bitwise_and", _constant(-1, "biu"), _constant(0, "biu"))
 bitwise_or = _lattice("bitwise_or", _constant(0, "biu"), _constant(-1, "biu"))
 bitwise_xor = _monoid("bitwise_xor", _constant(0, "biu"))
@@ -116,23 +127,43 @@ logical_and = _lattice("logical_and", _constant(1, "b"), _constant(0, "b"), logi
 logical_or = _lattice("logical_or", _constant(0, "b"), _constant(1, "b"), logical)
 logical_xor = _monoid("logical_xor", _constant(0, "b"), logical)
 
-subtract = _ufunc("subtract", merged_by=add)
-divide = _ufunc("divide")
-floor_divide = _ufunc("floor_divide")
-remainder = _ufunc("remainder")
-fmod = _ufunc("fmod")
-pow = _ufunc("pow", cost="polynomial")
-negative = _ufunc("negative")
-positive = _ufunc("positive")
-abs = _ufunc("abs")
-fabs = _ufunc("fabs")
-sign = _ufunc("sign")
-square = _ufunc("square")
-reciprocal = _ufunc("reciprocal")
-fmin = _ufunc("fmin")
-fmax = _ufunc("fmax")
-clip = _row("clip", np.clip, 3, common)
-where = _row("where", lambda c, a, b: np.asarray(np.where(c, a, b))[()], 3, selection)
+subtract = _ufunc("subtract", merged_by=add, derivative="g, -g")
+divide = _ufunc("divide", derivative="g / y, -(g * z) / y")
+floor_divide = _ufunc("floor_divide", derivative="0, 0")
+remainder = _ufunc("remainder", derivative="g, -g * (x // y)")
+fmod = _ufunc("fmod", derivative="g, -g * trunc(x / y)")
+pow = _ufunc(
+    "pow",
+    cost="polynomial",
+    derivative="g * where(y == 0, 0, y * x ** (y - 1)), g * log(where(x == 0, 1, x)) * z",
+)
+negative = _ufunc("negative", derivative="-g")
+positive = _ufunc("positive", derivative="g")
+abs = _ufunc(
+    "abs",
+    derivative="g * conj(x) / where(z == 0, 1, z) if is_complex else g * where(x >= 0, 1, -1)",
+)
+fabs = _ufunc("fabs", derivative="g * where(x >= 0, 1, -1)")
+sign = _ufunc("sign", derivative="0")
+square = _ufunc("square", derivative="g * (2 * x)")
+reciprocal = _ufunc("reciprocal", derivative="-g * z * z")
+fmin = _ufunc("fmin", derivative="where((x < y) | isnan(y), g, 0), where((x < y) | isnan(y), 0, g)")
+fmax = _ufunc("fmax", derivative="where((x > y) | isnan(y), g, 0), where((x > y) | isnan(y), 0, g)")
+clip = _row(
+    "clip",
+    np.clip,
+    3,
+    common,
+    derivative="g * (wins(x, y) * wins(w, maximum(x, y))), "
+    "g * (wins(y, x) * wins(w, maximum(x, y))), g * wins(maximum(x, y), w)",
+)
+where = _row(
+    "where",
+    lambda c, a, b: np.asarray(np.where(c, a, b))[()],
+    3,
+    selection,
+    derivative="0, where(x, g, 0), where(x, 0, g)",
+)
 
 bitwise_invert = _ufunc("bitwise_invert")
 bitwise_left_shift = _ufunc("bitwise_left_shift")
@@ -150,47 +181,62 @@ isinf = _ufunc("isinf")
 isnan = _ufunc("isnan")
 signbit = _ufunc("signbit")
 
-ceil = _ufunc("ceil")
-floor = _ufunc("floor")
-trunc = _ufunc("trunc")
-rint = _ufunc("rint")
-round = _row("round", np.round, 1, rounding)
-copysign = _ufunc("copysign")
+ceil = _ufunc("ceil", derivative="0")
+floor = _ufunc("floor", derivative="0")
+trunc = _ufunc("trunc", derivative="0")
+rint = _ufunc("rint", derivative="0")
+round = _row("round", np.round, 1, rounding, derivative="0")
+copysign = _ufunc("copysign", derivative="g * where(signbit(x) == signbit(y), 1, -1), 0")
 nextafter = _ufunc("nextafter", cost="library")
 
-real = _row("real", np.real, 1, component)
-imag = _row("imag", np.imag, 1, component)
-conj = _ufunc("conj")
+real = _row("real", np.real, 1, component, derivative="g")
+imag = _row("imag", np.imag, 1, component, derivative="g * -1j if is_complex else 0")
+conj = _ufunc("conj", derivative="conj(g)")
 
-sqrt = _ufunc("sqrt")
-cbrt = _ufunc("cbrt", cost="library")
-hypot = _ufunc("hypot", cost="polynomial")
-exp = _ufunc("exp", cost="polynomial")
-exp2 = _ufunc("exp2", cost="polynomial")
-expm1 = _ufunc("expm1", cost="polynomial")
-log = _ufunc("log", cost="polynomial")
-log1p = _ufunc("log1p", cost="polynomial")
-log2 = _ufunc("log2", cost="polynomial")
-log10 = _ufunc("log10", cost="polynomial")
-logaddexp = _ufunc("logaddexp", cost="polynomial")
-sin = _ufunc("sin", cost="polynomial")
-cos = _ufunc("cos", cost="polynomial")
-tan = _ufunc("tan", cost="polynomial")
-asin = _ufunc("asin", cost="polynomial")
-acos = _ufunc("acos", cost="polynomial")
-atan = _ufunc("atan", cost="polynomial")
-atan2 = _ufunc("atan2", cost="polynomial")
-sinh = _ufunc("sinh", cost="polynomial")
-cosh = _ufunc("cosh", cost="polynomial")
-tanh = _ufunc("tanh", cost="polynomial")
-asinh = _ufunc("asinh", cost="polynomial")
-acosh = _ufunc("acosh", cost="polynomial")
-atanh = _ufunc("atanh", cost="polynomial")
-erf = _row("erf", _erf, 1, like(np.cbrt), cost="polynomial")
+sqrt = _ufunc("sqrt", derivative="g * (0.5 / z)")
+cbrt = _ufunc("cbrt", cost="library", derivative="g / (3 * z * z)")
+hypot = _ufunc(
+    "hypot",
+    cost="polynomial",
+    derivative="g * x / where(z == 0, 1, z), g * y / where(z == 0, 1, z)",
+)
+exp = _ufunc("exp", cost="polynomial", derivative="g * z")
+exp2 = _ufunc("exp2", cost="polynomial", derivative="g * z * log(2)")
+expm1 = _ufunc("expm1", cost="polynomial", derivative="g * (z + 1)")
+log = _ufunc("log", cost="polynomial", derivative="g / x")
+log1p = _ufunc("log1p", cost="polynomial", derivative="g / (x + 1)")
+log2 = _ufunc("log2", cost="polynomial", derivative="g / (x * log(2))")
+log10 = _ufunc("log10", cost="polynomial", derivative="g / (x * log(10))")
+logaddexp = _ufunc("logaddexp", cost="polynomial", derivative="g * exp(x - z), g * exp(y - z)")
+sin = _ufunc("sin", cost="polynomial", derivative="g * cos(x)")
+cos = _ufunc("cos", cost="polynomial", derivative="-g * sin(x)")
+tan = _ufunc("tan", cost="polynomial", derivative="g * (1 + z * z)")
+asin = _ufunc("asin", cost="polynomial", derivative="g / sqrt(1 - x * x)")
+acos = _ufunc("acos", cost="polynomial", derivative="-g / sqrt(1 - x * x)")
+atan = _ufunc("atan", cost="polynomial", derivative="g / (1 + x * x)")
+atan2 = _ufunc(
+    "atan2", cost="polynomial", derivative="g * y / (x * x + y * y), -g * x / (x * x + y * y)"
+)
+sinh = _ufunc("sinh", cost="polynomial", derivative="g * cosh(x)")
+cosh = _ufunc("cosh", cost="polynomial", derivative="g * sinh(x)")
+tanh = _ufunc("tanh", cost="polynomial", derivative="g * (1 - z * z)")
+asinh = _ufunc("asinh", cost="polynomial", derivative="g / sqrt(x * x + 1)")
+acosh = _ufunc("acosh", cost="polynomial", derivative="g / (sqrt(x - 1) * sqrt(x + 1))")
+atanh = _ufunc("atanh", cost="polynomial", derivative="g / (1 - x * x)")
+erf = _row(
+    "erf",
+    _erf,
+    1,
+    like(np.cbrt),
+    cost="polynomial",
+    derivative="g * exp(-x * x) * 1.1283791670955126",
+)
 
 # The compiler's own operators.
 #: `a * b + c`, rounded once where the machine can.
-multiply_add = _row("multiply_add", lambda a, b, c: a * b + c, 3, common)
+multiply_add = _row(
+    "multiply_add", lambda a, b, c: a * b + c, 3, common, derivative="g * y, x * g, g"
+)
 #: The number whose bytes are in the other order, each part's if it is complex.
 byteswap = _row("byteswap", lambda x: x.byteswap(), 1, common)
 #: The place of the lowest bit that is set in an int64.
@@ -203,7 +249,7 @@ trailing_zeros = _fixed(
 #: `0 <= index < size`, for a size that is not negative.
 within = _fixed("within", lambda index, size: (index >= 0) & (index < size), INT64, INT64, BOOL)
 #: From a real and an imaginary part. Unlike `a + b * 1j`, it keeps infinite ones apart.
-make_complex = _row("make_complex", _make_complex, 2, _from_parts)
+make_complex = _row("make_complex", _make_complex, 2, _from_parts, derivative="real(g), -imag(g)")
 #: Two float32, each cut to a bfloat16, in one word.
 pair = _fixed("pair", _pair, FLOAT32, FLOAT32, UINT32)
 #: The sum of the two products of two such pairs. An instruction takes subnormal numbers for zero.
@@ -226,8 +272,12 @@ DOTS = {
 
 # These three exist in notation only, so assembly's table leaves them out.
 overwrite = Operator("overwrite", lambda old, new: new, 2, common, idempotent=True)
-lazy_and = Operator("and", lambda a, b: a and b, 2, common)
-lazy_or = Operator("or", lambda a, b: a or b, 2, common)
+lazy_and = Operator(
+    "and", lambda a, b: a and b, 2, common, derivative="where(x, 0, g), where(x, g, 0)"
+)
+lazy_or = Operator(
+    "or", lambda a, b: a or b, 2, common, derivative="where(x, g, 0), where(x, 0, g)"
+)
 
 COMPARISONS = (equal, not_equal, less, less_equal, greater, greater_equal)
 #: On integers, the result of these can be larger than the operands.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.capture.computation import size_names
+from finchlite.capture.history import Block, step
 from finchlite.capture.native import NativeProgram
 from finchlite.capture.region import Hole, Region
 from finchlite.capture.tape import OUTSIDE, VARIABLE, Source, position_at, user_position
@@ -42,7 +43,7 @@ from finchlite.symbolic.expressions import (
 from finchlite.symbolic.linear import tidy
 from finchlite.symbolic.names import Namespace, is_identifier
 from finchlite.symbolic.node import Node, contains, find, names_in, rewrite, splice
-from finchlite.symbolic.statements import blocks, map_blocks, own_parts
+from finchlite.symbolic.statements import blocks, map_blocks, own_parts, statements
 
 #: The name of a callback that only copies a routine's result.
 FETCH = "result"
@@ -56,7 +57,13 @@ def close(tape: Any, whole: Any = None) -> None:
     if code := getattr(whole, "__code__", None):
         position = position_at(code.co_filename, code.co_firstlineno)
         name = code.co_name if is_identifier(code.co_name) else name
-    tape.body.append(lambda used: _lines(tape, region, used, name, position))
+    history, block = tape.history, Block(region, name, position)
+    read = mentioned(region.statements) - region.defined.keys() if history.is_recording else ()
+    definition = step(map(history.input, sorted(read)), block)
+    with history.writing(region.written, definition) as block.renamed:
+        tape.body.append(lambda used: _lines(tape, region, used, name, position))
+    for own in region.defined:
+        history.define(own, definition)
     live = [x for x in tape.memory.live if x._name and not x._origin]
     # A name now has the very array that it would have in Python.
     for array in live:
@@ -76,7 +83,9 @@ def close(tape: Any, whole: Any = None) -> None:
         for other in (*region.swapped, *(x._base._name for _, x in choices)):
             tape.sources[other].memory = OUTSIDE
         source = Source(OUTSIDE, True, is_guarded=False)
-        tape.memory.place(array, tape.assign(text), source, array._contents.strides)
+        old = array._contents
+        tape.memory.place(array, tape.assign(text), source, old.strides)
+        history.define(array._name, old)
     if region.swapped:
         tape.written.add(OUTSIDE)
 
@@ -110,6 +119,21 @@ def _lines(
     return lines + [
         f"{x} = {x}.item()" for x, kind in kinds.items() if not issubclass(kind, np.generic)
     ]
+
+
+def frozen(
+    tape: Any, region: Region, name: str, results: list[str], position: Position | None
+) -> tuple[NativeProgram, list[str]]:
+    """The program that gives these variables, and the variables that it takes."""
+    body = _needed(_filled(region.statements), region, results)
+    return _Freezer(tape, region).program(name, body, results, position)
+
+
+def mentioned(body: Iterable[Statement]) -> set[str]:
+    """The variables of some statements of a region."""
+    filled = _filled(body)
+    terms = [x for node in statements(filled) if isinstance(node, Compute) for x in node.work.terms]
+    return {x for x in (*names_in(filled), *_read_by(terms)) if VARIABLE.fullmatch(x)}
 
 
 def _filled(body: Iterable[Statement]) -> Body:

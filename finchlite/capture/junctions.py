@@ -147,7 +147,7 @@ class Junction:
             self.flow.lists.get(id(holder), (0, None))[1],
         )
         is_short = self.trips is not None and 1 < self.trips <= MAX_APPENDS_UNROLLED
-        if key is None or is_short or key in hints.late_lists:
+        if key is None or is_short or key in hints.late_lists or tape.history.is_recording:
             raise tape.refuse(
                 f"fl.jit cannot change the length of this {type(holder).__name__} in a compiled "
                 "loop or branch; use an array, or a list that begins as []"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.ftypes import WEAK_INT, TensorFType
-from finchlite.arrays.array import Array
+from finchlite.arrays.array import Array, term_of, unwrapped
 from finchlite.capture import scalars
 from finchlite.capture.arrays import Traced
 from finchlite.capture.mirrors import after_store
@@ -20,6 +20,7 @@ from finchlite.notation.calls import inlined
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nodes import Access, Declare, Function, Loop, Size
+from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Cast, Variable
 from finchlite.symbolic.names import Namespace
 from finchlite.symbolic.node import find
@@ -37,19 +38,28 @@ def call_kernel(tape: Any, name: str, /, *arguments: Any, **options: Any) -> Any
     written = [given[n] for n in written_parameters(notation)]
     if tape.region and (result := _inlined(tape, notation, given, written)) is not NotImplemented:
         return result
-    call = (Opaque(tape, name), *given)
-    if not written:
-        return tape.routine(operator.call, call, {})
-    example = (
-        tape.example_result(operator.call, call, {}, notation.name, written)
-        if notation.result
-        else None
-    )
-    result = tape.late(tape.effect(operator.call, call, {}, writes=written), example)
-    if not notation.result:
-        return None
-    own = dict(zip(notation.parameters, given, strict=True))
-    results = result if isinstance(notation.result.value, tuple) else (result,)
+    call, own = (Opaque(tape, name), *given), dict(zip(notation.parameters, given, strict=True))
+    is_recorded = tape.history.is_recording and not tape.region
+    if is_recorded:
+        tape.memory.materialize([x._base for x in given if isinstance(x, Traced)])
+        terms = [term_of(unwrapped(x)[0]) for x in given]
+        views = {
+            parameter: (x, x._base._contents)
+            for parameter, x in own.items()
+            if isinstance(x, Traced) and parameter.name in written_tensors(notation.body)
+        }
+    if written:
+        example = notation.result and tape.example_result(
+            operator.call, call, {}, notation.name, written
+        )
+        result = tape.late(tape.effect(operator.call, call, {}, writes=written), example)
+    else:
+        result = tape.routine(operator.call, call, {})
+    results = result if notation.result and isinstance(notation.result.value, tuple) else (result,)
+    if is_recorded:
+        tape.history.kernel(notation.replace(closure=None), terms, views, results)
+    if not (written and notation.result):
+        return result
     results = tuple(
         own[x] if isinstance(own.get(x), Traced) else y
         for x, y in zip(notation.result.values, results, strict=True)
@@ -61,7 +71,9 @@ def _captured(tape: Any, closure: Any) -> Any:
     return tape.stand_in(tape.constant(closure.arguments))()
 
 
-class _Names(Namespace):
+class Names(Namespace):
+    """New variables of a region."""
+
     def __init__(self, region: Any) -> None:
         self.region = region
 
@@ -106,7 +118,7 @@ def _inlined(tape: Any, notation: Function, given: Any, written: list[Any]) -> A
         else Variable(region.scalar(scalars.expression_of(x), getattr(x, "_example", x))._name)
         for x in given
     ]
-    body, results = inlined(function, operands, _Names(region))
+    body, results = inlined(function, operands, Names(region))
     region.emit(*body)
     for array in written:
         if own[id(array)] is array:

@@ -35,6 +35,7 @@ from finchlite.capture.origins import (
 )
 from finchlite.capture.proxy import Proxy, kind_of
 from finchlite.capture.tape import Tape
+from finchlite.functions.numpy_functions import FUNCTIONS
 from finchlite.logic.elementwise import stored
 from finchlite.tensors.interchange import is_scipy_class
 
@@ -71,7 +72,7 @@ _BY_VALUE = {"math", "cmath", "json", "statistics", "struct", "heapq", "bisect"}
 
 def is_transparent(real: Any) -> bool:
     """Whether a library's function or class can be given to the traced code as it is."""
-    if isinstance(real, np.ufunc):
+    if isinstance(real, np.ufunc) or module_of(real).startswith("finchlite.gradients."):
         return True
     package = package_of(real)
     if isinstance(real, type):
@@ -190,11 +191,17 @@ def numeric(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) -
     if takes_list and isinstance(first, List) and first._is_numeric():
         arguments = as_array(first), *arguments[1:]
     elif (
-        tape.region
+        (tape.region or tape.history.is_recording)
         and (converts or name in _OF_ONE_ARRAY)
         and (made := tape.from_items(first)) is not None
     ):
         arguments = made, *arguments[1:]
+    elif (
+        tape.history.is_recording  # a routine would have no derivative
+        and (isinstance(first, Number) and first._is_late)
+        and (function in FUNCTIONS and name not in _OF_NUMBERS)
+    ):
+        arguments = as_array(first)._as(np.result_type(first._example).type), *arguments[1:]
     if converts and arguments and (result := _converted(name, *arguments, **options)) is not None:
         return result
     if (result := tape.native(function, arguments, options)) is not NotImplemented:

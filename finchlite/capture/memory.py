@@ -134,6 +134,7 @@ class Memory:
         term.has_sparse, term.is_traced = old.has_sparse, True
         self.tape.sources[name] = source
         array._held, array._name = term, name
+        self.tape.history.placed(name, term, source.term)
         if isinstance(old, Map):
             self.masks.define(term, old)
         return term
@@ -261,6 +262,7 @@ class Memory:
             tape.call_text(_element, self.view_text(own._held if source.operands else term))
         )
         tape.values[name], written = example, tape.written.copy()
+        tape.history.define(name, own._held if source.operands else term)
         result = variable(tape, name, is_late=True)
 
         def settle(is_sure: bool) -> Any:
@@ -341,7 +343,10 @@ class Memory:
         """
         if self.tape.region:
             return self.emit(bases)
-        made, parts = {}, self._parts_of([x._contents for x in bases if x._name is None])
+        made, terms = {}, [x._contents for x in bases if x._name is None]
+        parts = self._parts_of(terms)
+        sums = self.tape.history.sums_to_save(terms)
+        parts += [self.array(x) for x in sums if all(x is not y._contents for y in parts)]
         for base in (*bases, *(x for x in parts if _has_sum(x._contents))):
             if base._name is None:
                 term, strides = in_own_memory(old := base._contents)
@@ -403,6 +408,8 @@ class Memory:
                 raise tape.refuse(
                     f"fl.jit cannot update {reason} inside a compiled loop or branch; copy it first"
                 )
+        tape.history.require_unprotected(bases, is_store=True)
+        tape.region.written |= {x._name for x in bases} - tape.region.defined.keys()
         memories = {tape.sources[x._name].memory for x in bases}
         self.emit([*self._stale(memories), *self._parts_of(store or ())], store)
         tape.written |= memories  # type: ignore[arg-type]

@@ -62,6 +62,10 @@ class NativeProgram:
         self._versions: dict[Any, Specializer] = {}
         self._replays: dict[Any, Replay] = {}
 
+    @property
+    def parameters(self) -> tuple[Variable, ...]:
+        return self._function.parameters
+
     def run(
         self, values: list[Any], functions: Sequence[Callable[..., None]], options: config.Options
     ) -> list[Any]:
@@ -118,16 +122,18 @@ class NativeProgram:
         key = groups, *(x.ftype for x in sparse.values())
         with compiling():
             if key not in self._versions:
-                for term in (x for x in self._inputs if x.token in sparse):
-                    term.detail = sparse[term.token].ftype
-                    term.value = statistics_of(sparse[term.token])
-                function = self._notation(groups, values)
+                function = self.notation(sparse, groups, values)
                 self._versions[key] = _specializer(
                     function, tuple(x.position for x in walk(function))
                 )
         return self._versions[key]
 
-    def _notation(self, groups: tuple[Group, ...], values: list[Any]) -> Function:
+    def notation(
+        self, sparse: Mapping[str, Any], groups: tuple[Group, ...] = (), values: Sequence[Any] = ()
+    ) -> Function:
+        """It is planned for these values of the sparse parameters."""
+        for term in (x for x in self._inputs if x.token in sparse):
+            term.detail, term.value = sparse[term.token].ftype, statistics_of(sparse[term.token])
         function = self._function
         tokens = (str(x.token) for x in self._inputs)
         names = Namespace([*function.names, *tokens, *names_in(self._extents.values())])
@@ -200,7 +206,7 @@ def _is_integer(value: Any) -> bool:
 
 
 def _in_shared_memory(
-    function: Function, groups: tuple[Group, ...], values: list[Any], names: Namespace
+    function: Function, groups: tuple[Group, ...], values: Sequence[Any], names: Namespace
 ) -> Function:
     """Arrays that overlap become one vector, so that no pass takes them to be apart."""
     layouts: dict[Variable, tuple[Variable, list[Variable]]] = {}

@@ -20,7 +20,7 @@ from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import List, leaves
 from finchlite.capture.numbers import Number, is_integer, is_number, number_of
 from finchlite.capture.origins import package_of
-from finchlite.functions import creation
+from finchlite.functions import creation, matrices
 from finchlite.logic import shapes
 from finchlite.logic.elementwise import stored
 from finchlite.logic.sizes import agree, as_size, at_least_zero, is_late
@@ -34,13 +34,17 @@ def native(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) ->
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and find_operator(owner):
         own, arguments = _UFUNC_METHODS.get(function.__name__), (owner, *arguments)
-    elif tape.region and (name := _WITH_LOOPS.get(id(function))):
+    elif (name := _WITH_LOOPS.get(id(function))) and (
+        tape.region or (tape.history.is_recording and name in _DIFFERENTIATED)
+    ):
         own = getattr(prelude, name)
         if not _binds(own, arguments, options) or not all(map(_is_plain, leaves(arguments))):
             return NotImplemented
         return tape.attempt(lambda: tape.prelude(name, *arguments, **options))
     elif package_of(function) == "scipy" and getattr(function, "__name__", "") == "softmax":
         own = _softmax
+    elif tape.history.is_recording and not tape.region and id(function) in _AS_TERMS:
+        return _AS_TERMS[id(function)](*arguments, **options)
     else:
         own = _FUNCTIONS.get(id(function))
     is_plain = own and all(_is_plain(x) for x in leaves(tuple(arguments)))
@@ -263,7 +267,7 @@ def _outer(tape: Any, ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 def _at(tape: Any, ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> Any:
     is_basic = subscripts.is_basic(indices if isinstance(indices, tuple) else (indices,))
-    if not (tape.region and isinstance(a, Traced)) or is_basic:
+    if not ((tape.region or tape.history.is_recording) and isinstance(a, Traced)) or is_basic:
         return NotImplemented
     return subscripts.update_at(tape, ufunc, a, indices, b)
 
@@ -289,7 +293,7 @@ def from_items(tape: Any, items: Any) -> Any:
         return None
     if isinstance(items, Number):
         return apply(stored, items)._as(np.ndarray)
-    if not tape.region:
+    if not (tape.region or tape.history.is_recording):
         return tape.routine(np.array, (items,), {})
     parts: dict[tuple[int, ...], Any] = {(): items}
     counts: list[int] = []
@@ -370,4 +374,13 @@ _NAMES = (
     "nonzero flatnonzero roll repeat cross searchsorted linspace bincount "
     "deg2rad radians rad2deg degrees"
 )
+#: As routines, these would have no derivative.
+_DIFFERENTIATED = "cross", "linspace", "bincount", "deg2rad", "radians", "rad2deg", "degrees"
+_AS_TERMS: dict[int, Any] = {
+    id(np.kron): lambda a, b: matrices.kron(a, b),
+    id(np.diag): lambda v, k=0: matrices.diag(v, k=k),
+    id(np.linalg.matrix_power): lambda a, n: (
+        matrices.matrix_power(a, n) if n >= 0 else matrices.matrix_power(np.linalg.inv(a), -n)
+    ),
+}
 _WITH_LOOPS = {id(getattr(np, name)): name for name in _NAMES.split()}

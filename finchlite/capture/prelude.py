@@ -73,6 +73,14 @@ def cumulative_prod(parts: list[Any], axis: int, dtype: Any, include_initial: bo
     return _running(np.multiply, 1, parts[0], axis, dtype, include_initial)
 
 
+def folded(function: Any, identity: Any, x: Any) -> Any:
+    """A reduction over the first axis, in order."""
+    total = np.full(x.shape[1:], identity)
+    for part in x:
+        total[...] = function(total, part)
+    return total
+
+
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if isinstance(shift, tuple | list) or isinstance(axis, tuple | list):
         if not (isinstance(shift, tuple | list) and isinstance(axis, tuple | list)) or len(
@@ -139,7 +147,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    if not isinstance(x, np.ndarray) or x.dtype.kind not in "iu" or x.ndim != 1:
+    if (x := np.asarray(x)).dtype.kind not in "iu" or x.ndim != 1:
         return NotImplemented
     size = minlength
     for k in x:

@@ -79,7 +79,7 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         and (not isinstance(real, np.generic) or _has_numbers(real))
     ):
         return variable(tape, name)
-    if is_neighbour(real) and not getattr(real, "requires_grad", False):
+    if is_neighbour(real):
         tape.guard_type(copy := tape.read(tape.call_text(neighbour_operand, name)))
         return tape.remember(name, memory.outside(copy, is_argument), distinct_as=kind)
     if _is_array(real):
@@ -130,8 +130,7 @@ def _is_array(real: Any) -> bool:
         return False
     if issubclass(kind, np.ndarray):
         return _has_numbers(real)
-    needs_detaching = package_of(kind) == "torch" and getattr(real, "requires_grad", False)
-    if issubclass(kind, np.generic) or callable(real) or needs_detaching:
+    if issubclass(kind, np.generic) or callable(real):
         return False
     return hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
 
@@ -141,7 +140,7 @@ def _is_library_function(real: Any) -> bool:
     kind = type(real)
     if kind is FunctionType:
         return is_library(real) and is_library(getattr(real, "__wrapped__", real))
-    if is_fortran(real):
+    if is_fortran(real) or kind.__module__ == "uarray":  # the latter are SciPy's transforms
         return True
     if kind.__module__ == "numpy.lib._index_tricks_impl":  # np.r_, np.mgrid and their kin
         return hasattr(kind, "__getitem__")

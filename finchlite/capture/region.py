@@ -41,12 +41,16 @@ class Region:
         self.labels: dict[str, str] = {}
         #: The header and the lines of each Python function that it calls.
         self.callbacks: list[tuple[str, list[str]]] = []
+        #: By number, those of them that use only their operands.
+        self.pure: dict[int, Any] = {}
         #: The variables of the replay that those assign.
         self.objects: list[str] = []
         #: For each outside array that is swapped: the scalar that tells which one it now is.
         self.swapped: dict[str, str] = {}
         #: The outside arrays that a join may swap.
         self.traded: set[str] = set()
+        #: The arrays from before it that it updates.
+        self.written: set[str] = set()
         #: The buffers that must not be updated, with the reason.
         self.frozen: dict[str, str] = {}
         #: The variables that carry values into joins, by what they are for.

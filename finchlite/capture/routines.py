@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.arrays.array import term_of, unwrapped
 from finchlite.capture import examples
 from finchlite.capture.arrays import Traced
 from finchlite.capture.constants import read_only
@@ -159,8 +160,16 @@ def call_routine(memory: Memory, function: Any, arguments: Any, options: dict[st
         if isinstance(x, Traced) and _is_view_of(example, y)
     ]
     retains = not all(is_number(x) or isinstance(x, np.ndarray) for x in leaves(_as_tuple(example)))
+    shape = _known_shape(function, arguments, options, arrays, example)
+    if tape.region and tape.history.is_recording and not shared:
+        return tape.calls.pure(function, arguments, options, example, shape)
     name = tape.effect(function, arguments, options, retains=retains)
-    result = tape.late(name, example, _known_shape(function, arguments, options, arrays, example))
+    result = tape.late(name, example, shape)
+    if name in tape.history.definitions:
+        results = leaves(_as_tuple(result))
+        tape.history.definitions[name].detail.results = [
+            term_of(unwrapped(x)[0]) if isinstance(x, Traced | Number) else None for x in results
+        ]
     for array in (x for x in leaves(result) if isinstance(x, Traced) and shared):
         if tape.region:
             tape.region.frozen[array._name] = f"the view that {what} gives"

@@ -73,6 +73,11 @@ def example_of(function: Any, arguments: Sequence[Any]) -> Any:
     return type(result)(1) if is_scalar(result) and not is_size else result
 
 
+def operator_of(function: Any, name: str) -> Any:
+    """None if there is none. `name` is that of the function, or of an attribute."""
+    return _OPERATORS.get(function) or find_operator(function) or _METHODS.get(name)
+
+
 def native(tape: Tape, function: Any, arguments: Sequence[Any]) -> tuple[Expression, Any] | None:
     """The expression for a call and an example of its value, unless it needs Python."""
     name, operands = getattr(function, "__name__", ""), arguments
@@ -96,7 +101,7 @@ def native(tape: Tape, function: Any, arguments: Sequence[Any]) -> tuple[Express
         return call(
             ops.where, call(ops.less if function is min else ops.greater, b, a), b, a
         ), example
-    op = _OPERATORS.get(function) or find_operator(function) or _METHODS.get(name)
+    op = operator_of(function, name)
     if op is None or op.arity != len(operands):
         return None
     types = _operand_types(function, op, list(map(ftype_of, operands)), ftype)

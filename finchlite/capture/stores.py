@@ -35,6 +35,8 @@ def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any)
     base = array._base
     if not isinstance(base, Traced) or base._tape is not memory.tape:
         raise memory.tape.refuse("fl.jit cannot update this array; pass it as an argument")
+    if memory.tape.history.is_recording and not memory.tape.region:
+        return False
     if not memory.is_dense(base) or (key is None and array is base and base._name is None):
         return False
     if key is not None and not _is_view(links.without_part(array._held)[0], base._contents):
@@ -54,6 +56,8 @@ def write(memory: Memory, array: Array, key: tuple[Any, ...] | None, value: Any)
 def replace(memory: Memory, base: Traced, term: Term) -> None:
     if memory.tape.region and base._name:
         raise memory.tape.refuse(SPARSE_UPDATE)
+    history = memory.tape.history
+    history.require_unprotected([base], is_store=False)
     if base._origin is None:
         base._held, base._name = term, None
     elif isinstance(base, SciPyArray):
@@ -62,7 +66,9 @@ def replace(memory: Memory, base: Traced, term: Term) -> None:
             "wrap it with fl.asarray first"
         )
     else:
-        memory.tape.effect(_assign, (base, memory.array(term)), {}, writes=[base])
+        value = memory.array(term)
+        memory.tape.effect(_assign, (base, value), {}, writes=[base])
+        history.define(base._name, value._held)
 
 
 def require_writable(memory: Memory, array: Array) -> None:
@@ -105,7 +111,8 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
         overlaps = " or ".join(tape.call_text(_may_overlap, name, x) for x in others)
         return [f"if {overlaps}: {buffered}", f"else: {direct.text(tape)}"]
 
-    return memory.store([base], lines)
+    with tape.history.writing([base._name]):
+        return memory.store([base], lines)
 
 
 def _is_view(term: Term, base: Term) -> bool:

@@ -104,7 +104,11 @@ def _without_masks(tape: Any, array: Traced, key: Key) -> Key:
                 raise BoundsError(
                     f"a mask of shape {item.shape} does not match the shape {array.shape}"
                 )
-            items += tape.prelude("nonzero", item)
+            items += (
+                tape.prelude("nonzero", item)
+                if tape.region
+                else tape.routine(np.nonzero, (item,), {})
+            )
         else:
             items.append(item)
         axis += (
@@ -137,7 +141,7 @@ def read(tape: Any, array: Traced, key: Any) -> Any:
     if mask := _leading_mask(array, key):
         return tape.memory.masks.selected(array, *mask)
     if any(map(_is_mask, key)):
-        if not tape.region:
+        if not (tape.region or tape.history.is_recording):
             return tape.routine(operator.getitem, (array, key), {})
         key = _without_masks(tape, array, key)
     return Array.__getitem__(array, key)
@@ -165,6 +169,8 @@ def write(tape: Any, array: Traced, key: Any, value: Any) -> None:
             return Array.__setitem__(array, ..., memory.array(whole))
     if tape.region:
         return _scatter(tape, array, _without_masks(tape, array, key), value)
+    if tape.history.is_recording:
+        return Array.__setitem__(array, _without_masks(tape, array, key), value)
     if links.without_part(array._held)[1]:  # NumPy cannot be given it in place
         (own := array.copy())[key] = value
         return Array.__setitem__(array, ..., own)

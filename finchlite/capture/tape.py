@@ -77,6 +77,8 @@ class Hints:
     swaps_outside_arrays: bool = True
     #: Whether the whole function is one region.
     is_one_region: bool = False
+    #: Whether a function that is differentiated gets copies of its arguments, to update them.
+    copies_arguments: bool = False
 
 
 @dataclass
@@ -106,9 +108,10 @@ class Mutable(Protocol):
 
 
 class Tape(ABC):
-    #: These are a `Solver`, a `Flow`, and a `Region` while a loop or a branch is compiled.
+    #: A `Solver`, a `Flow`, a `History`, and a `Region` while a loop or a branch is compiled.
     solver: Any
     flow: Any
+    history: Any
     region: Any = None
     #: A `Memory`, and the methods through which arrays reach the modules that import them.
     memory: Any
@@ -278,7 +281,7 @@ class Tape(ABC):
 
     def assign(self, expression: str, *, is_effect: bool = False) -> str:
         """Evaluate an expression in the body. It is left out if it is pure and not used."""
-        name = self.variable()
+        self.history.assigned(name := self.variable(), expression)
         self.body.append(lambda used: [f"{name} = {expression}"] * (is_effect or name in used))
         return name
 
@@ -314,6 +317,36 @@ class Tape(ABC):
             "or return the values that it needs"
         )
 
+    def function(self, parameters: Sequence[str], trace: Callable[[], str]) -> str:
+        """A variable for a function that the replay makes, and that may be called after it.
+
+        `trace` adds the function's statements, and gives its result.
+        """
+        outer, self.body = self.body, []
+        known, result = {*map(str, self.sources)}, trace()
+        inner, self.body, name = self.body, outer, self.variable()
+        self.values[name] = _raises  # any function serves as its example
+
+        def statement(used: set[str]) -> list[str]:
+            lines = self._lines(inner, result, known.copy())
+            used.update(VARIABLE.findall(" ".join(lines)))  # so they are not freed
+            return [f"def {name}({', '.join(parameters)}, options):", *lines]
+
+        self.body.append(statement)
+        return name
+
+    def _lines(self, statements: list[Statement], result: str, used: set[str]) -> list[str]:
+        """The body of a function. An array that it makes is freed after its last use."""
+        body = [[f"return {result}"]]
+        used.update(VARIABLE.findall(result))
+        for statement in reversed(statements):
+            lines = statement(used)
+            new = {name for line in lines for name in VARIABLE.findall(line)} - used
+            dead = [x for x in sorted(new) if x in self.sources and self.sources[x].is_freed]
+            body.append([*lines, *(f"del {name}" for name in dead)])
+            used |= new
+        return [f"    {line}" for lines in reversed(body) for line in lines]
+
     def compile(self, result: str) -> Replay:
         for names in self._distinct.values():
             if len(names) > 4:
@@ -321,21 +354,14 @@ class Tape(ABC):
             else:
                 for a, b in combinations(names, 2):
                     self.guard(f"{a} is not {b}")
-        body, used = [[f"return {result}"]], set(VARIABLE.findall(result))
-        for statement in reversed(self.body):
-            lines = statement(used)
-            new = {name for line in lines for name in VARIABLE.findall(line)} - used
-            # Arrays that the body has made are freed after their last use.
-            dead = [x for x in sorted(new) if x in self.sources and self.sources[x].is_freed]
-            body.append([*lines, *(f"del {name}" for name in dead)])
-            used |= new
+        body = self._lines(self.body, result, set())
         lines = [
             "def replay(arguments, keywords, options):",
             "    try:",
             *(f"        {line}" for line in self._prologue),
             "    except Exception:",
             "        return MISS",
-            *(f"    {line}" for lines in reversed(body) for line in lines),
+            *body,
         ]
         scope = {name: self.values[name] for name in self._constants.values()} | {"MISS": MISS}
         self._source = "\n".join(lines)

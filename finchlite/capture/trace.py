@@ -17,13 +17,14 @@ from finchlite.capture.callbacks import Callbacks
 from finchlite.capture.closing import close
 from finchlite.capture.containers import leaves
 from finchlite.capture.flow import Flow, Jump
+from finchlite.capture.history import History
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import is_number, variable
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import Outputs, converted
 from finchlite.capture.passes import reads_both_ways
 from finchlite.capture.raising import is_inside_try, raise_again, raising, require_own
-from finchlite.capture.routines import call_routine, located
+from finchlite.capture.routines import call_routine, located, name_of
 from finchlite.capture.solver import Solver
 from finchlite.capture.tape import (
     OUTSIDE,
@@ -50,11 +51,12 @@ class Trace(Tape):
 
     def __init__(self, hints: Hints | None = None, *, has_short_texts: bool = False) -> None:
         super().__init__(hints or Hints())
+        self.history = History(self)
         self.solver, self.memory, self.flow = Solver(self), Memory(self), Flow(self)
         self.outputs = Outputs(self, self.memory, has_short_texts=has_short_texts)
         self.calls = Callbacks(self)
         #: Whether an argument is an `Array` or sparse, so that array results are `Array`s.
-        self._wraps = False
+        self.wraps = False
         self.has_returned = False
         self._has_pending = False
 
@@ -80,7 +82,7 @@ class Trace(Tape):
             if self.hints.is_one_region:
                 self.memory.materialize_live()
                 close(self, function)
-            return self._finished(self.outputs.real(result, self._wraps))
+            return self._finished(self.outputs.real(result, self.wraps))
 
     @property
     def gains_as_one_region(self) -> bool:
@@ -139,7 +141,7 @@ class Trace(Tape):
             if result._name and not is_argument:  # it may have been reached as an argument too
                 self.sources[result._name].is_argument = False
             is_array = issubclass(result._kind, Array) or result._contents.has_sparse
-            self._wraps |= is_argument and is_array
+            self.wraps |= is_argument and is_array
             self._has_pending |= isinstance(self.values.get(str(result._name)), Term)
         return result
 
@@ -304,10 +306,15 @@ class Trace(Tape):
             self.outputs.flush()  # it may look at any object that it can reach
         line = f"{name} = {self.spelled_call(located(function), arguments, options, real)}"
         self.outputs.compute()
-        if writes:
-            self.memory.store([x._base for x in writes], lambda _: [line])
-        else:
+        history, bases = self.history, [x._base for x in writes]
+        if history.is_recording:
+            history.define(name, history.call(name_of(function), function, arguments, options))
+        if not writes:
             self.emit([line])
+            return name
+        history.require_unprotected(bases, is_store=True)
+        with history.writing({x._name for x in bases}, history.definitions.get(name)):
+            self.memory.store(bases, lambda _: [line])
         return name
 
     def text(self, function: Callable[..., str], *arguments: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from finchlite.errors import Position
@@ -11,13 +12,17 @@ from finchlite.symbolic.limits import TERMS
 T = TypeVar("T")
 
 
-def ordered(outputs: Sequence[Term], done: Container[Term] = ()) -> list[Term]:
+def ordered(
+    outputs: Sequence[Term],
+    done: Container[Term] = (),
+    operands: Callable[[Term], Sequence[Term]] = attrgetter("operands"),
+) -> list[Term]:
     """Every term that is not `done`, after its operands."""
     order: dict[Term, None] = {}
     stack = list(reversed(outputs))
     while stack:
         term = stack[-1]
-        waiting = [x for x in term.operands if x not in order and x not in done]
+        waiting = [x for x in operands(term) if x not in order and x not in done]
         if waiting:
             stack += reversed(waiting)
         elif stack.pop() not in done:

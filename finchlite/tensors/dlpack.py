@@ -1,13 +1,14 @@
 """DLPack to and from NumPy arrays, those of the narrow floats too, which NumPy itself refuses."""
 
 import ctypes
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from finchlite.algebra.ftypes import element_type
-from finchlite.errors import ExportError
+from finchlite.errors import DTypeError, ExportError
 
 _UNSIGNED = 1
 #: By DLPack's type code.
@@ -61,7 +62,20 @@ class _Relabelled:
         return self.tensor.__dlpack_device__()
 
 
+def untracked(tensor: Any) -> Any:
+    """A tensor of PyTorch that requires a gradient is accepted only if none would be lost."""
+    if getattr(tensor, "requires_grad", False) is not True:
+        return tensor
+    if sys.modules["torch"].is_grad_enabled():
+        raise DTypeError(
+            "this tensor requires a gradient, which would be lost here. Wrap the function with "
+            "fl.as_torch and pass the tensor as an argument, or use torch.no_grad() or .detach()"
+        )
+    return tensor.detach()
+
+
 def from_dlpack(tensor: Any, *, device: Any = None, copy: bool | None = None) -> np.ndarray:
+    tensor = untracked(tensor)
     if hasattr(tensor, "resolve_neg") and tensor.is_neg():  # PyTorch would export the wrong sign
         if copy is False:
             raise ExportError("this tensor has a pending negation, which needs a copy")

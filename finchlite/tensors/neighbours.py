@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra.formats import resolve
-from finchlite.errors import DTypeError, FormatError
+from finchlite.errors import FormatError
 from finchlite.tensors.buffer import as_numpy
 from finchlite.tensors.dense import BufferizedNDArray
+from finchlite.tensors.dlpack import untracked
 from finchlite.tensors.interchange import (
     checked_indices,
     checked_pointers,
@@ -68,8 +69,7 @@ def _from_pydata(array: Any, shape: tuple[int, ...]) -> SparseTensor | Bufferize
 
 
 def _from_torch(tensor: Any, shape: tuple[int, ...]) -> SparseTensor | BufferizedNDArray:
-    if tensor.requires_grad:
-        raise DTypeError("cannot read a Tensor that requires a gradient; pass tensor.detach()")
+    tensor = untracked(tensor)
     layout = str(tensor.layout).removeprefix("torch.sparse_")
     if layout == "coo":
         # The public methods refuse a tensor that is not coalesced.

@@ -134,7 +134,7 @@ def test_a_gradient_is_refused_as_for_a_dense_tensor(torch):
     dense = torch.tensor(MATRIX)
     for given in (dense.clone(), dense.to_sparse(), dense.to_sparse_csr()):
         given.requires_grad_()
-        with pytest.raises(DTypeError, match="detach"):
+        with pytest.raises(DTypeError, match="as_torch"):
             fl.asarray(given)
         with pytest.raises(FinchError):
             fl.jit(lambda A: fl.sum(A))(given)

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from program to program. `docs/architecture.md` has the design."""
