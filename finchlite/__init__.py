@@ -41,9 +41,9 @@ from finchlite.functions.dtypes import (
 )  # fmt: skip
 from finchlite.functions.einsum import einsum
 from finchlite.functions.standard import (
-    all, any, argmax, argmin, astype, broadcast_arrays, broadcast_to, clip, count_nonzero,
-    expand_dims, flip, matmul, matrix_transpose, max, mean, min, moveaxis, permute_dims, prod,
-    reshape, squeeze, std, sum, tensordot, upcast_floating, var, vecdot,
+    all, any, argmax, argmin, astype, broadcast_arrays, broadcast_shapes, broadcast_to, clip,
+    count_nonzero, expand_dims, flip, matmul, matrix_transpose, max, mean, min, moveaxis,
+    permute_dims, prod, reshape, squeeze, std, sum, tensordot, upcast_floating, var, vecdot,
 )  # fmt: skip
 from finchlite.kernels.kernel import kernel, operator
 from finchlite.arrays.lazy import compute, lazy
@@ -52,7 +52,7 @@ from finchlite.functions.manipulation import (
 )  # fmt: skip
 from finchlite.functions.matrices import diag, diagonal, kron, matrix_power
 from finchlite.functions.ordering import (
-    argsort, cumulative_prod, cumulative_sum, nonzero, searchsorted, sort, unique_all,
+    argsort, cumulative_prod, cumulative_sum, isin, nonzero, searchsorted, sort, unique_all,
     unique_counts, unique_inverse, unique_values,
 )  # fmt: skip
 from finchlite.arrays.wrapping import asarray, from_coords, from_dlpack
@@ -66,6 +66,7 @@ newaxis = None
 #: These are slow to import, so each is imported when it is first used.
 _DEFERRED = {
     "bfloat16": "ml_dtypes:bfloat16", "io": "finchlite.io", "nn": "finchlite.nn",
+    "fft": "finchlite.fft", "linalg": "finchlite.linalg",
     "load": "finchlite.io.files:load", "save": "finchlite.io.files:save",
     "explain": "finchlite.inspection.explain:explain",
     "benchmark": "finchlite.inspection.benchmark:benchmark",
@@ -85,6 +86,7 @@ if _TYPE_CHECKING:
     from finchlite.inspection.explain import explain
     from finchlite.inspection.tune import tune
     from finchlite.io.files import load, save
+    from finchlite import fft, linalg
 else:
 
     def __getattr__(name: str) -> object:
@@ -103,15 +105,15 @@ __all__ = [
     "einsum", "lazy", "compute", "jit",
     "all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var",
     "matmul", "tensordot", "vecdot", "broadcast_arrays", "broadcast_to", "expand_dims", "flip",
-    "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze",
+    "matrix_transpose", "moveaxis", "permute_dims", "reshape", "squeeze", "broadcast_shapes",
     "concat", "stack", "unstack", "roll", "tile", "repeat", "take", "take_along_axis", "diff",
-    "sort", "argsort", "searchsorted", "nonzero", "count_nonzero", "cumulative_sum",
+    "sort", "argsort", "searchsorted", "isin", "nonzero", "count_nonzero", "cumulative_sum",
     "cumulative_prod", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # New arrays
     "arange", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace",
     "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
-    # Matrices
-    "diag", "diagonal", "kron", "matrix_power",
+    # Matrices and Fourier transforms
+    "diag", "diagonal", "kron", "matrix_power", "linalg", "fft",
     # Questions about types and the namespace
     "can_cast", "finfo", "iinfo", "isdtype", "result_type", "__array_namespace_info__",
     "__array_api_version__",

@@ -23,7 +23,7 @@ from finchlite.logic.terms import Term
 from finchlite.tensors.dlpack import to_dlpack
 
 DEVICE = "cpu"
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def require_device(device: Any) -> None:
@@ -87,10 +87,19 @@ class Exchange:
             raise DomainError(f"the array API is {', '.join(API_VERSIONS)}, not {api_version!r}")
         return sys.modules["finchlite"]
 
-    def __dlpack__(self, /, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        self.to_device(DEVICE, stream=stream)  # it refuses any stream
         if not isinstance(value := self._value(), np.ndarray):
             raise ExportError(f"DLPack holds only dense arrays, and this is {value.ftype.format}")
-        return to_dlpack(value, **options)
+        return to_dlpack(value, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()

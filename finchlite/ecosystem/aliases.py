@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 _NAMES = (
-    "cross", "cumprod", "cumsum", "gradient", "isin", "median", "pad", "quantile", "transpose",
-    "lib",
+    "cross", "cumprod", "cumsum", "gradient", "median", "pad", "quantile", "transpose", "lib",
 )  # fmt: skip
 
 

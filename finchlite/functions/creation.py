@@ -139,14 +139,15 @@ def linspace(
         return holding(np.linspace(start, stop, shape[0], endpoint=endpoint, dtype=dtype))
 
 
-def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
+def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Array, ...]:
     """Each vector repeated over the grid of them all. With "xy" the first two axes are swapped."""
     if indexing not in ("xy", "ij"):
         raise DomainError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     vectors, axes = [as_array(x) for x in arrays], list(range(len(arrays)))
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
     shape = tuple(vectors[axis].size for axis in axes)
-    return [apply(_grid_term, x, axis=a, shape=shape) for x, a in zip(vectors, axes, strict=True)]
+    pairs = zip(vectors, axes, strict=True)
+    return tuple(apply(_grid_term, x, axis=a, shape=shape) for x, a in pairs)
 
 
 def _or_float(dtype: Any) -> np.dtype:

@@ -112,8 +112,8 @@ class __array_namespace_info__:
     def default_device(self) -> str:
         return DEVICE
 
-    def devices(self) -> list[str]:
-        return [DEVICE]
+    def devices(self) -> tuple[str, ...]:
+        return (DEVICE,)
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, np.dtype]:
         require_device(device)

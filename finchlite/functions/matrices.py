@@ -1,4 +1,4 @@
-"""Diagonals, Kronecker products and powers of matrices. A sparse operand stays sparse."""
+"""Diagonals, traces, products and powers of matrices. A sparse operand stays sparse."""
 
 from dataclasses import replace
 from functools import reduce
@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from finchlite.algebra import ops
 from finchlite.algebra.formats import Format, resolve
 from finchlite.algebra.ftypes import promote
-from finchlite.arrays.array import as_array
 from finchlite.arrays.operations import apply
 from finchlite.driver.reference import dense
 from finchlite.errors import DomainError, ShapeError
-from finchlite.logic import products, shapes
-from finchlite.logic.elementwise import convert, stored
-from finchlite.logic.terms import Term
+from finchlite.functions.manipulation import stack
+from finchlite.logic import products, reductions, shapes
+from finchlite.logic.elementwise import convert, elementwise, stored
+from finchlite.logic.sizes import agree
+from finchlite.logic.terms import Shape, Term
 from finchlite.routines.calls import routine, would_be_dense
 from finchlite.routines.entries import Entries
 
@@ -41,16 +43,61 @@ def kron(a: Any, b: Any, /) -> Any:
 
 
 def matrix_power(x: Any, n: int, /) -> Any:
-    """The product of `n` copies of a square matrix."""
-    n, array = shapes.integer(n, "the exponent"), as_array(x)
-    if array.ndim != 2 or array.shape[0] != array.shape[1]:
-        raise ShapeError(f"matrix_power takes a square matrix, not the shape {array.shape}")
-    if n < 0:
-        raise DomainError(f"the power {n} needs an inverse; solve a linear system instead")
+    """The product of `n` copies of a square matrix, or of each in the last two axes."""
+    if (n := shapes.integer(n, "the exponent")) < 0:
+        raise DomainError(
+            f"the power {n} needs an inverse; solve a linear system instead, or give a dense array "
+            "to fl.linalg.matrix_power"
+        )
     return apply(_power_term, x, n=n)
 
 
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    """The sum of each matrix's diagonal, `offset` above the main one, in the type of `sum`."""
+    return apply(_trace_term, x, offset=shapes.integer(offset, "offset"), dtype=dtype)
+
+
+def outer(x1: Any, x2: Any, /) -> Any:
+    """The matrix of the products of two vectors' elements. It is sparse if either vector is."""
+    return apply(_outer_term, x1, x2)
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    """The cross products of the vectors of length 3 along an axis. The other axes broadcast."""
+    return stack([apply(_cross_term, x1, x2, axis=axis, at=at) for at in range(3)], axis=axis)
+
+
+def square_shape(x: Term) -> Shape:
+    if x.ndim < 2 or not agree(*x.shape[-2:]):
+        raise ShapeError(f"expected square matrices in the last two axes, not the shape {x.shape}")
+    return x.shape
+
+
+def _trace_term(x: Term, offset: int, dtype: Any) -> Term:
+    return reductions.total(shapes.diagonal(x, offset, (-2, -1)), ops.add, -1, dtype)
+
+
+def _outer_term(a: Term, b: Term) -> Term:
+    if a.ndim != 1 or b.ndim != 1:
+        raise ShapeError(f"outer takes two vectors, not the shapes {a.shape} and {b.shape}")
+    return elementwise(ops.multiply, shapes.expand_dims(a, 1), shapes.expand_dims(b, 0))
+
+
+def _cross_term(a: Term, b: Term, axis: int, at: int) -> Term:
+    """One of the three components."""
+    a, b = (shapes.moveaxis(x, shapes.axis_of(axis, x.ndim), -1) for x in (a, b))
+    if not (agree(a.shape[-1], 3) and agree(b.shape[-1], 3)):
+        raise ShapeError(f"cross takes vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}")
+    (a1, a2), (b1, b2) = (
+        [shapes.subscript(x, [..., (at + step) % 3]) for step in (1, 2)] for x in (a, b)
+    )
+    terms = elementwise(ops.multiply, a1, b2), elementwise(ops.multiply, a2, b1)
+    # One kernel that steps through four sparse slices is many times slower to compile.
+    return elementwise(ops.subtract, *(stored(x) if x.has_sparse else x for x in terms))
+
+
 def _power_term(x: Term, n: int) -> Term:
+    square_shape(x)
     if n == 0:
         return routine(_identity, _sparse_identity, [x], x.shape, x.type)
     if n <= MAX_CHAIN and x.has_sparse:
@@ -63,12 +110,13 @@ def _power_term(x: Term, n: int) -> Term:
 
 
 def _identity(x: np.ndarray) -> np.ndarray:
-    return np.eye(len(x), dtype=x.dtype)
+    return np.broadcast_to(np.eye(x.shape[-1], dtype=x.dtype), x.shape).copy()
 
 
 def _sparse_identity(x: Any) -> Any:
-    at = np.arange(x.shape[0])
-    return Entries([at, at], np.ones(len(at), x.ftype.element_type), x.shape, 0).stored_near(x)
+    *batch, at = np.indices(x.shape[:-1]).reshape(len(x.shape) - 1, -1)
+    ones = np.ones(len(at), x.ftype.element_type)
+    return Entries([*batch, at, at], ones, x.shape, 0).stored_near(x)
 
 
 def _diag_term(x: Term, k: int, format: Format | str | None) -> Term:

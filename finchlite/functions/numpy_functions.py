@@ -14,7 +14,15 @@ from finchlite.algebra.ftypes import is_scalar, kind_of, limits, same_value
 from finchlite.arrays.array import Array, as_array, term_of
 from finchlite.arrays.operations import apply
 from finchlite.errors import DomainError, ShapeError
-from finchlite.functions import creation, dtypes, elementwise, manipulation, matrices, ordering
+from finchlite.functions import (
+    creation,
+    dtypes,
+    elementwise,
+    manipulation,
+    matrices,
+    norms,
+    ordering,
+)
 from finchlite.functions import standard as functions
 from finchlite.functions.einsum import einsum
 from finchlite.functions.elementwise import isnan, where
@@ -245,11 +253,20 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    is_vector = isinstance(axis, int) or (axis is None and x.ndim == 1)
-    if ord not in (None, 2 if is_vector else "fro"):
-        return NotImplemented
-    size = abs(x if _is_float(x) else x.astype(float))
-    return elementwise.sqrt((size * size).sum(axis, keepdims=keepdims))
+    axes = shapes.axes_of(axis, x.ndim)
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        return _vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
+        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) == 2 and ord in norms.ENTRYWISE_ORDERS:
+        return apply(norms.matrix_norm, x, ord=ord, axes=axes, keepdims=keepdims)
+    return NotImplemented
+
+
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if ord not in (None, 0, 1, 2, np.inf, -np.inf) and not term_of(x._held).has_sparse:
+        return NotImplemented  # as a routine, it is not traced again for each order
+    return apply(norms.vector_norm, x, ord=2 if ord is None else ord, axis=axis, keepdims=keepdims)
 
 
 def _sliding_windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
@@ -266,6 +283,10 @@ _SAME: tuple[Function, ...] = (
     *(functions.matrix_transpose, functions.reshape, functions.tensordot, manipulation.tile),
     *(manipulation.unstack, ordering.cumulative_sum, ordering.cumulative_prod, ordering.nonzero),
     *(ordering.unique_all, ordering.unique_counts, ordering.unique_inverse, ordering.unique_values),
+)
+_SAME_IN_LINALG: tuple[Function, ...] = (
+    *(functions.matmul, functions.matrix_transpose, functions.tensordot, functions.vecdot),
+    *(matrices.cross, matrices.diagonal, matrices.outer, matrices.trace),
 )
 
 # Loosely typed, and without `**`: otherwise mypy takes over a minute to infer it.
@@ -305,6 +326,10 @@ FUNCTIONS: dict[Any, Any] = {
     np.nanvar: _nan_spread(reductions.nan_var, reductions.var),
     np.nanstd: _nan_spread(reductions.nan_std, reductions.std),
     np.linalg.norm: _unless_dense(_norm),
+    np.linalg.vector_norm: _unless_dense(_vector_norm),
+    np.linalg.matrix_norm: _unless_dense(
+        lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims)
+    ),
     np.cumsum: _running(ordering.cumulative_sum),
     np.cumprod: _running(ordering.cumulative_prod),
     np.nancumsum: _nan_running(ordering.cumulative_sum, 0),
@@ -353,9 +378,14 @@ FUNCTIONS: dict[Any, Any] = {
         a, v, side=side, sorter=sorter
     ),
     np.unique: _unique,
-    np.broadcast_arrays: lambda *arrays: tuple(functions.broadcast_arrays(*arrays)),
+    np.isin: _if_sparse(
+        lambda element, test_elements, *, invert=False: ordering.isin(
+            element, test_elements, invert=invert
+        )
+    ),
+    np.broadcast_arrays: functions.broadcast_arrays,
     # New arrays
-    np.meshgrid: lambda *xi, indexing="xy": tuple(creation.meshgrid(*xi, indexing=indexing)),
+    np.meshgrid: creation.meshgrid,
     np.copy: lambda a: apply(stored, a),
     np.zeros_like: lambda a, *rest, **options: _full_like(a, 0, *rest, **options),
     np.ones_like: lambda a, *rest, **options: _full_like(a, 1, *rest, **options),
@@ -364,3 +394,4 @@ FUNCTIONS: dict[Any, Any] = {
 }
 FUNCTIONS |= {getattr(np, name): _method(name) for name in _METHODS.split()}
 FUNCTIONS |= {getattr(np, function.__name__): function for function in _SAME}
+FUNCTIONS |= {getattr(np.linalg, x.__name__): _if_sparse(x) for x in _SAME_IN_LINALG}

@@ -1,12 +1,13 @@
 """Sorting, searching, sets and running totals. NumPy does them for dense arrays."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import INT64, convert, element_type, number
+from finchlite.algebra.ftypes import BOOL, INT64, convert, element_type, number
 from finchlite.arrays.array import computed, unwrapped
 from finchlite.arrays.operations import apply, finished
 from finchlite.errors import BoundsError, DomainError, DTypeError, ShapeError
@@ -47,6 +48,11 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> Any:
     """Where each element of `x2` would go in the sorted vector `x1`, which `sorter` may order."""
     return apply(_search_term, x1, x2, *[sorter] * (sorter is not None), side=side)
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Any:
+    """Whether each element of `x1` is in `x2`, or with `invert` is not. A sparse `x1` stays so."""
+    return apply(_isin_term, x1, x2, invert=bool(invert))
 
 
 def cumulative_sum(
@@ -170,6 +176,26 @@ def _searchsorted(x1: np.ndarray, x2: Any, *sorter: np.ndarray, side: Any) -> np
             raise BoundsError(f"the sorter has an index outside the range from 0 to {len(x1)}")
         x1 = x1[order]
     return np.asarray(np.searchsorted(_wide(x1), _wide(x2), side))
+
+
+def _isin_term(x1: Term, x2: Term, invert: bool) -> Term:
+    return routine(_isin, _sparse_isin, [x1, x2], x1.shape, BOOL, invert=invert)
+
+
+def _isin(x1: Any, x2: Any, invert: bool) -> np.ndarray:
+    return np.isin(_wide(x1), _wide(x2), invert=invert)
+
+
+def _sparse_isin(x1: Any, x2: Any, invert: bool) -> Any:
+    if hasattr(x2, "ftype"):
+        own = Entries.of(x2)
+        has_gaps = len(own.values) < math.prod(own.shape)
+        x2 = np.append(own.values, own.fill) if has_gaps else own.values
+    if not hasattr(x1, "ftype"):
+        return _isin(x1, x2, invert)
+    own = Entries.of(x1)
+    found, fill = _isin(own.values, x2, invert), _isin(own.fill, x2, invert)[()]
+    return replace(own, values=found, fill=fill)[found != fill].stored_like(x1)
 
 
 def _running_term(x: Term, how: Any, axis: int | None, dtype: Any, initial: bool) -> Term:

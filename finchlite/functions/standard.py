@@ -14,6 +14,7 @@ from finchlite.arrays.exchange import require_device
 from finchlite.arrays.operations import apply
 from finchlite.errors import FormatError
 from finchlite.logic import casts, elementwise, products, reductions, shapes
+from finchlite.logic.shapes import shape_of
 from finchlite.logic.terms import Term
 from finchlite.notation import constructs
 
@@ -201,13 +202,18 @@ def broadcast_to(x: Any, /, shape: Any) -> Any:
     return apply(shapes.broadcast_to, x, shape=shape)
 
 
-def broadcast_arrays(*arrays: Any) -> list[Any]:
+def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
     """The arrays, each broadcast to the shape that they have together."""
     values = [unwrapped(x) for x in arrays]
     shape = elementwise.broadcast_shape([tuple(getattr(value, "shape", ())) for value, _ in values])
-    return [
+    return tuple(
         broadcast_to(
             holding(value) if True in (is_array for _, is_array in values) else value, shape
         )
         for value, _ in values
-    ]
+    )
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    return elementwise.broadcast_shape(list(map(shape_of, shapes)))

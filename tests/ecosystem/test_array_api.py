@@ -11,8 +11,8 @@ import finchlite as fl
 from tests.helpers import DTYPES, any_layout, assert_same, pick, seeds, small_values
 from tests.test_generated_sparse import any_format, holey
 
-#: Later versions of the standard, its extensions, and array-api-strict's own.
-LEFT_OUT = {"broadcast_shapes", "isin", "fft", "linalg", "Device", "__version__"}
+#: array-api-strict's own.
+LEFT_OUT = {"Device", "__version__"}
 M = np.array([[0, 2, 0, -1], [0, 0, 0, 0], [3, 0, 2, 0.5]])
 
 
@@ -40,7 +40,47 @@ def test_every_name_and_parameter():
     members = set(dir(strict.ones(1))) - {"__buffer__", "__weakref__", "__dict__"}
     assert not [n for n in members if (n[0] != "_" or n[1] == "_") and not hasattr(fl.Array, n)]
     assert x.__array_namespace__(api_version="2024.12") is fl
-    assert fl.__array_api_version__ == "2024.12"
+    assert x.__array_namespace__(api_version="2025.12") is fl
+    assert fl.__array_api_version__ == "2025.12"
+    own, standard = (inspect.signature(y.__dlpack__).parameters for y in (x, strict.ones(1)))
+    assert [(p.name, p.kind) for p in own.values()] == [(p.name, p.kind) for p in standard.values()]
+
+
+def test_several_results_are_a_tuple():
+    x = fl.ones(2)
+    results = fl.meshgrid(x, x), fl.meshgrid(), fl.broadcast_arrays(x, 1), fl.broadcast_arrays()
+    assert [(type(y), len(y)) for y in results] == [(tuple, 2), (tuple, 0)] * 2
+
+
+def test_broadcast_shapes():
+    for shapes in ([], [()], [(2, 1), (3,)], [(1, 0), (4, 1), ()], [[5, 1, 1], (np.int8(2), 1)]):
+        assert fl.broadcast_shapes(*shapes) == np.broadcast_shapes(*shapes)
+    traced = fl.jit(lambda x, y: np.zeros(fl.broadcast_shapes(x.shape, y.shape)))
+    assert [traced(np.ones((n, 1)), np.ones(3)).shape for n in (2, 4)] == [(2, 3), (4, 3)]
+    for shapes in ([(2,), (3,)], [(-1,)]):
+        with pytest.raises(fl.ShapeError):
+            fl.broadcast_shapes(*shapes)
+
+
+def test_isin():
+    n = 2**40
+    A = fl.from_coords([[1, 5], [2, 7]], [3, -4], (n, n))
+    assert fl.isin(A, [3, 9]).to_coords()[0].tolist() == [[1], [2]]
+    assert np.isin(A, [0, 3]).to_coords()[0].tolist() == [[5], [7]]
+    assert fl.isin([0, 1, -4], A).tolist() == [True, False, True]
+    for x in (M, fl.asarray(M, format="csr")):
+        assert_same(values(fl.isin(x, M[2], invert=True)), np.isin(M, M[2], invert=True))
+    assert not fl.isin(0, fl.asarray([1, 2], format="coo"))
+    assert fl.compute(fl.isin(fl.lazy(M) * 2, 4)).tolist() == (M == 2).tolist()
+    assert fl.isin(M.astype(fl.bfloat16), [0.5]).tolist() == (M == 0.5).tolist()
+
+    def count(x):
+        total = 0
+        for shift in range(len(x)):
+            total += fl.isin(x + shift, x[2]).sum()
+        return total
+
+    assert fl.jit(count)(M) == sum(np.isin(M + shift, M[2]).sum() for shift in range(3))
 
 
 #: Each is run in both namespaces. `x` is M, and `v` its last row.
@@ -59,6 +99,11 @@ STAY_SPARSE = [
     "xp.repeat(x, xp.asarray([2, 0, 3]), axis=0)",
     "xp.take(x, xp.asarray([3, -4, 3]), axis=1)",
     "xp.take_along_axis(x, xp.asarray([[1], [0], [-1]]), axis=1)",
+    "xp.isin(xp.astype(x, xp.int8), xp.asarray([[2], [-1]]))",
+    "xp.isin(xp.astype(x, xp.int8), xp.astype(v, xp.int16))",
+    "xp.isin(xp.astype(x, xp.int8), 0)",
+    "xp.expand_dims(x, axis=(0, -1))",
+    "xp.permute_dims(x, (-1, 0))",
     "xp.tril(x, k=1)",
     "xp.triu(x, k=-1)",
     "xp.diff(x, n=2)",
@@ -73,6 +118,8 @@ STAY_SPARSE = [
 GIVE_DENSE = [
     "xp.count_nonzero(x, axis=1, keepdims=True)",
     "xp.count_nonzero(x)",
+    "xp.isin(3, xp.astype(x, xp.int8))",
+    "xp.searchsorted(xp.asarray([0.0, 1, 2]), 1.5)",
     "xp.nonzero(x)",
     "xp.unique_counts(x)",
     "xp.sort(xp.unique_values(x))",
@@ -272,6 +319,7 @@ def assign(x, key, value):
         (lambda x: fl.zeros((2**40, 2**40)), MemoryError),
         (lambda x: fl.zeros(-1), fl.ShapeError),
         (lambda x: fl.ones(2, device="gpu"), ValueError),
+        (lambda x: x.__dlpack__(stream=1), ValueError),
         (lambda x: fl.finfo(fl.int8), ValueError),
         (lambda x: x.__array_namespace__(api_version="1999.12"), ValueError),
     ],
@@ -306,7 +354,7 @@ def test_questions_about_types():
         assert info.dtypes(kind=kind).keys() == theirs.dtypes(kind=kind).keys()
     assert info.default_dtypes().keys() == theirs.default_dtypes().keys()
     assert info.capabilities() == theirs.capabilities()
-    assert info.devices() == [fl.ones(1).to_device(info.default_device()).device]
+    assert info.devices() == (fl.ones(1).to_device(info.default_device()).device,)
     for a in DTYPES:
         for b in DTYPES:
             assert fl.result_type(fl.zeros(1, dtype=a), b, 1) == np.result_type(a, b, 1)

@@ -29,6 +29,9 @@ pad(x, 1); pad(x, (0, 2), constant_values=(1, 2))
 tile(x, reps=2); sum(a=x); reshape(x, 12, order='C'); dot(x.astype('i1'), 100)
 nansum(gaps, 1); nanprod(gaps); nanmin(gaps, 1); nanmax(gaps, 0); nanmean(gaps, 1)
 nanvar(gaps, 0, ddof=1); nanstd(gaps); diag(x, 1); kron(x, x); linalg.matrix_power(x[:, :3], 2)
+linalg.norm(x, 1); linalg.norm(x, -inf, (1, 0), True); linalg.norm(x, 3, 0); isin(x, [2, 3])
+linalg.vector_norm(x, ord=1); linalg.matrix_norm(x, ord=inf); linalg.cross(x[:, :3], M[2, 1:])
+linalg.vecdot(x, M); linalg.matmul(x, M.T); linalg.tensordot(x, M); linalg.matrix_transpose(x)
 """
 NOT_TRACED = """
 nonzero(x)[1]; where(x)[0]; unique(gaps); unique(x, return_counts=True)[1]; unique_counts(x)[1]

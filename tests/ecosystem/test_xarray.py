@@ -122,4 +122,4 @@ with fl.options(backend="assembly"):
 def test_numpys_names_are_not_public():
     assert fl.transpose is np.transpose
     assert "transpose" not in (*fl.__all__, *dir(fl))
-    assert not hasattr(fl, "linalg")
+    assert not hasattr(fl, "polyfit")
