@@ -42,7 +42,7 @@ can_cast(x, 'f4')
 DENSE_ONLY = """
 sort(x, None); argsort(x, 0, kind='stable'); cumsum(x); cumprod(x, 1); searchsorted([0, 1], x)
 cumulative_sum(x, axis=0); cumulative_prod(x, axis=1); unique_all(x)[1]; unique_inverse(x)[1]
-nancumsum(where(x, x, nan), 1); nancumprod(x)
+nancumsum(where(x, x, nan), 1); nancumprod(x); lib.stride_tricks.sliding_window_view(x, 2, 1)
 """
 
 
