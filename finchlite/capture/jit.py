@@ -8,8 +8,9 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -17,6 +18,7 @@ import numpy as np
 
 from finchlite import config, pickling
 from finchlite.arrays.tracer import tracer
+from finchlite.capture import sources
 from finchlite.capture.origins import is_library
 from finchlite.capture.tape import MISS, Hints, Replay, Restart
 from finchlite.capture.trace import Trace
@@ -57,6 +59,11 @@ class Jitted:
         self._origin = os.urandom(16)
         #: For an unpickled copy that has no state of its own yet: the first copy, and its pickle.
         self._shared: tuple[Jitted, bytes] | None = None
+        #: The class that it is a method of.
+        self._owner: type | None = None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = owner
 
     def _unshare(self) -> None:
         """Take a copy of the function, before anything may update what it has captured."""
@@ -76,9 +83,11 @@ class Jitted:
             return self.__qualname__
         owner = getattr(self._function, "__self__", None)
         if isinstance(self._function, MethodType) and not is_library(type(owner)):
-            return Jitted, (self._function,)  # so that it is bound to the copy of its object
-        payload = _Pickler.dumps(self)
-        return _unpickled, (self._origin, pickling.digest(payload), payload)
+            # So it is bound to the copy of its object.
+            return _received, (sources.packed(_methods(type(owner))), Jitted, self._function)
+        (pickler := _Pickler(file := io.BytesIO())).dump(self)
+        texts, payload = sources.packed(pickler.functions + _methods(self._owner)), file.getvalue()
+        return _received, (texts, _unpickled, self._origin, pickling.digest(payload), payload)
 
     def __setstate__(self, state: tuple[Callable[..., Any]]) -> None:
         Jitted.__init__(self, *state)
@@ -180,6 +189,11 @@ class Jitted:
 class _Pickler(cloudpickle.Pickler):
     """Takes a jit function and those that it calls, which may call it in turn, without traces."""
 
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        #: Those that it has taken by value.
+        self.functions: list[FunctionType] = []
+
     @classmethod
     def dumps(cls, function: Jitted) -> bytes:
         cls(file := io.BytesIO()).dump(function)
@@ -188,7 +202,10 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is Jitted and not _is_importable(value):
             return object.__new__, (Jitted,), (value._function,)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if type(value) is FunctionType and reduced is not NotImplemented:
+            self.functions.append(value)
+        return reduced
 
 
 class _Describer(_Pickler):
@@ -212,6 +229,19 @@ def _is_importable(function: Any) -> bool:
         return attrgetter(function.__qualname__)(sys.modules.get(module)) is function
     except AttributeError:
         return False
+
+
+def _methods(cls: type | None) -> list[FunctionType]:
+    """The functions that go by value with a class. Another pickler sends it, with its object."""
+    pickler = _Pickler(io.BytesIO())
+    with suppress(pickle.PicklingError, TypeError):  # a method may be pickled without its class
+        pickler.dump(cls)
+    return pickler.functions
+
+
+def _received(texts: bytes, build: Callable[..., Jitted], *arguments: Any) -> Jitted:
+    sources.receive(texts)
+    return build(*arguments)
 
 
 def _unpickled(origin: bytes, digest: str, payload: bytes) -> Jitted:

@@ -17,7 +17,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from finchlite.capture.liveness import Liveness, bound_in, own_nodes
-from finchlite.symbolic.definitions import compiled, definition_of, source_of
+from finchlite.capture.sources import located
+from finchlite.symbolic.definitions import compiled, definition_of
 from finchlite.symbolic.source import without_else
 
 #: The name under which traced code finds its `Flow`, among its builtins.
@@ -36,7 +37,8 @@ _FOLDS = {
 
 def rewritten(function: FunctionType) -> CodeType:
     """Its own code, if Python has not kept its source."""
-    return _rewritten(function.__code__, function.__code__.co_filename, source_of(function))
+    code, text = located(function)
+    return _rewritten(code, code.co_filename, text)
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from dask.base import tokenize
 
 import finchlite as fl
 from finchlite import errors
+from finchlite.capture import sources
 from finchlite.codegen.interpreted import InterpreterBackend
 from finchlite.driver import program
 from tests.helpers import MATMUL, assert_same, run_python
@@ -229,6 +230,59 @@ def test_layers_share_their_traces():
         assert_same(other(params, X), layer(params, X))
         assert token(other) == before
     assert clone(layer)._compiled._traces is clone(layer)._compiled._traces != []
+
+
+def test_loops_are_compiled_in_a_process_that_lacks_their_source(tmp_path):
+    (script := tmp_path / "notebook.py").write_text(f"""
+import cloudpickle, finchlite as fl
+UNRELATED = "not for other processes"
+
+def halved(x):
+    while x.max() > 1:
+        x = x / 2
+    return x
+
+class Model:
+    def shrink(self, x):
+        while x.max() > 1:
+            x = x / 2
+        return x
+
+    @fl.jit
+    def __call__(self, x):
+        return self.shrink(x)
+
+class Plain:
+    def run(self, x):
+        return halved(x)
+
+def made(divisor):
+    @fl.jit
+    def function(x):
+        while x.max() > 1:
+            x = x / divisor
+        return x[1]
+    return function
+
+things = [fl.jit(halved), Model(), fl.jit(Plain().run), fl.jit(
+    lambda x: x / 8 if x.max() > 1
+    else x), made(2)]
+for number, thing in enumerate(things):
+    with open({str(tmp_path)!r} + f"/{{number}}.pickle", "wb") as file:
+        cloudpickle.dump(thing, file)
+""")
+    run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
+    script.unlink()
+    for number in range(5):
+        sources._received.clear()  # none may rely on what another has brought
+        data = (tmp_path / f"{number}.pickle").read_bytes()
+        assert b"not for other" not in data
+        function = pickle.loads(data)
+        assert function(np.array([6.0, 6])).max() == 0.75
+    again = pickle.dumps(function)
+    sources._received.clear()
+    with pytest.raises(IndexError, match=r"(?s)notebook\.py.*line 29.*return x\[1\]"):
+        pickle.loads(again)(np.ones(1))
 
 
 def test_definitions_in_main_reach_a_process_that_lacks_them(tmp_path):
