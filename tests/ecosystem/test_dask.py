@@ -1,6 +1,7 @@
 """`Array` as a chunk of Dask, `fl.einsum` as a graph, and both on a cluster that loses a worker."""
 
 import os
+import runpy
 import signal
 import sys
 from unittest import mock
@@ -17,7 +18,7 @@ import finchlite as fl
 from finchlite import config
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.ecosystem.threadpools import runs_dask_tasks
-from tests.helpers import assert_same, run_python, small_values
+from tests.helpers import ROOT, assert_same, run_python, small_values
 
 RNG = np.random.default_rng(0)
 X = small_values(RNG, (6, 6), float) * (RNG.random((6, 6)) < 0.5)
@@ -262,6 +263,86 @@ def test_local_definitions_run_on_workers_and_errors_come_back(client):
     assert_same(client.compute(lazy).result(60).to_numpy(), X * np.tile(weights, 2))
     with pytest.raises(fl.BoundsError, match=r"y\[i\] = x\[i \+ 1\]"):
         client.submit(shifted.compile(X[0]), X[0]).result(60)
+
+
+@fl.jit
+def relaxed(block, tolerance):
+    """It travels by name. Its loop runs until the data say that it is done."""
+    u, change = block.copy(), np.inf
+    while change > tolerance:
+        new = 0.5 * (u[:-2] + u[2:])
+        change = np.abs(new - u[1:-1]).max()
+        u[1:-1] = new
+    return u
+
+
+def by_blocks(function, x, rows):
+    return np.concatenate([function(x[start : start + rows]) for start in range(0, len(x), rows)])
+
+
+def test_loops_run_on_workers(client):
+    x = np.random.default_rng(0).random((11, 3))  # the last block is smaller
+
+    @fl.jit
+    def iterated(block):
+        total = np.zeros_like(block)
+        for row in range(len(block)):
+            if block[row, 0] < 0.2:
+                continue
+            total[row] = fl.linalg.solve(np.eye(3) + block[row], relaxed(block, 1e-3)[row])
+        return total
+
+    blocks = da.from_array(x, (4, 3))
+    lazy = blocks.map_blocks(relaxed, 1e-3, meta=x), blocks.map_blocks(iterated, meta=x)
+    first, second = client.gather(client.compute(lazy))
+    np.testing.assert_allclose(first, by_blocks(lambda x: relaxed.__wrapped__(x, 1e-3), x, 4))
+    np.testing.assert_allclose(second, by_blocks(iterated.__wrapped__, x, 4))
+
+
+def test_state_travels_with_a_function_and_the_original_is_left_alone(client):
+    class Smoother:
+        def __init__(self):
+            self.settings, self.scratch = {"rate": 0.25, "steps": 2}, np.zeros(100)
+
+        def smooth(self, block):
+            u, n = block.copy(), len(block) - 2
+            for _ in range(self.settings["steps"]):
+                self.scratch[:n] = u[:-2] - 2 * u[1:-1] + u[2:]
+                u[1:-1] += self.settings["rate"] * self.scratch[:n]
+            return u
+
+        method = fl.jit(smooth)
+
+    model, x = Smoother(), np.random.default_rng(0).random(23)
+    for function in (model.method, fl.jit(model.smooth), fl.jit(lambda x: model.smooth(x))):
+        for model.settings["rate"] in (0.25, 0.125):  # each graph has the state as it is now
+            lazy = da.from_array(x, 6).map_overlap(function, depth=2, boundary="periodic", meta=x)
+            result = client.compute(lazy).result(120)
+            assert not model.scratch.any()
+            np.testing.assert_allclose(result, model.smooth(np.pad(x, 2, "wrap"))[2:-2])
+            model.scratch[:] = 0
+
+
+def test_state_goes_from_task_to_task_as_a_value(client):
+    @fl.jit
+    def step(state, count):
+        state = {name: x.copy() for name, x in state.items()}
+        for _ in range(count):
+            state["v"] -= 0.1 * state["x"]
+            state["x"] += 0.1 * state["v"]
+        return state
+
+    future = start = {"x": np.arange(3.0), "v": np.zeros(3)}
+    for worker in [*client.nthreads()] * 2:
+        future = client.submit(step, future, 3, workers=worker)
+    result, expected = future.result(120), step.__wrapped__(start, 12)
+    np.testing.assert_allclose([result["x"], result["v"]], [expected["x"], expected["v"]])
+
+
+def test_the_stencil_example(client, capsys):
+    example = runpy.run_path(str(ROOT / "examples/dask_stencil.py"))
+    example["main"](client, size=16, steps=11)
+    assert "11 steps of 4 blocks agree with NumPy" in capsys.readouterr().out
 
 
 def test_a_worker_is_killed_in_the_middle_of_an_einsum(client, tmp_path):
