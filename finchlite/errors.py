@@ -36,7 +36,7 @@ class FinchError(Exception):
 
 
 class ShapeError(FinchError, ValueError):
-    """Sizes or ranks disagree."""
+    """Sizes or numbers of axes disagree."""
 
 
 class BoundsError(FinchError, IndexError):
@@ -44,23 +44,23 @@ class BoundsError(FinchError, IndexError):
 
 
 class DTypeError(FinchError, TypeError):
-    """An operation cannot take this element type."""
+    """An operation does not support this element type."""
 
 
 class FormatError(FinchError, ValueError):
-    """Storage is inconsistent, or cannot be written."""
+    """An array's storage or a file is inconsistent, or cannot be written."""
 
 
 class NotationError(FinchError):
-    """A program means nothing."""
+    """A kernel, or assembly text, is not a valid program."""
 
 
 class ScheduleError(FinchError):
-    """A schedule would change the meaning of its program."""
+    """A schedule cannot be applied, for example because it could change the result."""
 
 
 class UnsupportedError(FinchError):
-    """A request is valid, but beyond a stated limit."""
+    """A request is valid, but finchlite cannot do it, or it is beyond a limit."""
 
 
 # The classes below are internal. Each is also the built-in that Python or NumPy would raise.
@@ -79,7 +79,7 @@ class SubscriptError(ShapeError):
 
 
 class SizeError(ShapeError, AssertionError):
-    """An `assert` of a kernel finds two values unequal."""
+    """An `assert a == b` in a kernel fails."""
 
 
 class AssertError(FinchError, AssertionError):
@@ -99,7 +99,10 @@ class ParameterError(ShapeError, KeyError):
 
 
 class DisagreementError(FinchError, ValueError):
-    """The contenders of a benchmark give different results."""
+    """The functions given to `fl.benchmark` return different results.
+
+    The attribute `comparison` has their timings.
+    """
 
     #: Their timings, as `fl.benchmark` would have given them.
     comparison: Any = None
@@ -146,7 +149,7 @@ class IndexOverflowError(FinchError):
 
 
 class InternalError(FinchError):
-    """A fault of the compiler, not of the user."""
+    """A bug in the compiler, not a mistake in the user's program."""
 
 
 #: The errors that generated code can raise, by the name that assembly gives them.

@@ -35,9 +35,12 @@ NAMES = ("dense", "csr", "csc", "coo", "dcsr", "csf")
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Format:
-    """One level for each axis, outermost first. `order` lists the axes that they stand for.
+    """A storage format: one level for each axis, outermost first.
 
-    With `pattern=True` no values are stored: every entry is one, or true. A format equals its name.
+    The levels are "dense", "list", "coo", "bytemap", "hash", "runs", "band" and "blocks". `order`
+    says which axis each level stores: CSR is `Format("dense", "list")`, and CSC adds
+    `order=(1, 0)`. With `pattern=True` only positions are stored, and every entry is true. A format
+    compares equal to its name, such as "csr".
     """
 
     levels: tuple[str, ...]
@@ -49,16 +52,18 @@ class Format:
     ) -> None:
         for level in levels:
             if not isinstance(level, str) or level not in LEVELS:
-                raise FormatError(f"{level!r} is not a level; these are: {', '.join(LEVELS)}")
+                raise FormatError(f"{level!r} is not a level; the levels are {', '.join(LEVELS)}")
         natural = tuple(range(len(levels)))
         if order is not None and not (
             isinstance(order, Sequence)
             and len(order) == len(levels)
             and all(axis in order for axis in natural)
         ):
-            raise FormatError(f"{order!r} is not an order of {len(levels)} axes")
+            raise FormatError(f"order must be a permutation of {natural}, not {order!r}")
         if pattern and (not levels or LEVELS[levels[-1]].is_interval):
-            raise FormatError("a pattern's last level must store only the entries that are there")
+            raise FormatError(
+                "pattern=True needs a last level that stores positions, not 'dense' or 'band'"
+            )
         object.__setattr__(self, "levels", levels)
         object.__setattr__(self, "order", natural if order is None else tuple(map(int, order)))
         object.__setattr__(self, "pattern", bool(pattern))

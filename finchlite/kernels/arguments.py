@@ -51,7 +51,7 @@ def bind(
     if len(arguments) > len(function.parameters):
         problem = f"takes {len(function.parameters)} arguments, not {len(arguments)}"
     elif stray := [name for name in keywords if name not in names]:
-        problem = f"has no parameter {stray[0]} that is still without a value"
+        problem = f"got an unknown or repeated argument {stray[0]}"
     elif missing := [name for name in names if name not in values]:
         problem = f"needs a value for {', '.join(missing)}"
     else:
@@ -60,7 +60,11 @@ def bind(
 
 
 def ftype(value: Any) -> FType:
-    """The FType of a value: all that generated code depends on. A Python number's is weak."""
+    """The FType of a value: the properties that machine code is specialized on.
+
+    For an array these are the dtype, the number of axes, and the layout or sparse format, but not
+    the shape. The FType of a Python number is weak: it takes the type of the other operand.
+    """
     if isinstance(value, FType):
         return value
     if is_scalar(value):

@@ -27,7 +27,7 @@ from finchlite.tensors.sparse import SparseTensor
 
 
 class CompiledKernel:
-    """A kernel for given FTypes, with each stage of its compilation. It runs on any shapes."""
+    """A kernel compiled for given FTypes, with each stage of compilation. It runs on any shapes."""
 
     def __init__(
         self,
@@ -45,18 +45,18 @@ class CompiledKernel:
 
     @property
     def notation(self) -> Notation:
-        """The program as it was scheduled."""
+        """The program after scheduling."""
         scheduled, written = self._program.stages.scheduled, self._written
         return scheduled.replace(defaults=written.defaults, closure=written.closure)
 
     @property
     def assembly(self) -> Assembly:
-        """The optimized assembly, which prints as text that parses back."""
+        """The optimized low-level IR. `fl.assembly.parse` accepts its `str`."""
         return self._program.stages.assembly
 
     @property
     def source(self) -> str:
-        """The backend's code."""
+        """The code that the backend generated: Python for Numba, LLVM IR, or C."""
         return (
             str(self.notation) if self._program.is_interpreted else self._program.executable.source
         )
@@ -75,11 +75,14 @@ class CompiledKernel:
         with compiling():
             text = getattr(self._program.executable, stage, None)
         if not text:
-            raise UnsupportedError(f"this kernel's backend makes no {stage}")
+            raise UnsupportedError(f"this kernel's backend does not generate .{stage}")
         return text
 
     def with_assembly(self, edited: Assembly | str) -> "CompiledKernel":
-        """A copy that runs edited assembly, as text or as nodes, with every access checked."""
+        """Return a copy that runs edited assembly, with every memory access checked.
+
+        `edited` is text, or an `fl.assembly.Function`.
+        """
         with compiling():
             if not isinstance(edited, str | Assembly):
                 raise ArgumentError(
@@ -147,7 +150,7 @@ def _conform(wrapped: Arguments, number: int, wanted: FType) -> None:
     value = wrapped.values[number]
     if (found := ftype(value)) == wanted:
         return
-    mismatch = f"this was compiled for {wanted!r}, not {found!r}"
+    mismatch = f"this kernel was compiled for {wanted!r}, not {found!r}"
     if getattr(found, "ndim", None) != getattr(wanted, "ndim", None):
         raise ShapeError(mismatch)
     if isinstance(wanted, NumberFType) and isinstance(found, NumberFType):

@@ -32,9 +32,9 @@ from finchlite.tracebacks import shorten, with_short_tracebacks
 
 
 class Kernel:
-    """A notation program. A call compiles it, once for each combination of FTypes and size class.
+    """A function of loops. A call compiles it, once for each set of FTypes and size class.
 
-    It is scheduled automatically. Each schedule method instead gives a new kernel that runs
+    It is scheduled automatically. Each schedule method instead returns a new kernel that runs
     exactly as scheduled, or raises `ScheduleError`.
     """
 
@@ -61,7 +61,7 @@ class Kernel:
 
     @property
     def notation(self) -> Function:
-        """The program. Its `str` is source that parses back."""
+        """The parsed program. Its `str` is source that `fl.kernel` accepts."""
         kernel = self._current()
         return kernel._notation.replace(defaults=kernel._written.current_defaults)
 
@@ -136,7 +136,10 @@ class Kernel:
 
     @with_short_tracebacks
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
-        """Compile for these arguments, or for these FTypes, on the current backend."""
+        """Compile for these arguments or FTypes on the current backend, without running.
+
+        The result is callable, and has each stage of compilation as an attribute.
+        """
         if not self._written.is_current:
             return self._current().compile(*arguments, **keywords)
         ftypes = []
@@ -166,7 +169,7 @@ class Kernel:
         return Kernel(self._written, (*(self._steps or ()), step), scheduled)
 
     def unscheduled(self) -> "Kernel":
-        """Drop the schedule, and any tags in the source, for the automatic one."""
+        """Return a kernel with the automatic schedule, ignoring any tags in the source."""
         written = self._current()._written
         if self._steps is None:
             return self
@@ -181,32 +184,35 @@ class Kernel:
         return _checked(rewrite(written, bare))
 
     def as_written(self) -> "Kernel":
-        """Run the loops as they stand, with no automatic schedule."""
+        """Return a kernel that runs the loops as written, with no automatic schedule."""
         return Kernel(self._written, self._steps or (), self._notation)
 
     @with_short_tracebacks
     def reorder(self, *indices: str) -> "Kernel":
-        """Nest these loops in this order, outermost first."""
+        """Return a kernel with the named loops nested in this order, outermost first."""
         return self._then(partial(transforms.reorder, indices=indices))
 
     @with_short_tracebacks
     def tile(self, /, **sizes: int) -> "Kernel":
-        """Run these loops tile by tile. The new outer loop for `i` is named `i_tile`."""
+        """Return a kernel whose named loops run in tiles of these sizes, as in `tile(i=64)`.
+
+        The new outer loop for `i` is named `i_tile`.
+        """
         return self._then(partial(transforms.tile, sizes=sizes))
 
     @with_short_tracebacks
     def vectorize(self, index: str) -> "Kernel":
-        """Run this loop in the lanes of SIMD vectors."""
+        """Return a kernel that runs the named loop in SIMD lanes."""
         return self._then(partial(transforms.vectorize, index=index))
 
     @with_short_tracebacks
     def unroll(self, /, **factors: int) -> "Kernel":
-        """Repeat the body of each of these loops so many times."""
+        """Return a kernel with the named loops unrolled by these factors, as in `unroll(i=4)`."""
         return self._then(partial(transforms.unroll, factors=factors))
 
     @with_short_tracebacks
     def parallelize(self, index: str) -> "Kernel":
-        """Share the iterations of this loop among threads."""
+        """Return a kernel that divides the iterations of the named loop among threads."""
         return self._then(partial(transforms.parallelize, index=index))
 
 
@@ -221,9 +227,11 @@ def _unpickled(written: Function, steps: Any, scheduled: Function, identity: str
 @with_short_tracebacks
 @refusing_deep_programs()
 def kernel(program: Callable[..., Any] | str | Function) -> Kernel:
-    """Make a kernel of a Python function, of its source as text, or of a notation function.
+    """Make a kernel from a function of loops over single elements. Use it as a decorator.
 
-    The program is read, not run. Each call reads the names that it takes from the enclosing scope.
+    `program` is a Python function, its source as a string, or an `fl.notation.Function`. The source
+    is compiled at the first call, and Python never runs it. Each call sees the current values of
+    the globals and closure variables that it uses.
     """
     if isinstance(program, Kernel):
         return program
@@ -252,10 +260,12 @@ def operator(
     idempotent: bool = False,
 ) -> Callable[[Callable[..., Any]], Operator]: ...
 def operator(function: Callable[..., Any] | None = None, /, **algebra: Any) -> Any:
-    """Make a scalar function that kernels can call. It is read like a kernel.
+    """Define a scalar function that kernels can call. Use it as a decorator.
 
-    The compiler trusts the algebra that is stated. An associative and commutative operator with an
-    identity is threaded, vectorized and blocked like `+`.
+    The keywords state its algebraic properties, which the compiler uses without checking them: the
+    values `identity` and `annihilator` (1 and 0 for a product), and the flags `associative`,
+    `commutative` and `idempotent`. A reduction with an associative and commutative operator that
+    has an identity is threaded, vectorized and tiled like a sum.
     """
     define = with_short_tracebacks(partial(parse_operator, algebra=algebra))
     return define if function is None else define(function)

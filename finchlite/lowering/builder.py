@@ -26,7 +26,10 @@ from finchlite.symbolic.simplify import simplify
 
 
 class Builder:
-    """The assembly that is being written, with its names and what is known of its values."""
+    """Collects the assembly that is being generated. A format's methods receive one as `code`.
+
+    It makes fresh variables, emits statements, and tracks the facts that are known about them.
+    """
 
     def __init__(self, names: Namespace, mutable: set[str]) -> None:
         self.names = names

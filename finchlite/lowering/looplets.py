@@ -15,7 +15,10 @@ from finchlite.symbolic.expressions import Expression, Variable
 
 
 class Fiber(ABC):
-    """A tensor with some leading indices fixed. It unfurls into a looplet for its next axis."""
+    """A tensor with some leading indices fixed, such as one row of a matrix.
+
+    A subclass implements `unfurl`, which describes the next axis as a looplet.
+    """
 
     @abstractmethod
     def unfurl(self, code: Builder) -> "Looplet":
@@ -32,7 +35,10 @@ Increment = Callable[[Builder, Callable[[Expression], Expression]], None]
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """An element: `value` unwraps it, and `increment`, if it can be updated, emits an update."""
+    """A single element.
+
+    `value` is the expression that reads it. If it can be written, `increment` emits an update.
+    """
 
     value: Expression
     increment: Increment | None = None
@@ -56,7 +62,7 @@ class Looplet:
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Looplet):
-    """A child that is any function of the index."""
+    """A looplet with a child at every index. `child(code, index)` returns that fiber or leaf."""
 
     child: Callable[[Builder, Expression], Child]
 
@@ -74,14 +80,14 @@ class Seeker(Lookup):
 
 @dataclass(frozen=True, eq=False)
 class Run(Looplet):
-    """The same child at every index."""
+    """A looplet with the same child at every index, such as a stretch of zeros."""
 
     child: Child
 
 
 @dataclass(frozen=True, eq=False)
 class Sequence(Looplet):
-    """`head` before the index `split`, and `tail` from there on."""
+    """Two looplets in a row: `head` before the index `split`, and `tail` from there on."""
 
     head: Looplet
     split: Expression
@@ -90,7 +96,7 @@ class Sequence(Looplet):
 
 @dataclass(frozen=True, eq=False)
 class Switch(Looplet):
-    """One of two looplets, by a condition that does not depend on the index."""
+    """A run-time choice between two looplets. The condition must not depend on the index."""
 
     condition: Expression
     then: Looplet
@@ -99,14 +105,21 @@ class Switch(Looplet):
 
 @dataclass(frozen=True, eq=False)
 class Thunk(Looplet):
-    """A looplet that needs some code first. That is emitted only where the looplet is reached."""
+    """A looplet that needs setup code.
+
+    `make(code)` emits that code and returns the looplet. It is called only where the looplet is
+    used.
+    """
 
     make: Callable[[Builder], Looplet]
 
 
 @dataclass(frozen=True, eq=False)
 class Spike(Looplet):
-    """`body` throughout, but `last` at the index `end - 1`. It says nothing from `end` on."""
+    """A run of `body` that ends with one different child, `last`, at the index `end - 1`.
+
+    It describes a sparse entry with the gap before it. Indices from `end` on are not covered.
+    """
 
     body: Child
     last: Child
@@ -115,12 +128,15 @@ class Spike(Looplet):
 
 @dataclass(frozen=True, eq=False)
 class Stepper(Looplet):
-    """Chunks in order, at the positions from `first` to `last`, and then `rest`.
+    """A looplet made of consecutive chunks, such as the entries of a sparse row.
 
-    `end(position)` is the index at which a chunk ends, and `chunk(position, end)` describes it from
-    where the one before ended. Ends ascend, and all chunks lie within `extent`. With `repeats`,
-    neighbouring positions may have one end, and only the first of them counts. `probe` finds the
-    element at an index at once, which is used if another operand decides where the loop goes.
+    There is a chunk for each position from `first` up to `last`, and `rest` is the child at all
+    later indices. `end(position)` is the index at which a chunk ends, and `chunk(position, end)` is
+    its looplet, which starts where the previous chunk ended. The ends must ascend, and all chunks
+    must lie within `extent`.
+
+    With `repeats`, consecutive positions may have the same end, and only the first of them counts.
+    `probe` looks up one index directly, and is used when another operand drives the loop.
     """
 
     first: Expression
@@ -134,12 +150,12 @@ class Stepper(Looplet):
 
 
 class Jumper(Stepper):
-    """A stepper that skips ahead by search, past what the other operands rule out."""
+    """A `Stepper` that skips, by search, the chunks where other operands have nothing stored."""
 
 
 @dataclass(frozen=True, eq=False)
 class AcceptRun(Looplet):
-    """An output that can take one child for a whole range of indices."""
+    """A looplet for an output that can store one value for a whole range of indices at once."""
 
     child: Callable[[Builder, Expression, Expression], Child]
 

@@ -15,7 +15,10 @@ from finchlite.symbolic.expressions import Expression, Variable, chain, constant
 
 
 class View(ABC):
-    """A tensor inside a kernel: the variables that hold it, and the code that works on it."""
+    """A tensor as generated code sees it: the variables that hold its storage.
+
+    A subclass sets `shape`, `fields` and `order`, and implements `root`.
+    """
 
     shape: tuple[Expression, ...]
     #: Its scalars and buffers, in the order of `StorageFType.flatten`.
@@ -34,21 +37,21 @@ class View(ABC):
         """The whole tensor as a fiber, or as a leaf at rank 0."""
 
     def stored(self) -> Expression:
-        """How many places its storage has. It only tunes how work is shared among threads."""
+        """The number of stored values. It only affects how work is divided among threads."""
         return chain(ops.multiply, [constant(1), *self.shape])
 
     def stored_before(self, index: Expression) -> Expression | None:
-        """How many of those come before an index of its outermost axis, if that is quick to say."""
+        """How many values are stored before an index of the outermost axis, if that is cheap."""
         return None
 
     def output(self) -> Child:
-        """The same, for updates."""
+        """Like `root`, but for updates."""
         return self.root()
 
     def counted_runs(self, code: Builder, once: bool) -> Iterator[None]:
-        """Yield once for each time that a loop which writes its rows in any order must run.
+        """Yield once for each pass that a loop needs to write the rows in any order.
 
-        Every run but the last only looks. `once` says that no element is updated twice.
+        Only the last pass writes; earlier ones count. `once` says that no element is updated twice.
         """
         yield
 
@@ -62,8 +65,8 @@ class View(ABC):
                 code.emit(Assign(held := code.scalar("held"), a), Assign(a, b), Assign(b, held))
 
     def strided(self) -> list[Expression]:
-        """A buffer, an offset, sizes and strides, of which NumPy can make an array."""
-        raise UnsupportedError("a routine cannot take a tensor of this format")
+        """The buffer, offset, sizes and strides from which NumPy can make an array."""
+        raise UnsupportedError("compiled code cannot pass a tensor of this format to NumPy")
 
     def declare(self, code: Builder, init: Expression) -> None:
         """Give every element the value `init`. Updates follow."""
@@ -77,7 +80,11 @@ class View(ABC):
 
 
 class StorageFType(TensorFType, ABC):
-    """The FType of a tensor that kernels can take. Equal FTypes must mean equal generated code."""
+    """The base class for the FType of a storage format.
+
+    A subclass implements `flatten` and `parameter`. Tensors with equal FTypes share their machine
+    code, so the FType must hold everything that the generated code depends on.
+    """
 
     #: Whether the caller can make a result of this FType, with `empty`, from its shape alone.
     is_preallocated: ClassVar[bool] = False
@@ -93,7 +100,7 @@ class StorageFType(TensorFType, ABC):
 
     @property
     def format(self) -> Format:
-        """Its levels, as far as the scheduler should know. Its order is the fastest to loop in."""
+        """The levels that the scheduler should assume, in the fastest order to loop over."""
         return Format(*["dense"] * self.ndim)
 
     @property
@@ -133,4 +140,4 @@ class StorageFType(TensorFType, ABC):
         raise self._read_only()
 
     def _read_only(self) -> UnsupportedError:
-        return UnsupportedError(f"a kernel cannot make a tensor of {type(self).__name__}")
+        return UnsupportedError(f"a kernel cannot create a tensor of {type(self).__name__}")

@@ -21,12 +21,15 @@ _DEFAULTS = {"scale": 1, "offset": 0}
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LayerNorm(Layer):
-    """`scale * (x - mean) / sqrt(variance + eps) + offset`, with the moments taken over `axis`.
+    """Layer normalization: `scale * (x - mean) / sqrt(variance + eps) + offset`.
 
-    `scale` and `offset` are vectors along `param_axis`, which is the last whatever `axis` is. An
-    initializer is a number, an array, or a function of a shape and a dtype. The variance is
-    accurate whatever `use_fast_variance` says. With `upcast`, the parameters for a narrow input are
-    float32, and the result has the input's type.
+    `layer.init(x)` makes the parameters, and `layer(params, x)` applies the layer. The mean and the
+    variance are taken over `axis`. `scale` and `offset` are vectors along `param_axis`, which
+    defaults to the last axis, whatever `axis` is.
+
+    An initializer is a number, an array, or a function of a shape and a dtype. `use_fast_variance`
+    has no effect. With `upcast`, the parameters for a low-precision input are float32, and the
+    result has the input's type.
     """
 
     axis: Any = -1
@@ -41,7 +44,7 @@ class LayerNorm(Layer):
 
     def __post_init__(self) -> None:
         if not (isinstance(self.eps, Real) and float(self.eps) >= 0):
-            raise DomainError(f"eps must be a number that is not negative, not {self.eps!r}")
+            raise DomainError(f"eps must be a non-negative number, not {self.eps!r}")
         for name in _DEFAULTS:
             if (init := getattr(self, f"{name}_init")) is None:
                 continue
@@ -55,7 +58,7 @@ class LayerNorm(Layer):
                 )
 
     def init(self, x: Any, seed: int = 0) -> dict[str, np.ndarray]:
-        """The parameters for inputs like `x`, which needs only a shape and a dtype."""
+        """Make a dict of parameters for inputs with the shape and dtype of `x`."""
         shape, dtype = self._described(x)
         dtype = number(dtype).widened.dtype if self.upcast else dtype
         params = {}
@@ -83,7 +86,7 @@ class LayerNorm(Layer):
 
     def _param_axis(self, rank: int) -> int:
         if len(axes := axes_of(-1 if self.param_axis is None else self.param_axis, rank)) != 1:
-            raise ShapeError(f"param_axis is one axis, not {self.param_axis}")
+            raise ShapeError(f"param_axis must be a single axis, not {self.param_axis}")
         return axes[0]
 
     def _forward(self, params: Mapping[str, Any], x: Any) -> Any:

@@ -24,10 +24,14 @@ _TRUNCATED = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(
 
 @dataclass(frozen=True, eq=False)
 class Linear(Layer):
-    """The last `num_input_dims` axes times `weights`, giving the axes `num_output`, plus `bias`.
+    """A fully connected layer: `x` times `weights`, plus an optional `bias`.
 
-    With no input axes, each element multiplies the weights. `precision="highest"` accumulates in
-    float64; the others accumulate in float32, or in the input's type if that is wider.
+    `layer.init(x)` makes the parameters, and `layer(params, x)` applies the layer. The last
+    `num_input_dims` axes of `x` are summed over, and replaced by axes of the sizes `num_output`.
+    With `num_input_dims=0`, each element multiplies all the weights.
+
+    `precision="highest"` accumulates in float64. The others accumulate in float32, or in the
+    input's type if that is wider.
     """
 
     num_output: Any
@@ -42,7 +46,9 @@ class Linear(Layer):
 
     def __post_init__(self) -> None:
         if min(self._outputs, default=0) < 0:
-            raise ShapeError(f"num_output must be a size or several, not {self.num_output!r}")
+            raise ShapeError(
+                f"num_output must be a size or a tuple of sizes, not {self.num_output!r}"
+            )
         if not isinstance(self.initializer, str) or self.initializer not in GAINS:
             raise DomainError(
                 f"the initializer {self.initializer!r} is not one of {', '.join(GAINS)}"
@@ -53,11 +59,11 @@ class Linear(Layer):
             raise DomainError(f"bias_init must be a number, not {self.bias_init!r}")
         if len(self._precisions) != 2 or any(x not in PRECISIONS for x in self._precisions):
             raise DomainError(
-                f"precision is one of {PRECISIONS}, or a pair of them, not {self.precision!r}"
+                f"precision must be one of {PRECISIONS}, or a pair of them, not {self.precision!r}"
             )
 
     def init(self, x: Any, seed: int = 0) -> dict[str, np.ndarray]:
-        """The parameters for inputs like `x`, which needs only a shape and a dtype."""
+        """Make a dict of parameters for inputs with the shape and dtype of `x`."""
         shape, dtype = self._described(x)
         shapes, rng = self._shapes(shape), np.random.default_rng(seed)
         gain = GAINS[self.initializer]
@@ -83,8 +89,8 @@ class Linear(Layer):
     def _inputs(self, shape: Shape) -> Shape:
         if len(shape) < self.num_input_dims:
             raise ShapeError(
-                f"an input of shape {shape} has fewer axes than num_input_dims, "
-                f"{self.num_input_dims}"
+                f"an input of shape {shape} has fewer axes than "
+                f"num_input_dims={self.num_input_dims}"
             )
         return shape[len(shape) - self.num_input_dims :]
 

@@ -35,7 +35,10 @@ def resolve_shapes(function: Function, given: Mapping[str, int]) -> Function:
             if (rank := known.get(like.name, known.get(name))) is not None:
                 known.setdefault(like.name, rank)
                 if known.setdefault(name, rank) != rank:
-                    message = f"{name} has {known[name]} indices, but {like.name} has rank {rank}"
+                    message = (
+                        f"{name} is used with {known[name]} indices, but takes its shape from "
+                        f"{like.name}, which has rank {rank}"
+                    )
                     raise ShapeError(message, declare.position)
 
     def rule(node: Node) -> Node | None:

@@ -110,7 +110,9 @@ class _Checker:
         self.breaks: list[list[frozenset[str]]] = []
         for name in (function.name, *function.names):
             self.require(is_identifier(name), f"{name!r} is not a valid name")
-        self.require(len(set(self.parameters)) == len(self.parameters), "parameters share a name")
+        self.require(
+            len(set(self.parameters)) == len(self.parameters), "two parameters have the same name"
+        )
 
     def require(self, holds: object, message: str) -> None:
         if not holds:
@@ -159,7 +161,7 @@ class _Checker:
                     name not in self.parameters,
                     f"{name} is a parameter; `{name}[...] = 0` resets it",
                 )
-                self.require(name not in self.declared | defined, f"{name} already has a meaning")
+                self.require(name not in self.declared | defined, f"{name} is already defined")
                 self.declared.add(name)
             case Update(Variable(name), op):
                 parts = parts[1:] if op is ops.overwrite else parts
@@ -176,7 +178,7 @@ class _Checker:
                 parts = parts[1:]
                 self.require(
                     node.is_while or name not in defined,
-                    f"the loop index {name} already has a meaning",
+                    f"the loop index {name} is already defined; choose another name",
                 )
                 self.require(
                     name not in self.scalars, f"{name} is both a loop index and assigned to"
@@ -185,10 +187,11 @@ class _Checker:
                 step = extent.step if extent else 1
                 self.require(
                     0 < abs(step) <= MAX_COEFFICIENT,
-                    f"a step is from 1 to {MAX_COEFFICIENT}, or the negative",
+                    f"a loop's step must be from 1 to {MAX_COEFFICIENT} in magnitude",
                 )
                 self.require(
-                    1 <= node.unroll <= MAX_UNROLL, f"a loop unrolls 1 to {MAX_UNROLL} times"
+                    1 <= node.unroll <= MAX_UNROLL,
+                    f"an unroll factor must be from 1 to {MAX_UNROLL}",
                 )
         if isinstance(node, Update):
             self.require(
@@ -202,7 +205,7 @@ class _Checker:
         self.expressions(parts)
         others = [part for part in parts if part is not getattr(node, "grain", None)]
         is_plain = all(x.is_estimate for x in find(others, Stored))
-        self.require(is_plain, "only a loop's grain can depend on .nnz")
+        self.require(is_plain, ".nnz can be used only in the grain of fl.parallel(...)")
 
     def expressions(self, parts: list[Node]) -> None:
         indexed = [access.tensor for access in find(parts, Access)]

@@ -13,30 +13,37 @@ from finchlite.errors import RUNTIME_ERRORS, NotationError
 
 
 def _outside(name: str) -> NotationError:
-    return NotationError(f"fl.{name} has a meaning only inside a function marked @fl.kernel")
+    return NotationError(f"fl.{name} can only be used inside a function marked @fl.kernel")
 
 
 def declare(init: Any, *, shape: Any = None, dtype: Any = None, format: Any = None) -> Any:
-    """In a kernel, a new tensor whose every element is `init`.
+    """In a kernel, make a new tensor filled with `init`.
 
-    Its shape, dtype and format follow from its updates, unless they are given. Inside a loop it is
-    a workspace, new in each iteration.
+    The shape, dtype and format that you leave out are inferred from what is written to it. Inside a
+    loop, each iteration gets a fresh tensor.
     """
     raise _outside("declare")
 
 
 def loops() -> Any:
-    """In a kernel, `for i, j in fl.loops():` loops over the extents that the accesses give."""
+    """In a kernel, `for i, j in fl.loops():` makes nested loops, outermost first.
+
+    Each index runs over the axes where it appears alone, as in `A[i, j]`. Their sizes must agree.
+    """
     raise _outside("loops")
 
 
 def padded(tensor: Any, value: Any) -> Any:
-    """In a kernel, a view of `tensor` in which a read out of range gives `value`."""
+    """In a kernel, a view of `tensor` that reads as `value` at any index out of range."""
     raise _outside("padded")
 
 
 def gallop(index: Any) -> Any:
-    """In a kernel, `A[i, fl.gallop(j)]` skips ahead by search in an intersection."""
+    """In a kernel, `A[i, fl.gallop(j)]` makes a sparse `A` skip ahead by binary search.
+
+    That speeds up an intersection with an operand that has far fewer entries. The result is the
+    same as for `A[i, j]`.
+    """
     raise _outside("gallop")
 
 

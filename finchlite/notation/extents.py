@@ -124,14 +124,14 @@ class _Inference:
         for index in self.indices:
             if index.loop.extent is None and index.stop is None:
                 raise NotationError(
-                    f"nothing gives the extent of {index.loop.index.name}: use it bare on "
-                    "an unpadded tensor of known shape, or loop over range(...)",
+                    f"cannot infer the extent of {index.loop.index.name}: use it alone as an index "
+                    "of an unpadded tensor of known shape, or loop over range(...)",
                     index.loop.position,
                 )
         for axis in self.open_axes():
             raise NotationError(
-                f"nothing gives the size of {axis.tensor.name} on axis {axis.axis}: "
-                "write to it with a bare index, or declare it with shape=",
+                f"cannot infer the size of {axis.tensor.name} on axis {axis.axis}: "
+                "write to it with a loop index alone on that axis, or declare it with shape=",
                 self.declarations[axis.tensor.name][0].position,
             )
 

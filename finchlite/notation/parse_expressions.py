@@ -121,7 +121,9 @@ class ExpressionParser:
 
     def infix(self, op: ast.AST, node: ast.AST) -> Infix:
         if type(op) not in BY_SYNTAX:
-            raise self.fail("a kernel has no `@`, `in` or `is`: write a loop or a comparison", node)
+            raise self.fail(
+                "a kernel cannot use `@`, `in` or `is`; write a loop or a comparison", node
+            )
         return BY_SYNTAX[type(op)]
 
     def _operand(self, node: ast.expr) -> Expression:
@@ -163,7 +165,7 @@ class ExpressionParser:
                 return Call(ops.TABLE[part], (self.expression(owner),))
             case ast.Call():
                 return self._call(node)
-        raise self.fail(f"a kernel cannot hold the expression {_quote(node)}", node)
+        raise self.fail(f"a kernel cannot use the expression {_quote(node)}", node)
 
     def lazy(self, node: ast.expr) -> Expression:
         """An operand that may not be evaluated."""
@@ -181,7 +183,11 @@ class ExpressionParser:
     def kernel_call(self, node: ast.Call, callee: Function) -> Any:
         """What a kernel gives. Its statements go before the present one."""
         if self.before is None:
-            raise self.fail("a kernel cannot be called here; assign its result in an `if`", node)
+            raise self.fail(
+                "a kernel cannot be called in an expression that may be skipped; "
+                "call it in an `if` statement, and assign its result to a variable",
+                node,
+            )
         names = [p.name for p in callee.parameters]
         given = dict(zip(names, node.args, strict=False)) | {x.arg: x.value for x in node.keywords}
         if len(given) != len(node.args) + len(node.keywords) or not (
@@ -208,8 +214,8 @@ class ExpressionParser:
         """An operand that is used twice. Nested, such uses double the program at each level."""
         if any(True for _ in islice(walk(operand), _LARGEST_REPEATED, None)):
             raise UnsupportedError(
-                f"an operand that is used twice, as `b` in `a < b < c`, has at most "
-                f"{_LARGEST_REPEATED} parts; name it as a scalar",
+                f"an operand that is used twice, as `b` in `a < b < c`, may have at most "
+                f"{_LARGEST_REPEATED} operations and operands; assign it to a variable first",
                 self.scope.source.position(node),
             )
         return operand
@@ -324,7 +330,9 @@ class ExpressionParser:
         op = op or ops.pow
         variadic = (callee is min or callee is max) and len(operands) > 2
         if node.keywords or (len(operands) != op.arity and not variadic):
-            raise self.fail(f"{_quote(node.func)} takes {op.arity} scalar(s), by position", node)
+            raise self.fail(
+                f"{_quote(node.func)} takes {op.arity} positional scalar argument(s)", node
+            )
         if isinstance(callee, np.ufunc) and all(isinstance(x, Literal) for x in operands):
             return by_numpy(op, operands)
         operands = list(map(self.number, node.args, operands))

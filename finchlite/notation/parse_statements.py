@@ -123,8 +123,8 @@ class StatementParser(ExpressionParser):
             case ast.Expr(ast.Call() as call) if (done := self._call_statement(call)) is not None:
                 return done
         raise self.fail(
-            f"a kernel cannot hold this statement ({type(node).__name__.lower()}); "
-            "it has assignments, loops, `if`, `assert`, `return` and calls of kernels",
+            f"a kernel cannot use this statement ({type(node).__name__.lower()}); "
+            "it supports assignments, loops, `if`, `assert`, `return` and calls of kernels",
             node,
         )
 
@@ -156,7 +156,7 @@ class StatementParser(ExpressionParser):
             case ast.Call(_, [ast.Constant(str(message)), *values], []):
                 if (error := getattr(self._callee(report), "word", None)) in RUNTIME_ERRORS:
                     return Assert(test, str(error), message, tuple(map(self.expression, values)))
-        raise self.fail("the message of an `assert` in a kernel is a constant string", report)
+        raise self.fail("the message of an `assert` in a kernel must be a constant string", report)
 
     def _while(self, test: ast.expr, statements: list[ast.stmt]) -> Body:
         position = self.scope.source.position(test)
@@ -198,7 +198,7 @@ class StatementParser(ExpressionParser):
             return ()
         if isinstance(result, Padded) and isinstance(target, ast.Name):
             if not isinstance(result.value, Literal):
-                raise self.fail("a padded tensor with a name needs a constant value", value)
+                raise self.fail("to assign fl.padded(...) to a name, pad it with a constant", value)
             self._bind(target, result)
             return ()
         return (self._update(self._target(target), self.number(value, result)),)
@@ -236,7 +236,9 @@ class StatementParser(ExpressionParser):
                 held = [self.names.variable("held") for _ in items]
                 reads = map(assign, held, map(self.expression, items))
                 return (*reads, *map(assign, map(self._target, targets.elts), held))
-        raise self.fail("only a shape, or a tuple of as many scalars, can be unpacked", value)
+        raise self.fail(
+            "a kernel can unpack only a shape, or a tuple with one scalar for each name", value
+        )
 
     def _bind(self, target: ast.Name, meaning: Expression) -> None:
         if target.id in self.enclosing:
@@ -274,7 +276,9 @@ class StatementParser(ExpressionParser):
 
     def _declaration(self, target: ast.expr, node: ast.Call) -> Declare:
         if not isinstance(target, ast.Name):
-            raise self.fail("a declared tensor needs a name of its own", target)
+            raise self.fail(
+                "a new tensor must be assigned to a name, as in `T = fl.declare(0)`", target
+            )
         given = self.arguments(node, "init", "shape dtype format")
         given = {
             name: value for name, value in given.items() if self.scope.value(value) is not None
@@ -288,7 +292,9 @@ class StatementParser(ExpressionParser):
         self._bind(target, Variable(name))
         format = self.scope.value(given["format"]) if "format" in given else None
         if not isinstance(format, Format | str | None):
-            raise self.fail("a format is a constant: a name, or an fl.Format", node)
+            raise self.fail(
+                "format must be a constant: a name such as 'csr', or an fl.Format", node
+            )
         return Declare(Variable(name), init, shape, dtype, format)
 
     def _shape(self, node: ast.expr) -> tuple[Expression, ...] | Variable:
@@ -317,7 +323,10 @@ class StatementParser(ExpressionParser):
         loops = [Loop(index, body=(), position=position, **header) for index in indices]
         body = self.block(statements)
         if len(loops) > 1 and breaks_of(body):
-            raise self.fail("`break` needs a loop with one index; write a loop for each", target)
+            raise self.fail(
+                "`break` cannot leave a loop over several indices; write a separate loop for each",
+                target,
+            )
         return nested(loops, body)
 
     def _loop_over_items(
@@ -332,7 +341,10 @@ class StatementParser(ExpressionParser):
             if isinstance(name, ast.Tuple) and type(item) is tuple and len(item) == len(name.elts):
                 pairs += zip(name.elts, item, strict=True)
             elif not isinstance(name, ast.Name) or type(item) is tuple:
-                raise self.fail("a loop needs one name for each of its items", target)
+                raise self.fail(
+                    "this loop needs exactly one name for each value that an iteration yields",
+                    target,
+                )
             elif not isinstance(item, Access) or is_used_as_tensor(self, name.id, statements):
                 rows[name.id] = item
             else:

@@ -71,7 +71,8 @@ def parse(text: str) -> Function:
     for decorator in last.decorator_list:
         if scope.value(decorator) is not constructs.DECORATORS["kernel"]:
             raise source.fail(
-                "the last function is the kernel, marked at most @fl.kernel", decorator
+                "the last function is the kernel, so its only decorator can be @fl.kernel",
+                decorator,
             )
     return _kernel(_function(_parser(source, last, outer), last, _defaults(scope, last)))
 
@@ -152,12 +153,12 @@ def _require_printable(source: Source, statements: list[ast.stmt]) -> None:
             case ast.Constant(int(value)) if value.bit_length() > LARGEST_LITERAL_BITS:
                 raise source.fail(f"an integer has at most {LARGEST_LITERAL_BITS} bits", node)
             case ast.JoinedStr():
-                raise source.fail("a kernel cannot hold an f-string", node)
+                raise source.fail("a kernel cannot use an f-string", node)
 
 
 def _parser(source: Source, node: ast.FunctionDef, outer: Mapping[str, Any]) -> StatementParser:
     if node.args.vararg or node.args.kwarg:
-        raise source.fail("each parameter needs a name of its own: no *args or **kwargs", node)
+        raise source.fail("a kernel cannot take *args or **kwargs; name each parameter", node)
     parameters = _parameters(node)
     used = [x for statement in node.body for x in ast.walk(statement) if isinstance(x, ast.Name)]
     local_names = {*parameters, *(x.id for x in used if isinstance(x.ctx, ast.Store))}

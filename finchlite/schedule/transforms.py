@@ -95,7 +95,7 @@ def tiled(
             )
         if size * abs(step) > MAX_COEFFICIENT:
             raise ScheduleError(
-                f"cannot {action}: a tile spans at most {MAX_COEFFICIENT}", loop.position
+                f"cannot {action}: a tile can span at most {MAX_COEFFICIENT} indices", loop.position
             )
         corner = context.names.variable(f"{loop.index.name}_tile")
         end = (
@@ -166,7 +166,9 @@ def _require_loops(function: Function, indices: Collection[Any], action: str) ->
                 function.position,
             )
     if len(set(indices)) < max(len(indices), 1):
-        raise ScheduleError(f"cannot {action}: name each loop once", function.position)
+        raise ScheduleError(
+            f"cannot {action}: name at least one loop, and none twice", function.position
+        )
 
 
 def _require_factors(

@@ -26,10 +26,11 @@ from finchlite.tensors.dense_view import DenseView
 
 @dataclass(frozen=True, repr=False)
 class BufferizedNDArrayFType(StorageFType):
-    """The FType of dense storage: element type, rank, index type and layout class.
+    """The FType of dense storage: element type, rank, index type and layout.
 
-    `order` lists the axes from the outermost in memory. `layout` is "contiguous", "rows" (a unit
-    stride on the innermost axis) or "strided" (any strides). Calling it converts a tensor.
+    `order` lists the axes from the outermost in memory to the innermost. `layout` is "contiguous",
+    "rows" (the innermost stride is 1) or "strided" (any strides). Calling the FType converts a
+    tensor to it.
     """
 
     is_preallocated = is_random_write = True
@@ -43,10 +44,10 @@ class BufferizedNDArrayFType(StorageFType):
         object.__setattr__(self, "element_type", element_type(self.element_type))
         object.__setattr__(self, "order", integers(self.order) or natural)
         if self.ndim < 0 or tuple(sorted(self.order)) != natural:
-            raise ShapeError(f"{self.order} is not an order of the axes of rank {self.ndim}")
+            raise ShapeError(f"order must be a permutation of {self.ndim} axes, not {self.order}")
         if self.layout not in geometry.LAYOUTS:
             raise FormatError(
-                f"a layout is one of {', '.join(geometry.LAYOUTS)}, not {self.layout!r}"
+                f"layout must be one of {', '.join(geometry.LAYOUTS)}, not {self.layout!r}"
             )
 
     def __repr__(self) -> str:
@@ -171,7 +172,8 @@ class BufferizedNDArray:
         self._offset = integer(offset)
         if len(self._strides) != len(self._shape) or min(self._shape, default=0) < 0:
             raise ShapeError(
-                f"no tensor has the shape {self._shape} and the strides {self._strides}"
+                f"invalid shape {self._shape} with strides {self._strides}: each axis needs one "
+                "non-negative size and one stride"
             )
         low, high = geometry.reach(self._shape, self._strides)
         if self._offset + low < 0 or self._offset + high > len(self._buffer):
@@ -187,10 +189,10 @@ class BufferizedNDArray:
 
     @classmethod
     def from_numpy(cls, array: Any) -> Self:
-        """A tensor over the array's own memory, whatever its strides.
+        """A tensor that shares the array's memory, whatever its strides.
 
-        Only what machine code cannot address is copied: elements that are byte-swapped, or that
-        lie a fraction of one apart.
+        The array is copied only if it is byte-swapped, or has a stride that is not a multiple of
+        the element size.
         """
         array = as_numpy(array)
         dtype = element_type(array.dtype)

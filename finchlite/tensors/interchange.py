@@ -27,7 +27,7 @@ def is_scipy_class(kind: type) -> bool:
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     shape = tuple(map(integer, shape))
     if min(shape, default=0) < 0:
-        raise FormatError(f"no tensor has the shape {shape}")
+        raise FormatError(f"the shape {shape} has a negative size")
     if max(shape, default=0) > MAX_AXIS:
         raise UnsupportedError(f"an axis has at most 2**56 indices, but the shape is {shape}")
     return shape
@@ -152,9 +152,11 @@ def checked_pointers(pointers: Any, fibers: int, count: int | None = None) -> np
     """With a `count` of entries, they must end there."""
     pointers = checked_indices(pointers, 2**63, "the pointers")
     if len(pointers) != fibers + 1 or pointers[0] != 0 or (pointers[1:] < pointers[:-1]).any():
-        raise FormatError(f"the pointers must be {fibers + 1} numbers that ascend from 0")
+        raise FormatError(
+            f"the row or column pointers must be {fibers + 1} numbers that ascend from 0"
+        )
     if count not in (None, pointers[-1]):
-        raise FormatError(f"the pointers promise {pointers[-1]} entries, but there are {count}")
+        raise FormatError(f"the pointers describe {pointers[-1]} entries, but there are {count}")
     return pointers
 
 
@@ -164,7 +166,7 @@ def _compressed(matrix: Any, fibers: int, size: int) -> tuple[np.ndarray, np.nda
         raise FormatError("the indices and the values must be arrays, with an item for each entry")
     if (count := pointers[-1]) > min(len(matrix.indices), len(matrix.data)):
         raise FormatError(
-            f"the pointers promise {count} entries, but there are "
+            f"the pointers describe {count} entries, but there are "
             f"{len(matrix.indices)} indices and {len(matrix.data)} values"
         )
     if len(matrix.indices) != len(matrix.data):
@@ -187,5 +189,5 @@ def checked_indices(row: Any, size: int, what: str) -> np.ndarray:
         return row  # as an unsigned number, a negative one is too large
     for index in (int(row.min()), int(row.max())):
         if not 0 <= index < size:
-            raise FormatError(f"{index}, among {what}, is outside the range from 0 to {size}")
+            raise FormatError(f"{what} must be at least 0 and less than {size}, but one is {index}")
     return row

@@ -42,7 +42,7 @@ class SparseFType(StorageFType):
     def __post_init__(self) -> None:
         SPARSE_RANK.require(self.ndim)
         if self.levels.pattern and self.fill_value != 0:
-            raise FormatError(f"the fill of a pattern is 0, not {self.fill}")
+            raise FormatError(f"the fill value of a pattern must be 0, not {self.fill}")
 
     def __repr__(self) -> str:
         fill = self.fill if self.fill_value is None else self.fill_value
@@ -67,8 +67,8 @@ class SparseFType(StorageFType):
     def parameter(self, code: Builder, name: str, writable: bool) -> View:
         if writable and (self.levels.pattern or self.levels.has_runs):
             raise UnsupportedError(
-                f"{name} is {self.format}, which has no value for each entry, so it cannot be "
-                "updated in place; convert it to csr or coo"
+                f"{name} is {self.format}, which does not store a value for each element, so it "
+                "cannot be updated in place; convert it to csr or coo"
             )
         shape = [code.names.variable(f"{name}_size{a}", INT64) for a in range(self.ndim)]
         return SparseView(

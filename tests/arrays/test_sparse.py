@@ -219,7 +219,7 @@ def test_what_a_format_forbids():
     pattern = fl.asarray(A, format=fl.Format("dense", "list", pattern=True))
     with pytest.raises(fl.UnsupportedError, match="cannot be updated in place"):
         fl.kernel("def f(A):\n for i, j in fl.loops(): A[i, j] *= True")(pattern)
-    with pytest.raises(fl.ScheduleError, match="merges the sparse formats of A and B"):
+    with pytest.raises(fl.ScheduleError, match="merges the sparse entries of A and B"):
         nest("C[()] += A[i, j] * B[i, j]").vectorize("j")(A, A)
     with pytest.raises(fl.ScheduleError, match="format of C"):
         nest("C[i, j] = A[i, j]").parallelize("j")(A, 0)

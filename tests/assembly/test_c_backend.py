@@ -95,7 +95,7 @@ def test_the_stages_of_a_matmul(tmp_path):
     for _ in range(2):
         assert_same(matmul(A, A), A @ A)
     assert_clean(matmul.source, tmp_path)
-    with pytest.raises(fl.UnsupportedError, match="makes no llvm"):
+    with pytest.raises(fl.UnsupportedError, match=r"does not generate \.llvm"):
         _ = matmul.llvm
     if host().is_x86 and host().has_fma:
         blocks = re.split(r"^\S+:", matmul.machine_code, flags=re.MULTILINE)

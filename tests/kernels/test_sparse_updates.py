@@ -106,7 +106,7 @@ def test_a_new_entry_is_refused_and_nothing_changes(statement, backend):
 def test_storage_that_cannot_be_updated():
     with pytest.raises(fl.FormatError, match="CSR or CSC"):
         normalize(sp.coo_array(ROWS))
-    with pytest.raises(fl.UnsupportedError, match="no value for each entry"):
+    with pytest.raises(fl.UnsupportedError, match="not store a value for each element"):
         normalize(fl.asarray(ROWS, format=fl.Format("dense", "runs")))
     both = fl.kernel("def f(A, B):\n for i, j in fl.loops():\n  A[i, j] *= 2\n  B[i, j] *= 3")
     with pytest.raises(fl.FormatError, match="both are written"):

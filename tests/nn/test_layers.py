@@ -170,7 +170,7 @@ def test_an_option_may_be_a_numpy_bool():
         ),
         (lambda: Linear(4)(X, {}), "dict of parameters"),
         (lambda: Linear(4, initializer="he"), "'he' is not one of linear, relu, zeros"),
-        (lambda: Linear(4, precision="low"), "precision is one of"),
+        (lambda: Linear(4, precision="low"), "precision must be one of"),
         (lambda: Linear(4, num_input_dims=3).init(X), "fewer axes"),
         (lambda: LayerNorm().init(X.astype(int)), "floating type, not int64"),
         (lambda: LayerNorm(axis=2).init(X), "axis 2"),

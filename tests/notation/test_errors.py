@@ -12,20 +12,20 @@ REFUSED = [
     ("if x[0]:\n  t = 1\nreturn t", 3, "t may have no value"),
     ("s += 1", 1, "s may have no value"),
     ("with x:\n  pass", 1, r"\(with\)"),
-    ("x[0] = [v for v in A]", 1, "cannot hold the expression"),
+    ("x[0] = [v for v in A]", 1, "cannot use the expression"),
     ("x[0] = print(1)", 1, "cannot call `print`"),
     ("x[0] = __import__('os')", 1, "cannot call"),
     ("x[0] = 'a'", 1, "not a number"),
     ("x[1:2] = 0", 1, "not slices"),
-    ("x[0] = A @ A", 1, "no `@`"),
-    ("x[0] = fl.exp(1, 2)", 1, "takes 1 scalar"),
+    ("x[0] = A @ A", 1, "cannot use `@`"),
+    ("x[0] = fl.exp(1, 2)", 1, "takes 1 positional scalar"),
     ("x[0] = fl.nothing(1)", 1, "fl.nothing is not defined"),
     ("for v in 3:\n  pass", 1, "loops over"),
-    ("for i in range(0, 4, 0):\n  x[i] = 1", 1, "a step is"),
-    ("for i in fl.loops():\n  x[i + 1] = 0", 1, "nothing gives the extent of i"),
-    ("for i in fl.loops():\n  x[0] += fl.padded(x, 0)[i]", 1, "nothing gives the extent of i"),
-    ("h = fl.declare(0)\nfor i in fl.loops():\n  h[x[i]] += 1", 1, "nothing gives the size of h"),
-    ("for i, i in fl.loops():\n  x[i] = 1", 1, "already has a meaning"),
+    ("for i in range(0, 4, 0):\n  x[i] = 1", 1, "step must be from 1"),
+    ("for i in fl.loops():\n  x[i + 1] = 0", 1, "cannot infer the extent of i"),
+    ("for i in fl.loops():\n  x[0] += fl.padded(x, 0)[i]", 1, "cannot infer the extent of i"),
+    ("h = fl.declare(0)\nfor i in fl.loops():\n  h[x[i]] += 1", 1, "cannot infer the size of h"),
+    ("for i, i in fl.loops():\n  x[i] = 1", 1, "i is already defined"),
     ("for i in fl.loops():\n  i = x[i]", 1, "loop index"),
     ("x[0] = A[0] + A[0, 0]", 1, "2 indices here"),
     ("x = fl.declare(0)", 1, "x is a parameter"),
@@ -77,7 +77,7 @@ def test_what_is_no_kernel():
     for program in (lambda x: x, len, scope["hidden"], "x = 1", "import os\ndef f(): pass", 3):
         with pytest.raises(fl.NotationError):
             fl.kernel(program)
-    with pytest.raises(fl.NotationError, match="only inside"):
+    with pytest.raises(fl.NotationError, match="only be used inside"):
         fl.loops()
 
 

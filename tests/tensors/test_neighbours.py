@@ -69,13 +69,13 @@ def test_compressed_axes(shape, axes, format, index_type):
 @pytest.mark.parametrize(
     ("kind", "name", "value", "cause"),
     [
-        ("coo", "coords", np.full((2, 5), 4), "outside the range"),
+        ("coo", "coords", np.full((2, 5), 4), "at least 0 and less than"),
         ("coo", "data", np.ones(2), "2 values"),
         ("gcxs", "indptr", np.array([0, 3, 1, 3, 5]), "ascend"),
-        ("gcxs", "indptr", np.array([0, 1, 3, 3, 9]), "promise 9"),
-        ("gcxs", "indices", np.full(5, -1), "outside the range"),
+        ("gcxs", "indptr", np.array([0, 1, 3, 3, 9]), "describe 9"),
+        ("gcxs", "indices", np.full(5, -1), "at least 0 and less than"),
         ("gcxs", "data", np.ones(6), "6 values"),
-        ("dok", "data", {(0, 9): 1.0}, "outside the range"),
+        ("dok", "data", {(0, 9): 1.0}, "at least 0 and less than"),
         ("dok", "data", {(0,): 1.0}, "2 indices"),
     ],
 )
@@ -120,7 +120,11 @@ def test_hybrid_torch_with_duplicates(torch, sparse_rank, count, dtype):
 
 @pytest.mark.parametrize(
     ("pointers", "indices", "cause"),
-    [([0, 2, 1], [0, 1], "ascend"), ([0, 1, 3], [0, 1], "promise"), ([0, 1, 2], [0, 7], "outside")],
+    [
+        ([0, 2, 1], [0, 1], "ascend"),
+        ([0, 1, 3], [0, 1], "describe"),
+        ([0, 1, 2], [0, 7], "but one is 7"),
+    ],
 )
 @pytest.mark.parametrize("block", [(), (1, 1)])
 def test_bad_torch_storage(torch, pointers, indices, cause, block):

@@ -25,7 +25,7 @@ def check_tags(function: Function, typing: Typing | None = None) -> None:
             Dependences([loop], context).reductions(f"vectorize {loop.index}")
         if loop.unroll > 1 and _copies((loop,)) > MAX_UNROLL:
             raise ScheduleError(
-                f"cannot unroll {loop.index}: that is over {MAX_UNROLL} copies of a body",
+                f"cannot unroll {loop.index}: that would make over {MAX_UNROLL} copies of a body",
                 loop.position,
             )
 
@@ -42,11 +42,11 @@ def check_formats(loop: Loop, typing: Typing) -> None:
     for inner in find(loop.body, Loop) if loop.vectorized else ():
         for access in find(inner.body, Access):
             if is_listed(inner, access, typing):
-                reason = f"the format of {access.base} steers {inner.index}, inside it"
+                reason = f"its inner loop {inner.index} iterates over the entries of {access.base}"
                 raise ScheduleError(f"cannot vectorize {loop.index}: {reason}", inner.position)
     if len(stepped) > 1:
         raise ScheduleError(
-            f"cannot share out {loop.index}: it merges the sparse formats of "
+            f"cannot parallelize or vectorize {loop.index}: it merges the sparse entries of "
             + " and ".join(sorted(stepped)),
             loop.position,
         )
@@ -55,10 +55,11 @@ def check_formats(loop: Loop, typing: Typing) -> None:
 def check_vectorizable(loop: Loop) -> None:
     for inner in statements(loop.body):
         if isinstance(inner, Declare | Reset):
-            reason = f"each lane would need a {inner.tensor} of its own"
+            reason = f"each lane would need its own copy of {inner.tensor}"
         elif isinstance(inner, Loop) and (inner.vectorized or inner.grain is not None):
             reason = (
-                f"{inner.index}, inside it, is {'vectorized' if inner.vectorized else 'parallel'}"
+                f"its inner loop {inner.index} is already "
+                f"{'vectorized' if inner.vectorized else 'parallel'}"
             )
         else:
             continue
