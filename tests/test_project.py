@@ -16,13 +16,13 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 
 
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 def test_examples_in_the_docs(page, tmp_path):
     script = tmp_path / "page.py"
-    script.write_text("\n".join(examples(page)))
+    script.write_text("\n".join(examples(page)), encoding="utf-8")
     run_python(f"import runpy; runpy.run_path({str(script)!r})")
 
 
@@ -35,7 +35,7 @@ with watching() as seen:
 bound, program = seen[0], seen[1].subject
 print(bound.plan.steps[0].dense[0], program.request.written, *report.stages.values(), sep="\\n")"""
     output = run_python(script, NUMBA_CPU_NAME="generic")
-    texts = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)
+    texts = re.findall(r"```text\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     assert len(texts) == 7 and [text for text in texts if text not in output] == []
 
 
