@@ -26,7 +26,7 @@ from finchlite.kernels.running import written_parameters
 from finchlite.logic.terms import Term
 from finchlite.notation.copies import without_copies
 from finchlite.notation.jumps import initialized, without_jumps
-from finchlite.notation.nodes import Access, Break, Function, Loop, Swap, assign
+from finchlite.notation.nodes import Access, Agree, Break, Function, Loop, Size, Swap, assign
 from finchlite.notation.queries import mutable_scalars
 from finchlite.planning.program import statistics_of
 from finchlite.planning.programs import ProgramWriter
@@ -142,9 +142,14 @@ class NativeProgram:
             function.parameters[n].name: function.parameters[x[0]].name for x in groups for n in x
         }
         writer = ProgramWriter(names, self._extents, mutable_scalars(function), memories)
-        function = function.replace(
-            body=writer.block(function.body, Facts().with_sizes(*function.extents))
-        )
+        # A loop over a sparse tensor then needs no code for indices beyond its shape.
+        shapes = {x.token: x.shape for x in self._inputs if x.token in sparse}
+        sizes = [
+            (Size(Variable(x), a), writer.size(n)) for x in shapes for a, n in enumerate(shapes[x])
+        ]
+        agreed = (Agree(*x) for x in sizes if x[1].names <= names_in(function.parameters))
+        body = writer.block(function.body, Facts().with_sizes(*function.extents))
+        function = function.replace(body=(*agreed, *body))
         function = _in_shared_memory(function, groups, values, names) if groups else function
         function = without_jumps(rewrite(without_copies(function, traced), _with_test_in_header))
         return function.replace(body=initialized(function.body, names_in(function.parameters)))

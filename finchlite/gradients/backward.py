@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from finchlite.algebra import ops
+from finchlite.algebra.ftypes import BOOL
 from finchlite.capture import containers
 from finchlite.capture.history import Block, Call, Step
 from finchlite.capture.numbers import variable
@@ -189,9 +190,9 @@ class Backward:
             case Reduce(_, (ops.add, axes, *_)):
                 return shapes.expand_dims(gradient, axes)
             case Reduce(_, (ops.minimum | ops.maximum, *_)):
-                fill = self.fill_of(x)
+                fill, own = self.fill_of(x), (self.value(x), self.value(term))
                 fill = 0 if fill is UNKNOWN else fill
-                return terms.of_extreme(term, gradient, self.value(x), self.value(term), fill)
+                return terms.of_extreme(term, gradient, *own, fill, self.finite_terms(term))
             case Reduce(_, (op, axes, *_)):
                 return self.by_loops(partial(self.folded, op, axes), term, gradient)
             case Routine(_, procedure):
@@ -210,6 +211,16 @@ class Backward:
             raise no_derivative(name + " of a sparse array" * (name in routines.PROCEDURES))
         given = map(self.array, (spread(gradient, term.shape), self.value(term), *operands))
         return routines.PROCEDURES[name](*given, **options)[nth]._held
+
+    def finite_terms(self, term: Reduce) -> Term | None:
+        """For a min-plus or a max-plus product, the entries of a factor whose fill is infinite."""
+        (x,), identity = term.operands, term.detail.op.identity(term.type.widened.dtype)
+        for factor in x.operands if x.detail is ops.add else ():
+            inner = factor.operands[0] if isinstance(factor, Align) else factor
+            if (fill := self.fill_of(inner)) is not UNKNOWN and fill == identity:
+                mask = sparse.pattern(self.value(inner), 1, BOOL)
+                return mask if inner is factor else shapes.align(mask, factor.detail, factor.shape)
+        return None
 
     def folded(self, op: Any, axes: tuple[int, ...], x: Any) -> Any:
         rest = [size for a, size in enumerate(x.shape) if a not in axes]

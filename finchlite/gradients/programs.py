@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import FType, TensorFType
-from finchlite.arrays.array import held, holding
+from finchlite.algebra.ftypes import INT64, FType, TensorFType
 from finchlite.capture.closing import frozen
-from finchlite.capture.history import Block, Call, Program, step
+from finchlite.capture.history import Block, Program, step
 from finchlite.capture.kernels import Names
 from finchlite.capture.native import NativeProgram
+from finchlite.capture.numbers import variable
 from finchlite.capture.tape import Source
 from finchlite.gradients import routines, sparse
 from finchlite.gradients.formulas import gradient_type
@@ -19,7 +19,6 @@ from finchlite.gradients.terms import dense
 from finchlite.logic.terms import Input, Term
 from finchlite.notation.calls import inlined
 from finchlite.notation.nodes import Function, Invoke
-from finchlite.notation.queries import written_tensors
 from finchlite.symbolic.expressions import Variable
 from finchlite.symbolic.node import find, rewrite
 from finchlite.tensors.strides import packed
@@ -64,20 +63,43 @@ def pulled_back(
         [parameters[n] for n in wanted],
         [program.outputs[x] for x in gradients],
     )
-    listed = [n for n in wanted if parameters[n].name in structured]
-    patterns = [
-        sparse.pattern(arguments[n], value, gradient_type(arguments[n].type))
-        for n in listed
-        for value in (1, 0)
-    ]
-    terms = [*map(dense, gradients.values()), *patterns, *arguments]
-    returned = [
-        (arguments[n], parameters[n].name in program.tensors) for n in wanted if n not in listed
-    ]
-    sums, results = _called(
-        tape, _with_callbacks(tape, backward, tensors, program), terms, returned
-    )
-    return [(sums if n in listed else results).pop(0) for n in wanted]
+    backward_program = _with_callbacks(tape, backward, tensors, program)
+    seeds = [*map(dense, gradients.values())]
+    given = _in_memory(tape, [*seeds, *arguments])
+    listed = {n: given[len(seeds) + n] for n in wanted if parameters[n].name in structured}
+    given[len(seeds) : len(seeds)] = (y for x in listed.values() for y in _numbered(tape, x))
+    names, results = _called(tape, backward_program, given), []
+    definition = step(given, backward_program)
+    for number, (n, name) in enumerate(zip(wanted, names, strict=True)):
+        like, is_tensor = arguments[n], parameters[n].name in program.tensors
+        term = Input(None, None, like.shape, gradient_type(like.type))
+        backward_program.outputs[name], term.has_sparse = number, n in listed
+        tape.history.define(name, definition)
+        if n in listed:  # the history sees no derivative through this
+            name = tape.assign(tape.call_text(sparse.with_values, listed[n].token, f"{name}[1:]"))
+        tape.values |= {} if is_tensor else {name: term.type.dtype.type(1)}
+        source = Source(name if is_tensor else None, True, is_guarded=False)
+        strides = packed([2] * like.ndim, range(like.ndim))
+        results.append(tape.memory.place(tape.memory.array(term), name, source, strides))
+    return results
+
+
+def _in_memory(tape: Any, terms: Sequence[Term]) -> list[Any]:
+    """Inputs with the values of these terms."""
+    arrays = [tape.memory.array(x)._as(np.ndarray) for x in terms]
+    is_held = [isinstance(x, Input) and x.is_traced for x in terms]
+    tape.memory.materialize([x for x, held in zip(arrays, is_held, strict=True) if not held])
+    return [x._held for x in arrays]
+
+
+def _numbered(tape: Any, x: Any) -> list[Term]:
+    """A sparse array with its entries numbered from 1, and how many they are."""
+    name = tape.assign(tape.call_text(sparse.numbered, x.token))
+    count = tape.assign(tape.call_text(sparse.count_of, name))
+    numbers, tape.values[count] = Input(None, None, x.shape, INT64), 2
+    numbers.has_sparse, source = True, Source(name, True, is_guarded=False)
+    numbers = tape.memory.place(tape.memory.array(numbers), name, source)
+    return [numbers, variable(tape, count, is_late=True)._as_operand()]
 
 
 def _with_callbacks(tape: Any, backward: Function, tensors: set[str], forward: Program) -> Program:
@@ -94,50 +116,19 @@ def _with_callbacks(tape: Any, backward: Function, tensors: set[str], forward: P
     return Program(backward, {}, tensors, own)
 
 
-def _called(
-    tape: Any, program: Program, terms: list[Term], returned: list[tuple[Term, bool]]
-) -> tuple[list[Term], list[Term]]:
-    """The sparse arguments that it has added to, and its results.
-
-    `returned` has the term of which each result is the gradient, and whether that is a tensor.
-    """
-    function, memory, region = program.function, tape.memory, tape.region
-    arrays = [memory.array(x)._as(np.ndarray) for x in terms]
-    is_direct = [isinstance(x, Input) and x.is_traced for x in terms]
-    memory.materialize([x for x, direct in zip(arrays, is_direct, strict=True) if not direct])
-    given, names = [x._held for x in arrays], []
-    for parameter, array in zip(function.parameters, arrays, strict=True):
-        name = str(array._held.token)
-        if parameter.name not in program.tensors and tape.sources[name].memory:
-            name = memory.scalar(array)._name
-        names.append(name)
-    written = written_tensors(function.body)
-    updated = [n for n, x in enumerate(function.parameters) if x.name in written]
-    if region:
-        body, values = inlined(function, list(map(Variable, names)), Names(region))
-        region.emit(*body)
-        outputs = [x.name for x in values or ()]  # type: ignore[union-attr]
-    else:
-        for n in updated:
-            names[n] = tape.assign(tape.call_text(holding, names[n]))
-        outputs = [tape.variable() for _ in returned]
-        native = tape.constant(NativeProgram(function, {}, {*program.tensors}, []))
-        callbacks = tape.constant([*program.callbacks.values()])
-        call = f"{native}.run([{', '.join(names)}], {callbacks}, options)"
-        tape.emit([f"[{', '.join(outputs)}] = {call}"])
-    results, definition = [], step(given, program)
-    for number, (name, (like, is_tensor)) in enumerate(zip(outputs, returned, strict=True)):
-        array = memory.array(Input(None, None, like.shape, ftype := gradient_type(like.type)))
-        tape.values |= {} if is_tensor else {name: ftype.dtype.type(1)}
-        source = Source(name if is_tensor else None, True, is_guarded=False)
-        results.append(memory.place(array, name, source, packed([2] * like.ndim, range(like.ndim))))
-        program.outputs[name] = number
-        tape.history.define(name, definition)
-    sums = []
-    for n in updated:
-        name = tape.assign(tape.call_text(held, names[n]))
-        sums.append(
-            memory.place(memory.array(given[n]), name, Source(name, True, is_guarded=False))
-        )
-        tape.history.define(name, step(given, Call("the sparse gradient of a loop", None)))
-    return sums, results
+def _called(tape: Any, program: Program, given: list[Any]) -> list[str]:
+    """The variables of its results."""
+    function, memory, names = program.function, tape.memory, []
+    for parameter, x in zip(function.parameters, given, strict=True):
+        is_loaded = parameter.name not in program.tensors and tape.sources[x.token].memory
+        names.append(memory.scalar(memory.array(x))._name if is_loaded else x.token)
+    if tape.region:
+        body, values = inlined(function, list(map(Variable, names)), Names(tape.region))
+        tape.region.emit(*body)
+        return [x.name for x in values]  # type: ignore[union-attr]
+    outputs = [tape.variable() for _ in function.body[-1].children]
+    native = tape.constant(NativeProgram(function, {}, {*program.tensors}, []))
+    callbacks = tape.constant([*program.callbacks.values()])
+    call = f"{native}.run([{', '.join(names)}], {callbacks}, options)"
+    tape.emit([f"[{', '.join(outputs)}] = {call}"])
+    return outputs

@@ -34,7 +34,7 @@ def stored_like(gradient: Term, x: Term) -> Term:
 def moved_back(term: Term, nth: int, gradient: Term, operands: list[Term]) -> Term:
     """For an operand of a term that moves entries. Each gets a number, which moves in its place."""
     x = operands[nth]
-    numbers = _routine(_numbered, [x], INT64)
+    numbers = _routine(numbered, [x], INT64)
     own = [
         numbers if n == nth else pattern(y, 0, INT64) if y.type.kind in "fc" else y
         for n, y in enumerate(operands)
@@ -58,13 +58,13 @@ def _is_listed(x: Any) -> bool:
 def _entries(x: Any) -> Entries:
     if hasattr(x, "ftype") and _is_listed(x):  # with those whose values happen to be the fill
         ones = np.ones(len(x.buffers[-1]), np.int8)
-        return replace(Entries.of(_with_values(x, ones)), values=x.buffers[-1])
+        return replace(Entries.of(with_values(x, ones)), values=x.buffers[-1])
     if hasattr(x, "ftype"):
         return Entries.of(x)
     return Entries([*np.indices(np.shape(x)).reshape(np.ndim(x), -1)], np.ravel(x), np.shape(x), 0)
 
 
-def _with_values(x: Any, values: np.ndarray) -> Any:
+def with_values(x: Any, values: np.ndarray) -> Any:
     """They are in the order of its entries."""
     if not hasattr(x, "ftype"):
         return values.reshape(np.shape(x))
@@ -88,14 +88,17 @@ def _values_at(x: Any, where: Entries) -> np.ndarray:
 
 
 def _pattern(x: Any, value: int, dtype: np.dtype, fill: int) -> Any:
+    return with_values(x, np.full(count_of(x), value, dtype))
+
+
+def count_of(x: Any) -> int:
     if not hasattr(x, "ftype"):
-        return np.full(np.shape(x), value, dtype)
-    values = x.buffers[-1] if _is_listed(x) else Entries.of(x).values
-    return _with_values(x, np.full(len(values), value, dtype))
+        return np.size(x)
+    return len(x.buffers[-1] if _is_listed(x) else Entries.of(x).values)
 
 
-def _numbered(x: Any, fill: int) -> Any:
-    return _with_values(x, np.arange(1, len(_entries(x).values) + 1))
+def numbered(x: Any, fill: int = 0) -> Any:
+    return with_values(x, np.arange(1, count_of(x) + 1))
 
 
 def _stored_like(gradient: Any, x: Any, fill: int) -> Any:
@@ -103,13 +106,13 @@ def _stored_like(gradient: Any, x: Any, fill: int) -> Any:
     if is_alike and gradient.ftype.format == x.ftype.format:
         pairs = zip(gradient.buffers[:-1], x.buffers[:-1], strict=True)
         if all(np.array_equal(*pair) for pair in pairs):
-            return _with_values(gradient, gradient.buffers[-1])
-    return _with_values(x, _values_at(gradient, _entries(x)))
+            return with_values(gradient, gradient.buffers[-1])
+    return with_values(x, _values_at(gradient, _entries(x)))
 
 
 def _moved_back(gradient: Any, moved: Any, x: Any, fill: int) -> Any:
     numbers = _entries(moved)
     values = _values_at(gradient, numbers)
-    total = np.zeros(len(_entries(x).values) + 1, values.dtype)
+    total = np.zeros(count_of(x) + 1, values.dtype)
     np.add.at(total, numbers.values, values)
-    return _with_values(x, total[1:])
+    return with_values(x, total[1:])

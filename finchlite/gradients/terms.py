@@ -9,6 +9,7 @@ from typing import Any
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import NumberFType
+from finchlite.algebra.operator import Operator
 from finchlite.gradients.formulas import gradient_type, known_value, share
 from finchlite.gradients.loops.function import reversed_function
 from finchlite.logic import shapes
@@ -62,8 +63,16 @@ def of_map(term: Map, nth: int, gradient: Term, value: Callable[[Term], Term]) -
             for x in term.operands
         )
         values, types = (gradient, value(term), *operands), (term.type, operand.type)
-        result = share(op, nth, values, types, elementwise, constant)
+        result = share(op, nth, values, types, _applied, constant)
     return unbroadcast(typed(result, operand), term.shape, operand)
+
+
+def _applied(op: Operator, *operands: Term) -> Term:
+    """A sparse gradient stays sparse under a product, but not under a division by zero."""
+    if op is ops.divide and operands[0].has_sparse:
+        one = constant(operands[0].type.dtype.type(1))
+        return elementwise(ops.multiply, operands[0], elementwise(op, one, operands[1]))
+    return elementwise(op, *operands)
 
 
 @lru_cache(maxsize=256)
@@ -84,10 +93,13 @@ def of_align(term: Align, gradient: Term) -> Term:
     return shapes.align(total, back, tuple(1 if a is None else total.shape[a] for a in axes))
 
 
-def of_extreme(term: Reduce, gradient: Term, x: Term, best: Term, fill: Any) -> Term:
+def of_extreme(
+    term: Reduce, gradient: Term, x: Term, best: Term, fill: Any, mask: Term | None
+) -> Term:
     """A maximum or a minimum of `x`. The elements that reach it share its gradient evenly.
 
-    If `x` is sparse, its unstored elements are counted without being visited.
+    If `x` is sparse, its unstored elements are counted without being visited. With a `mask`,
+    no others can be among them.
     """
     op, axes, *_ = term.detail
     best, gradient = (shapes.expand_dims(y, axes) for y in (best, gradient))
@@ -97,6 +109,8 @@ def of_extreme(term: Reduce, gradient: Term, x: Term, best: Term, fill: Any) -> 
         return reduce(ops.add, convert(flags, ftype), axes, keepdims=True)
 
     is_best = is_counted = elementwise(ops.equal, x, best)
+    if mask is not None:
+        is_best = is_counted = elementwise(ops.logical_and, mask, is_best)
     if fill is not None:
         is_stored = elementwise(ops.not_equal, x, constant(fill))
         is_counted = elementwise(ops.logical_and, is_stored, is_best)

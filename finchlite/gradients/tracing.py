@@ -20,7 +20,7 @@ from finchlite.gradients.backward import Backward
 from finchlite.gradients.formulas import gradient_type, is_inexact
 from finchlite.logic.elementwise import constant, convert, stored
 from finchlite.logic.sizes import agree
-from finchlite.logic.terms import Convert, Term
+from finchlite.logic.terms import Term
 from finchlite.notation.queries import written_tensors
 from finchlite.tensors.interchange import is_scipy_class
 
@@ -201,8 +201,9 @@ class Forward:
                 if isinstance(gradient, links.VIEWS)
                 else gradient
             )
-        # Equal gradients must not become one array.
-        gradient = Convert((gradient,), None, gradient.shape, gradient.type)
-        if not (issubclass(kind, Array | np.ndarray) or is_scipy_class(kind)):
+        gradient = copy.copy(gradient)  # equal gradients must not become one array
+        if is_scipy_class(kind):
+            kind = Array
+        elif not issubclass(kind, Array | np.ndarray):
             kind = np.ndarray if source.ndim else source.type.dtype.type
         return self.tape.memory.array(gradient)._as(kind)

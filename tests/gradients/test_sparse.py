@@ -77,16 +77,20 @@ def iterate(A, X, x):
     return x
 
 
+@pytest.mark.parametrize("backend", ["notation", "llvm"])
 @pytest.mark.parametrize("function", [iterate, lambda A, X, x: multiply(A, x)])
 def test_loops(function, backend):
-    check(function)
+    with fl.options(backend=backend):
+        check(function)
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix, sp.coo_array])
 def test_the_gradient_has_every_stored_entry(kind):
     A = kind(sp.csr_array(([2.0, 0.0, 3.0], [0, 2, 1], [0, 2, 3]), (2, 3)))
-    gradient = fl.grad(lambda A, x: (A @ x)[0])(A, np.array([1.0, 5.0, 7.0])).to_scipy().tocsr()
-    assert (gradient.indices.tolist(), gradient.data.tolist()) == ([0, 2, 1], [1, 7, 0])
+    gradient = fl.grad(lambda A, x: (A @ x)[0])(A, np.array([1.0, 5.0, 7.0]))
+    assert gradient.nnz == 3 and gradient.to_numpy().tolist() == [[1, 0, 7], [0, 0, 0]]
+    if kind is not sp.coo_array:
+        assert gradient.to_scipy().indices.tolist() == A.indices.tolist()
 
 
 def test_a_factor_of_zero_hides_no_gradient():

@@ -50,7 +50,8 @@ MAX_SHARED_DEPTH = 6
 class Adjoints:
     """A variable is *active* if it depends on a source, and the objective depends on it.
 
-    `patterns` has, for each sparse source, a tensor that is 1 where that has an entry.
+    `numbers` has, for each sparse source, a tensor that numbers its entries from 1. The gradient
+    of such a source is a vector, with an element for each number.
     """
 
     def __init__(
@@ -60,9 +61,9 @@ class Adjoints:
         names: Namespace,
         sources: Collection[str],
         objective: str,
-        patterns: Mapping[str, Variable],
+        numbers: Mapping[str, Variable],
     ) -> None:
-        self.typing, self.names, self.patterns = typing, names, patterns
+        self.typing, self.names, self.numbers = typing, names, numbers
         self.type_of, self.flows_from = cache(typing.type_of), cache(self._flows_from)
         edges: set[tuple[str, str]] = set()
         for node in statements(function.body):
@@ -84,7 +85,9 @@ class Adjoints:
         for name, own in self.of.items():
             typing.types[own.name] = gradient_type(typing.types[name])
             if name in typing.ranks:
-                typing.add_tensor(own, typing.types[own.name], typing.ranks[name])
+                typing.add_tensor(
+                    own, typing.types[own.name], 1 if name in numbers else typing.ranks[name]
+                )
 
     def _flows_from(self, node: Expression) -> frozenset[str]:
         """The variables on which an expression depends smoothly."""
@@ -140,7 +143,9 @@ class Adjoints:
                 return self.of[tensor.name]
             rank, zero = self.typing.ranks[tensor.name], self.zero(tensor.name)
             shape = tuple(Size(tensor, axis) for axis in range(rank))
-            scratch.append(Declare(own := self.names.variable("unused"), zero, shape, zero.type))
+            scratch.append(
+                Declare(own := self.names.variable("unused"), zero, shape, zero.type, "dense")
+            )
             return own
 
         reads, writes = (*node.reads, *map(gradient, node.writes)), tuple(map(gradient, node.reads))
@@ -170,8 +175,10 @@ class Adjoints:
                 tests = [call(ops.within, x, Size(tensor, a)) for a, x in enumerate(indices)]
                 inside = self.through(Access(tensor, indices, is_in_range=True), gradient)
                 return (If(chain(ops.bitwise_and, tests), inside, self.through(padding, gradient)),)
-            case Access(Variable(name), indices) if name in self.patterns:
-                gradient = Access(self.patterns[name], indices) * gradient
+            case Access(Variable(name), indices) if name in self.numbers:
+                number = Access(self.numbers[name], indices)
+                cell = Access(self.of[name], (number,), is_in_range=True)
+                return (If(call(ops.not_equal, number, 0), (Update(cell, ops.add, gradient),)),)
             case Call():
                 return self.through_call(node, gradient)
         return (Update(self.cell(node), ops.add, gradient),)  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from finchlite.algebra import ops
-from finchlite.algebra.ftypes import FLOAT32, FType, TensorFType
+from finchlite.algebra.ftypes import FLOAT32, INT64, FType, TensorFType
 from finchlite.errors import GradientError
 from finchlite.gradients.formulas import gradient_type
 from finchlite.gradients.loops.adjoints import Adjoints
@@ -21,7 +21,7 @@ from finchlite.gradients.loops.saving import Saver
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nests import loops_over
-from finchlite.notation.nodes import Access, Declare, Function, Return, Size, Update, assign
+from finchlite.notation.nodes import Access, Agree, Declare, Function, Return, Size, Update, assign
 from finchlite.notation.queries import assigned_scalars, written_tensors
 from finchlite.symbolic.expressions import (
     Body,
@@ -49,9 +49,8 @@ def reversed_function(
 ) -> tuple[Function, set[str]]:
     """The gradients of some parameters, from those of some results or written parameters.
 
-    It takes the gradient of each output, then two tensors with the entries of each sparse source,
-    and then the function's own arguments, which it leaves as they are. The first of such two holds
-    ones. The gradient is added to the second. The gradients of the dense sources are returned.
+    It takes the gradient of each output, then for each sparse source its entries numbered from 1
+    and their count, and then the function's own arguments, which it leaves as they are.
     With the function come the names of its parameters that are tensors.
     """
     function = elaborate(function, ftypes)
@@ -60,12 +59,11 @@ def reversed_function(
     function = prepared(function, ftypes, sparse)
     typing, names = Typing(function, ftypes), Namespace(function.names)
     (objective,) = function.body[-1].children
-    patterns = {x.name: names.variable(f"{x}_stored") for x in sources if x.name in sparse}
-    for name, pattern in patterns.items():
-        typing.add_tensor(pattern, gradient_type(typing.types[name]), typing.ranks[name])
-    adjoints = Adjoints(
-        function, typing, names, [x.name for x in sources], objective.name, patterns
-    )
+    numbers = {x.name: names.variable(f"{x}_number") for x in sources if x.name in sparse}
+    counts = {x: names.variable(f"{x}_count") for x in numbers}
+    for name, number in numbers.items():
+        typing.add_tensor(number, INT64, typing.ranks[name])
+    adjoints = Adjoints(function, typing, names, [x.name for x in sources], objective.name, numbers)
     for node in find(function, Declare):
         if node.tensor.name in adjoints.of and not getattr(
             node.format, "is_dense", node.format in (None, "dense")
@@ -79,16 +77,19 @@ def reversed_function(
     for name, own in adjoints.of.items():
         if name not in typing.ranks:
             start.append(assign(own, constant(int(name == objective.name), typing.types[own.name])))
-        elif Variable(name) in function.parameters and name not in patterns:
-            shape = tuple(Size(Variable(name), axis) for axis in range(typing.ranks[name]))
-            start.append(Declare(own, adjoints.zero(name), shape, typing.types[own.name]))
-    results = tuple(adjoints.of[x.name] for x in sources if x.name not in patterns)
-    extra = [x for name, pattern in patterns.items() for x in (pattern, adjoints.of[name])]
-    live = Names(adjoints.of[x.name].name for x in sources)
+        elif Variable(name) in function.parameters:
+            shape: Any = tuple(Size(Variable(name), axis) for axis in range(typing.ranks[name]))
+            shape = (counts[name] + 1,) if name in counts else shape
+            start.append(Declare(own, adjoints.zero(name), shape, typing.types[own.name], "dense"))
+    for name, number in numbers.items():
+        sizes = ((Size(number, a), Size(Variable(name), a)) for a in range(typing.ranks[name]))
+        start += (Agree(*pair) for pair in sizes)
+    results = tuple(adjoints.of[x.name] for x in sources)
+    extra = [x for name in numbers for x in (numbers[name], counts[name])]
     body = Reversal(adjoints, Saver(function, typing, names)).block(function.body[:-1], Names())
     body = rewrite((*start, *body), _as_first_operand)
-    body = pruned(_without_added_zeros(body, names_in(adjoints.of.values())), live)[0]
-    body = positioned((*body, *[Return(results)] * bool(results)), function)
+    body = pruned(_without_added_zeros(body, names_in(adjoints.of.values())), names_in(results))[0]
+    body = positioned((*body, Return(results)), function)
     seeds, given = function.parameters[: len(outputs)], function.parameters[len(outputs) :]
     result = Function(
         f"{function.name}_backward",
@@ -134,7 +135,9 @@ def _with_objective(
             )
         copies[source.name] = copy = names.variable(f"{source}_own")
         at, loops = every_element(source, typing.ranks[source.name], names)
-        start.append(Declare(copy, None, tuple(n for _, n in loops), typing.types[source.name]))
+        start.append(
+            Declare(copy, None, tuple(n for _, n in loops), typing.types[source.name], "dense")
+        )
         start += loops_over(loops, assign(Access(copy, at), Access(source, at)))
     body = *start, *substitute((*body, *end), copies), Return(objective)
     function = function.replace(

@@ -74,7 +74,7 @@ def prepared(function: Function, ftypes: Sequence[FType], sparse: Collection[str
                 return node.replace(number=2 * number) if writes else ()
             case Declare(tensor, init):
                 node = node.replace(dtype=typing.types[tensor.name].strong)
-                node = node.replace(format=None) if tensor.name in swapped else node
+                node = node.replace(format="dense") if tensor.name in swapped else node
                 if init is None or isinstance(init, Literal):
                     return node
                 return node.replace(init=None), *filled(tensor, init)
@@ -240,7 +240,7 @@ def _with_sums_apart(
                 init = first.value if isinstance(first, Cast) else first
                 if isinstance(init, Literal):
                     return (
-                        Declare(sums, init, shape, ftype, position=position),
+                        Declare(sums, init, shape, ftype, "dense", position=position),
                         *nested(nest + inner, (Update(cell, op, value, position=position),)),
                         *nested(nest, rest),
                     )
@@ -280,7 +280,7 @@ def _with_even_ties(
         typing.types[name.name] = dtype
         if is_whole:
             typing.add_tensor(name, dtype, rank)
-            start.append(Declare(name, None, tuple(size for _, size in loops), dtype))
+            start.append(Declare(name, None, tuple(size for _, size in loops), dtype, "dense"))
         cells.append([Access(name, at) if is_whole else name for at in (own, subscripts)])
     (best, total, count), (best_at, total_at, count_at) = zip(*cells, strict=True)
     was_best, is_best = call(ops.equal, old, best), call(ops.equal, value, best_at)

@@ -41,7 +41,6 @@ class Reversal:
     def __init__(self, adjoints: Adjoints, saver: Saver) -> None:
         self.adjoints, self.of, self.saver = adjoints, adjoints.of, saver
         self.gradients = Names(x.name for x in self.of.values())
-        self.sparse = {self.of[x].name for x in adjoints.patterns}
         #: How many loops around the present statement save their iterations.
         self.depth = 0
 
@@ -126,7 +125,7 @@ class Reversal:
         if is_ordered or not all(_commutes(node, x) for x in needs):
             sequence = Sequence(self.saver, node, guard, pruned(backward, outer)[0], needs)
             return sequence.passes(is_read, is_outermost=not self.depth)
-        return self.undone(node, split(node.replace(body=backward), outer, self.sparse), is_read)
+        return self.undone(node, split(node.replace(body=backward), outer), is_read)
 
 
 def _commutes(loop: Loop, name: str) -> bool:

@@ -174,8 +174,8 @@ class Saved:
         """The shape begins with the number of slots, if there are any."""
         slots, rank = shape[: len(self.slot)], Literal(len(self.box.shape))
         return (
-            *[Declare(self.copy, None, tuple(shape), self.ftype.strong)] * self._is_tensor,
-            *[Declare(self.shapes, None, (*slots, rank), INT64)] * self.box.is_resized,
+            *[Declare(self.copy, None, tuple(shape), self.ftype.strong, "dense")] * self._is_tensor,
+            *[Declare(self.shapes, None, (*slots, rank), INT64, "dense")] * self.box.is_resized,
         )
 
     def saving(self) -> Body:
@@ -199,7 +199,7 @@ class Saved:
             return body if test is None else (If(test, body),)
         shape = tuple(Cast(self._size(axis), WEAK_INT) for axis in box.ranges)
         return (
-            Declare(new, None, shape, self.ftype.strong),
+            Declare(new, None, shape, self.ftype.strong, "dense"),
             *body,
             Swap(Variable(self.box.name), new),
         )

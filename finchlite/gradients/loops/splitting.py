@@ -6,7 +6,7 @@ for i, j, k in ...:                           for i, j, k in ...:
                                                   B_grad[k, j] += A[i, k] * C_grad[i, j]
 """
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 
 from finchlite.algebra import ops
 from finchlite.gradients.loops.liveness import Names, changed, live_before, pruned
@@ -16,7 +16,7 @@ from finchlite.symbolic.expressions import Body, Statement
 from finchlite.symbolic.node import contains, find
 
 
-def split(loop: Loop, outer: Names, sparse: Collection[str]) -> Body:
+def split(loop: Loop, outer: Names) -> Body:
     """Its iterations may run in any order. `outer` has the variables that outlive them."""
     body, last = pruned(loop.body, outer)[0], tuple[Statement, ...]()
     while body and _only_clears(body[-1]):
@@ -29,7 +29,7 @@ def split(loop: Loop, outer: Names, sparse: Collection[str]) -> Body:
         if contains(node, Declare) or (passes_on and (updates or contains(node, Loop))):
             return (loop,)
         targets = (x.target for x in updates if isinstance(x.target, Access))
-        key = frozenset((x.indices, x.base.name in sparse) for x in targets)
+        key = frozenset(x.indices for x in targets)
         writers += [(key, node)] * bool(updates)
     if not (changed(body) & outer).isdisjoint(values_read(body)):
         return (loop,)
