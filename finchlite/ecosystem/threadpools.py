@@ -10,7 +10,7 @@ from finchlite import config
 class _Controller:
     user_api = internal_api = "finchlite"
     # threadpoolctl finds a pool by its shared library. This one has none but the one that loads it.
-    filename_prefixes = ("libllvmlite",)
+    filename_prefixes = ("libllvmlite", "llvmlite")
 
     def get_num_threads(self) -> int:
         return config.current().threads

@@ -142,7 +142,11 @@ def _check_kind(kind: object) -> None:
 def _path(file: Any, method: str) -> str | None:
     """The path, or None for a file object that has this method."""
     if isinstance(file, str | bytes | os.PathLike):
-        if not (path := os.fsdecode(file)) or "\0" in path:
+        try:
+            path = os.fsdecode(file)
+        except UnicodeDecodeError:  # on Windows, not all bytes are a name
+            path = ""
+        if not path or "\0" in path:
             raise ArgumentError("this is not a path; wrap the bytes of a file in io.BytesIO")
         return path
     if isinstance(file, io.TextIOBase):

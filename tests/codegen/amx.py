@@ -90,7 +90,8 @@ def install():
     for name, callback in _instructions.items():
         llvm.add_symbol(f"model.{name}", ctypes.cast(callback, ctypes.c_void_p).value)
     both = support._module("support") + support._module("blocks").replace("@llvm.x86.", "@model.")
-    support._module = {"support": both, "shortcut": support._module("shortcut"), "blocks": ""}.get
+    kept = {name: support._module(name) for name in ("shortcut", "windows")}
+    support._module = {**kept, "support": both, "blocks": ""}.get
     Target.multiplies_blocks = True
     # The schedule and the passes see AVX-512, and the backends split its vectors if they must.
     pipeline.current_target = lambda: replace(host(), features="+avx512f")

@@ -1,6 +1,7 @@
 """threadpoolctl sees and limits the threads, and the environment sets their default."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -44,7 +45,7 @@ def test_the_innermost_setting_wins():
     assert threads() == 3
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 def test_a_limited_kernel_starts_no_thread():
     script = """
 import os, numpy as np, finchlite as fl
