@@ -15,6 +15,7 @@ TARGETS = {
     "sparse": (1.3, 0.9),
     "sparse programs": (1.3, 0.8),
     "models": (1.15, 0.8),
+    "gradients": (1.2, 0.8),
     "contractions": (1.25, 0.9),
     "fused": (1.25, 0.9),
     "low precision": (1.3, 0.95),

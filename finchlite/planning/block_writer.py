@@ -71,7 +71,16 @@ class BlockWriter:
             (shape[x] * BLOCK_ROWS, Loop(index, Range(ZERO, self.size(shape[x])), ()))
             for x, index in self.batch.items()
         ]
-        loops.append((shape[blocks.row], Loop(self.first, Range(ZERO, rows, BLOCK_ROWS), ())))
+        each_block = Loop(self.first, Range(ZERO, rows, BLOCK_ROWS), ())
+        if blocks.sums_rows:
+            indices = [self.names.variable("i") for _ in blocks.term.shape]
+            first = assign(self.outside(blocks.term, tuple(indices)), identity(blocks.term))
+            start = loops_over(zip(indices, map(self.size, blocks.term.shape), strict=True), first)
+            outer = [
+                loop.replace(grain=None if n else Literal(1)) for n, (_, loop) in enumerate(loops)
+            ]
+            return *start, *nested([*outer, each_block], (count, *inside))
+        loops.append((shape[blocks.row], each_block))
         # Threads share the outermost loop, so that is the longest.
         loops.insert(0, loops.pop(max(range(len(loops)), key=lambda n: loops[n][0])))
         first, *others = (loop for _, loop in loops)
@@ -174,7 +183,8 @@ class BlockWriter:
         if term is not blocks.term:
             return body
         result = self.outside(term, tuple(map(subscript, stage.indices)))
-        return *body, *loops_over(extents.items(), assign(result, target))
+        op = term.detail.op if blocks.sums_rows else ops.overwrite
+        return *body, *loops_over(extents.items(), Update(result, op, target))
 
     def axes(self, term: Term) -> list[int]:
         """Those that its temporary has: the rows first, and the columns last."""

@@ -20,6 +20,7 @@ from finchlite.planning.range_checks import is_checked
 from finchlite.planning.reorder import reorder_contractions
 from finchlite.planning.rounding import round_results, stored_type
 from finchlite.planning.row_blocks import RowBlocks, parts_of
+from finchlite.planning.shared_products import separate_sums
 from finchlite.planning.steps import Copy, Kernel, Perform, Plan, Scalar, Step, View
 from finchlite.planning.unpacking import fuse_unpacking
 from finchlite.planning.views import sink_views
@@ -49,7 +50,7 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
     """`examples` has a value for each size. `reassociates` lets products of floats change order."""
     guards: dict[str, None] = {}
     (written, inputs), estimates = terms_of(program, examples, guards), Estimates()
-    outputs = optimize(written, estimates, reassociates)
+    outputs, blocks = separate_sums(optimize(written, estimates, reassociates), estimates)
     numbers: dict[Term, int] = {x: number for number, x in enumerate(inputs)}
     steps: list[Step] = []
 
@@ -79,7 +80,7 @@ def plan(program: Program, examples: Mapping[str, int], reassociates: bool) -> P
     for term in ordered(outputs):
         if isinstance(term, Input) and term not in numbers:
             numbers[term] = add(Scalar((), (), term.type, term.value))
-    parts = parts_of(outputs, estimates)
+    parts = parts_of(outputs, estimates, blocks)
     kernels = {x.term: n for n, x in enumerate((x for x in parts if not isinstance(x, Term)), 1)}
     partial_products = []
     for part in parts:

@@ -56,23 +56,33 @@ class RowBlocks:
         return [x for x in self.labels[self.product] if x not in (None, self.row, self.column)]
 
     @property
+    def sums_rows(self) -> bool:
+        """Whether each block adds to all of the result."""
+        return self.row not in self.labels[self.term]
+
+    @property
     def reads(self) -> list[Term]:
         """The terms that it takes from memory."""
         found = (x for stage in self.stages for x, _ in stage.reads if x not in self.labels)
         return list(dict.fromkeys([*found, *(self.ends or ())[:2]]))
 
 
-def parts_of(outputs: Sequence[Term], estimates: Estimates) -> list[RowBlocks | Stage | Term]:
-    """As `stages`, but those of each such product are one part."""
+def parts_of(
+    outputs: Sequence[Term], estimates: Estimates, known: Sequence[RowBlocks] = ()
+) -> list[RowBlocks | Stage | Term]:
+    """As `stages`, but those of each such product are one part. Some may be `known` already."""
     terms = ordered(outputs)
     uses = Counter([*outputs, *(x for term in terms for x in {*term.operands})])
     owners: dict[Term, RowBlocks] = {}
     extra, kept = list[Term](), set[Term]()
+    for blocks in known:
+        kept |= {blocks.term, *_temporaries(blocks, [blocks.product])}
+        owners |= dict.fromkeys(blocks.labels, blocks)
     for number, term in enumerate(terms):
         if not isinstance(term, Reduce) or term in owners or term.ndim < 2:
             continue
         found, narrows = _chain(term, terms[number + 1 :], uses)
-        if found and owners.keys().isdisjoint(found.labels) and _pays(found, estimates):
+        if found and owners.keys().isdisjoint(found.labels) and pays(found, estimates):
             kept |= {found.term, *_temporaries(found, narrows)}
             _skip_hidden(found, narrows)
             extra += [*(found.ends or ())[:2], *found.tests]
@@ -96,7 +106,7 @@ def _chain(
     }
     waiting, summed, narrows = Counter({product: uses[product]}), set[int | None](), [product]
     for term in (x for x in later if not labels.keys().isdisjoint(x.operands)):
-        if (own := _labels(term, labels)) is None or len(labels) > MAX_TERMS:
+        if (own := labels_of(term, labels)) is None or len(labels) > MAX_TERMS:
             break
         if isinstance(term, Reduce):
             summed |= {*labels[term.operands[0]]} - {None, *own}
@@ -113,7 +123,7 @@ def _chain(
     return None, narrows
 
 
-def _labels(term: Term, labels: dict[Term, Labels]) -> Labels | None:
+def labels_of(term: Term, labels: dict[Term, Labels]) -> Labels | None:
     """None if its rows may need other rows."""
     if term.has_sparse or not isinstance(term, (*POINTWISE, Reduce)):
         return None
@@ -130,7 +140,7 @@ def _labels(term: Term, labels: dict[Term, Labels]) -> Labels | None:
     return tuple(map(found.get, range(term.ndim))) if is_plain else None
 
 
-def _pays(blocks: RowBlocks, estimates: Estimates) -> bool:
+def pays(blocks: RowBlocks, estimates: Estimates) -> bool:
     """Also chooses the axis of the rows."""
     product = blocks.product
     if not (groups := estimates.groups(product)) or len(groups.depth) > 1:

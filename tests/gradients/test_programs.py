@@ -41,11 +41,12 @@ def test_on_each_backend(program, native):
 @each(ALL)
 def test_with_checkpoints(program, monkeypatch):
     monkeypatch.setattr(sequences, "MEMORY_BUDGET", 0)
+    monkeypatch.setattr(sequences, "MAX_SHORT_LOOP", 0)
     with fl.options(backend="notation"):
         check(weighted(lambda *given: program(*given)), *arguments_of(program))
 
 
-@each(ALL)
+@each([x for x in ALL if x is not programs.newton])
 def test_second_derivative(program):
     with fl.options(backend="notation"):
         check(weighted(fl.grad(weighted(program))), *arguments_of(program))

@@ -17,7 +17,7 @@ from finchlite.gradients.loops.preparing import (
     with_own_names,
 )
 from finchlite.gradients.loops.reversal import Reversal
-from finchlite.gradients.loops.saving import Saver
+from finchlite.gradients.loops.saving import BACKWARD, Saver
 from finchlite.notation.dtypes import Typing
 from finchlite.notation.elaborate import elaborate
 from finchlite.notation.nests import loops_over
@@ -92,7 +92,7 @@ def reversed_function(
     body = positioned((*body, Return(results)), function)
     seeds, given = function.parameters[: len(outputs)], function.parameters[len(outputs) :]
     result = Function(
-        f"{function.name}_backward",
+        function.name + BACKWARD,
         (*seeds, *extra, *given),
         body,
         extent_count=function.extent_count,

@@ -324,7 +324,8 @@ def own_scalars(loop: Loop, later: Names) -> set[str]:
 
 def with_own_names(function: Function) -> Function:
     """No two loops share an index or a scalar of their own, and no two declarations a name."""
-    names, seen = Namespace(function.names), set[str]()
+    names, seen = Namespace(function.names), {*names_in(function.parameters)}
+    counts = assigned_scalars(function.body)
 
     def renamed(own: Collection[str]) -> dict[str, Expression]:
         new = {
@@ -346,6 +347,7 @@ def with_own_names(function: Function) -> Function:
                     own = own_scalars(node, after) | (
                         node.index.names if not node.is_while else set()
                     )
+                    seen.update(x for x, n in assigned_scalars((node,)).items() if n < counts[x])
                     node = substitute(node, renamed(own))
                     after |= live_before((node,))
                 node = map_blocks(node, lambda inner, after=after: block(inner, after))  # type: ignore[misc]

@@ -50,6 +50,8 @@ from finchlite.symbolic.statements import blocks
 
 #: The first and the last index on an axis. None stands for the whole axis.
 Span = tuple[Expression, Expression] | None
+#: The name of a backward pass ends in this.
+BACKWARD = "_backward"
 #: It stands for a value that cannot be computed before the block runs.
 _UNKNOWN = Variable("?")
 
@@ -85,17 +87,23 @@ class Box:
     def shape(self) -> tuple[Expression, ...]:
         return tuple(width for _, width in self.ranges.values())
 
+    @property
+    def whole(self) -> "Box":
+        return replace(self, spans=self.spans and (None,) * len(self.spans))
+
 
 class Saver:
     def __init__(self, function: Function, typing: Typing, names: Namespace) -> None:
         self.typing, self.names, self.shapes = typing, names, fixed_shapes(function)
+        #: A backward pass that is differentiated in turn has its segments already.
+        self.has_checkpoints = not function.name.endswith(BACKWARD)
         self.resized = names_in(find(function, Swap)) - self.shapes.keys()
 
     def whole(self, name: str) -> Box:
         if (rank := self.typing.ranks.get(name)) is None:
             return Box(name)
         sizes = self.shapes.get(name) or tuple(Size(Variable(name), a) for a in range(rank))
-        return Box(name, (None,) * rank, sizes, name in self.resized)
+        return Box(name, (None,) * rank, sizes)
 
     def boxes(self, body: Body) -> list[Box]:
         """All that a block may overwrite. Scalars come first: the others may depend on them."""
@@ -103,8 +111,13 @@ class Saver:
         scalars = sorted(assigned_scalars(body))
         stale: dict[str, Expression] = dict.fromkeys(changed(body) - {*scalars}, _UNKNOWN)
         written = _written(body, stale, [], True, self.typing)
-        found = dict.fromkeys(replace(self.whole(x), spans=at) for x, at in written if x in tensors)
-        parts = (x for x in found if x == self.whole(x.name) or self.whole(x.name) not in found)
+        resized = self.resized & names_in(find(body, Swap))
+        found = dict.fromkeys(
+            replace(self.whole(x), spans=at, is_resized=x in resized)
+            for x, at in written
+            if x in tensors
+        )
+        parts = (x for x in found if x == x.whole or x.whole not in found)
         return [*map(Box, scalars), *parts]
 
     def saved(self, boxes: Sequence[Box]) -> tuple[Body, Body]:

@@ -32,11 +32,13 @@ from finchlite.symbolic.expressions import (
     call,
     substitute,
 )
-from finchlite.symbolic.linear import tidy
+from finchlite.symbolic.linear import difference, tidy
 from finchlite.symbolic.node import names_in, splice
 
 #: The iterations of a segment take up to so many bytes, unless longer ones need less in all.
 MEMORY_BUDGET = 32 * 2**20
+#: A loop of so few iterations would gain little from checkpoints.
+MAX_SHORT_LOOP = 16
 #: What runs before the backward pass of the later statements, and what runs after it.
 Passes = tuple[Body, Body]
 #: The largest shape of each box.
@@ -96,7 +98,9 @@ class Sequence:
         }
         stored = [x for x in kept if x.name in self.needs]
         again = [x for x in stored if step.name not in names_in(x.points.values())]
-        if any(x.shape for x in again) or (is_outermost and again and again == stored):
+        pays = any(x.shape for x in again) or (is_outermost and again and again == stored)
+        length = difference(loop.extent.stop, loop.extent.start)
+        if pays and saver.has_checkpoints and (length is None or abs(length) > MAX_SHORT_LOOP):
             forward, backward, restored = self.checkpointed(steps, shapes, kept, stored, is_read)
         else:
             forward, backward, restored = self.sweeps(steps, kept, is_read)
@@ -124,7 +128,8 @@ class Sequence:
 
         shapes = {x: tuple(map(largest, x.shape)) for x in found}
         copies = [
-            Saved(self.saver, self.saver.whole(x)) for x in dict.fromkeys(x.name for x in found)
+            Saved(self.saver, replace(x, is_resized=False))
+            for x in dict.fromkeys(x.whole for x in found)
         ]
         body = (guard.replace(then=(*notes, *guard.then)),) if guard else (*notes, *loop.body)
         if notes:
@@ -154,8 +159,7 @@ class Sequence:
     def checkpointed(
         self, steps: _Iterations, shapes: Shapes, kept: Shapes, stored: list[Box], is_read: bool
     ) -> tuple[Body, Body, set[str]]:
-        whole = self.saver.whole
-        state = {whole(x.name): shapes[x] if x.is_resized else whole(x.name).shape for x in shapes}
+        state = {x.whole: shapes[x] if x.is_resized else x.whole.shape for x in shapes}
 
         def size(shapes: Shapes, boxes: Collection[Box]) -> Expression:
             widths = {x: Literal(self.saver.typing.types[x.name].dtype.itemsize) for x in boxes}
@@ -163,7 +167,7 @@ class Sequence:
 
         each, checkpoint = (
             size(kept, stored),
-            size(state, dict.fromkeys(whole(x.name) for x in stored)),
+            size(state, dict.fromkeys(x.whole for x in stored)),
         )
         least = call(ops.sqrt, call(ops.divide, Cast(steps.last, WEAK_FLOAT) * checkpoint, each))
         length = self.integer(
