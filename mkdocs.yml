@@ -26,6 +26,7 @@ nav:
       - arrays.md
       - notation.md
       - formats.md
+      - gradients.md
       - precision.md
       - models.md
       - files.md

@@ -74,8 +74,8 @@ class BlockWriter:
         each_block = Loop(self.first, Range(ZERO, rows, BLOCK_ROWS), ())
         if blocks.sums_rows:
             indices = [self.names.variable("i") for _ in blocks.term.shape]
-            first = assign(self.outside(blocks.term, tuple(indices)), identity(blocks.term))
-            start = loops_over(zip(indices, map(self.size, blocks.term.shape), strict=True), first)
+            clear = assign(self.outside(blocks.term, tuple(indices)), identity(blocks.term))
+            start = loops_over(zip(indices, map(self.size, blocks.term.shape), strict=True), clear)
             outer = [
                 loop.replace(grain=None if n else Literal(1)) for n, (_, loop) in enumerate(loops)
             ]
