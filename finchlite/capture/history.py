@@ -32,7 +32,7 @@ MAX_SAVED_GROWTH = 2
 
 
 class Step(Term):
-    """What is no array expression, with all that it reads. The detail is one of the next three."""
+    """What is no array expression, with all that it reads. The detail is one of the next four."""
 
     __slots__ = ()
 
@@ -72,8 +72,20 @@ class Block:
     renamed: dict[str, str] = field(default_factory=dict)
 
 
-def step(operands: Iterable[Term], detail: Call | Program | Block) -> Step:
+@dataclass(eq=False)
+class Beside:
+    """An array after others were updated. It equals the last operand, unless it overlaps them."""
+
+    position: Position | None
+
+
+def step(operands: Iterable[Term], detail: Call | Program | Block | Beside) -> Step:
     return Step(tuple(operands), detail, (), FLOAT64)
+
+
+def _overlaps(a: Any, b: Any) -> bool:
+    is_dense = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+    return np.shares_memory(a, b) if is_dense else a is b
 
 
 class History:
@@ -87,6 +99,8 @@ class History:
         #: The terms that are in memory, and the old values of the variables that were updated.
         self.saved: dict[Term, Term] = {}
         self.snapshots: dict[str, Term] = {}
+        #: For a step that updates arrays, the variable that says whether they overlap others.
+        self.overlaps: dict[Term, str | None] = {}
         #: The arguments of those functions, which must stay as they are.
         self.protected: list[Traced] = []
         #: For a variable that is another name of an array from outside, that array's variable.
@@ -213,13 +227,27 @@ class History:
             id(x): (x, x._name) for x in self.tape.memory.live if x._name in (*names, *others)
         }
         self.snapshot([*names, *others])
+        flags = {x: self._overlap([x], names) for x in others if self.is_recording}
+        if definition and self.is_recording:
+            read = {x.token for x in ordered([definition]) if isinstance(x, Input)}
+            own = [x for x in (*names, *others) if x in names or x in read]
+            self.overlaps[definition] = self._overlap(own, names)
         yield renamed
-        shared = Call("an array that shares memory with an updated one", user_position())
         for array, old in arrays.values():
-            renamed[new := str(self.alias(array, array)._name)] = old
-            if self.is_recording:
-                both = [definition, self.inputs[old]]
-                self.define(new, definition if old in names else step(both, shared))
+            renamed[str(self.alias(array, array)._name)] = old
+        causes = [self.inputs[new] for new, old in renamed.items() if old in names]
+        for new, old in renamed.items() if self.is_recording else ():
+            if old in names:
+                self.define(new, definition)
+            else:
+                self.define(new, same := step([*causes, self.inputs[old]], Beside(user_position())))
+                self.overlaps[same] = flags[old]
+
+    def _overlap(self, some: Iterable[str], written: Collection[str]) -> str | None:
+        """A variable that says whether one of some arrays overlaps a written one, if it may."""
+        pairs = [(a, b) for a in some for b in sorted(written) if a != b]
+        tests = [self.tape.call_text(_overlaps, *x) for x in pairs if self._may_overlap(*x)]
+        return self.tape.assign(" or ".join(tests)) if tests else None
 
     def _may_overlap(self, a: str, b: str) -> bool:
         tape, roots = self.tape, [self._roots.get(x, x) for x in (a, b)]
@@ -227,9 +255,7 @@ class History:
             return False
         if not tape.is_early(roots):
             return True
-        if not all(isinstance(tape.values[x], np.ndarray) for x in roots):
-            return roots[0] == roots[1]
-        return tape.test(tape.call_text(np.shares_memory, *roots))
+        return tape.test(tape.call_text(_overlaps, *roots))
 
     def kernel(
         self,

@@ -10,10 +10,10 @@ import numpy as np
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import BOOL
 from finchlite.capture import containers
-from finchlite.capture.history import Block, Call, Step
+from finchlite.capture.history import Beside, Block, Call, Step
 from finchlite.capture.numbers import variable
 from finchlite.capture.scalars import operator_of
-from finchlite.errors import located
+from finchlite.errors import Position, located
 from finchlite.gradients import moving, programs, routines, sparse, terms
 from finchlite.gradients.formulas import gradient_type, is_flat, is_inexact, no_derivative
 from finchlite.gradients.terms import spread
@@ -248,11 +248,15 @@ class Backward:
     def through_step(self, step: Step) -> None:
         self.refresh()
         detail, gradients = step.detail, self.by_variable(self.parts.pop(step))
-        found = (
-            self.through_call(detail, gradients)
-            if isinstance(detail, Call)
-            else self.through_program(step, gradients)
-        )
+        if flag := self.history.overlaps.get(step):
+            refuse = partial(_refuse_overlap, getattr(detail, "position", None))
+            self.tape.emit([f"if {flag}: {self.tape.call_text(refuse)}"])
+        if isinstance(detail, Call):
+            found = self.through_call(detail, gradients)
+        elif isinstance(detail, Beside):
+            found = ((step.operands[-1], x) for x in gradients.values())
+        else:
+            found = self.through_program(step, gradients)
         for operand, gradient in found:
             self.add(operand, gradient)
         self.refresh()
@@ -298,6 +302,11 @@ class Backward:
 
 #: The routines that take only the shape or the entries of their first operand.
 _SHAPED_LIKE_FIRST = "pattern", "full_like", "identity"
+
+
+def _refuse_overlap(position: Position | None) -> None:
+    with located(position):
+        raise no_derivative("an array that shares memory with an updated one")
 
 
 def _is_sum(term: Term) -> bool:

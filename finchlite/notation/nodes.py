@@ -40,7 +40,7 @@ class Access(Expression):
     tensor: Variable | Padded
     indices: tuple[Expression, ...]
     gallop: frozenset[int] = frozenset()
-    #: Whether the program has made sure that the indices are in range, so that they need no check.
+    #: Whether the indices are in range, on any branch, so that they need no check.
     is_in_range: bool = field(default=False, kw_only=True, compare=False)
 
     @property

@@ -364,6 +364,18 @@ def calls_kernels_in_a_loop(A, S, x):
 
 
 @program
+def swaps_in_two_loops(A, x):
+    B = A * A
+    for _ in range(len(x)):
+        A[1:] = np.sin(B * x)[:-1]
+        A, B = B, A
+    for k in range(len(x)):
+        B[:, k] += A[:, 0] * 0.3
+        A, B = B, A
+    return A * x + B
+
+
+@program
 def semirings(A, S, x):
     tropical = fl.einsum("ik,kj->ij", A, S, reduce=np.minimum, combine=np.add)
     likeliest = fl.einsum("ik,k->i", tropical, x, reduce=np.maximum, combine=np.multiply)

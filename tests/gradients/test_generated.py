@@ -44,7 +44,7 @@ def statements_of(rng, depth, count):
             yield from (f"    {x}" for x in statements_of(rng, depth - 1, 2))
             continue
         yield pick(rng, [
-            f"{name} = {value}", f"{name}[1:] = {value}[:-1]", f"{name}[k] *= np.cos({value}[2])",
+            f"{name} = +{value}", f"{name}[1:] = {value}[:-1]", f"{name}[k] *= np.cos({value}[2])",
             f"{name}[:, k] += {value}[:, 0] * 0.3", f"x[k] = np.sin({name}[k + 1, 2] * x[k - 1])",
             "A, B = B, A", f"{name}[{name} > 0.93] *= 0.5",
         ])  # fmt: skip

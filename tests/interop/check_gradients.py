@@ -14,10 +14,10 @@ jax.config.update("jax_enable_x64", True)
 
 #: On arrays of small whole numbers, which have many ties and zeros.
 WITH_TIES = """
-A.max(); A.min(0); (A * x).max(1); np.maximum(A, x); np.minimum(A, 1); np.clip(A, 0, x.max()); abs(A)
+A.max(); A.min(0); (A * x).max(1); np.maximum(A, x); np.minimum(A, 1); np.clip(A, 0, x.max())
 np.fmax(A, x); np.fmin(A, x); A.prod(); A.prod(1); np.cumprod(A, 0); np.sort(A, 1); A**2; A**0; A**3
-np.hypot(A, x); np.where(A > x, A, x); np.sign(A) * x; A % 2; np.copysign(A + 3, x); np.logaddexp(A, x)
-(A[:, None] + A).min(-1); np.floor(A) * A; A[np.array([0, 0, 2])]
+np.hypot(A, x); np.where(A > x, A, x); np.sign(A) * x; A % 2; np.copysign(A + 3, x); abs(A)
+np.logaddexp(A, x); (A[:, None] + A).min(-1); np.floor(A) * A; A[np.array([0, 0, 2])]
 """
 ROUTINES = """
 np.linalg.solve(S, A.T); np.linalg.inv(S); np.linalg.cholesky(S @ S.conj().T); np.linalg.det(S)

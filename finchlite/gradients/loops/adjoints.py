@@ -173,7 +173,7 @@ class Adjoints:
                 return self.through(value, gradient)
             case Access(Padded(tensor, padding), indices):
                 tests = [call(ops.within, x, Size(tensor, a)) for a, x in enumerate(indices)]
-                inside = self.through(Access(tensor, indices, is_in_range=True), gradient)
+                inside = self.through(Access(tensor, indices), gradient)
                 return (If(chain(ops.bitwise_and, tests), inside, self.through(padding, gradient)),)
             case Access(Variable(name), indices) if name in self.numbers:
                 number = Access(self.numbers[name], indices)

@@ -247,8 +247,10 @@ class Saved:
             return [], self._cell(), Variable(box.name), None
         own = {axis: self.names.variable("i") for axis in box.ranges}
         at = box.points | {axis: tidy(box.ranges[axis][0] + x) for axis, x in own.items()}
-        element = Access(Variable(box.name), tuple(at[a] for a in sorted(at)), is_in_range=True)
         tests = [call(ops.within, x, box.sizes[axis]) for axis, x in box.points.items()]
+        element = Access(
+            Variable(box.name), tuple(at[a] for a in sorted(at)), is_in_range=not tests
+        )
         loops = list(zip(own.values(), box.shape, strict=True))
         return (
             loops,

@@ -178,7 +178,8 @@ class Sequence:
             assign(first, segment * length),
             assign(last, call(ops.minimum, first + length, steps.last)),
         )
-        forward, backward, _ = self.sweeps(steps._replace(first=first, last=last), kept, False)
+        own = steps._replace(first=first, last=last)
+        forward, backward, restored = self.sweeps(own, kept, False)
         segments = _Iterations(
             segment,
             ZERO,
@@ -186,4 +187,5 @@ class Sequence:
             (*ends, Loop(steps.step, Range(first, last), steps.body)),
             (*ends, *forward, *backward),
         )
-        return self.sweeps(segments, state, is_read)
+        forward, backward, checkpointed = self.sweeps(segments, state, is_read)
+        return forward, backward, restored & checkpointed
