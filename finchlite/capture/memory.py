@@ -335,11 +335,13 @@ class Memory:
                 base, name, Source(OUTSIDE, is_argument=is_argument, is_guarded=False), strides
             )
 
-    def materialize(self, bases: Sequence[Traced], then: Any = None) -> None:
+    def materialize(
+        self, bases: Sequence[Traced], then: Any = None, reads: Sequence[Term] = ()
+    ) -> None:
         """Compute arrays in one plan, except those that turn out to be unused.
 
         `then` makes the lines of a statement that follows. It gets the terms that were computed,
-        each with the input that can now be read instead.
+        each with the input that can now be read instead. `reads` are that statement's terms.
         """
         if self.tape.region:
             return self.emit(bases)
@@ -347,14 +349,16 @@ class Memory:
         parts = self._parts_of(terms)
         sums = self.tape.history.sums_to_save(terms)
         parts += [self.array(x) for x in sums if all(x is not y._contents for y in parts)]
-        for base in (*bases, *(x for x in parts if _has_sum(x._contents))):
+        for base in (*bases, *(x for x in parts if _sums([x._contents]))):
             if base._name is None:
                 term, strides = in_own_memory(old := base._contents)
                 source = Source(name := self.tape.variable(), True, is_guarded=False, term=old)
                 made[name] = old, term, self.place(base, name, source, strides)
 
         def statement(used: set[str]) -> list[str]:
-            kept = {name: x for name, x in made.items() if name in used}
+            olds = {name: old for name, (old, _, _) in made.items()}
+            shared = _shared(reads, [*olds.values()], [olds[x] for x in olds if x in used])
+            kept = {name: x for name, x in made.items() if name in used or x[0] in shared}
             lines = then({old: new for old, _, new in kept.values()}) if then else []
             if kept:
                 computation = Computation(self.tape, [term for _, term, _ in kept.values()])
@@ -366,7 +370,7 @@ class Memory:
 
     def _read_from_memory(self, made: dict[Term, Any]) -> None:
         """Other live arrays no longer compute the costly terms that have just been materialized."""
-        made = {x: y for x, y in made.items() if _has_sum(x)}
+        made = {x: y for x, y in made.items() if _sums([x])}
         pending = self._pending() if made else []
         for array, term in zip(
             pending, substituted([x._contents for x in pending], made), strict=True
@@ -416,14 +420,23 @@ class Memory:
         self.masks.forget(memories)
 
     def store(
-        self, bases: Sequence[Traced], lines: Callable[[dict[Term, Term]], list[str]]
+        self,
+        bases: Sequence[Traced],
+        lines: Callable[[dict[Term, Term]], list[str]],
+        reads: Sequence[Term] = (),
     ) -> None:
-        """Add a statement that writes to these arrays, which are in memory."""
+        """Add a statement that writes to these arrays, which are in memory.
+
+        The live arrays that share a sum with its terms are computed first, so that it is done once.
+        """
         sources = self.tape.sources
         memories = {sources[x._name].memory for x in bases if x._name}
         if not all(map(self.is_dense, bases)):
             memories.add(OUTSIDE)
-        self.materialize(self._stale(memories), lines)
+        sums = _sums(reads)
+        dense = (x for x in self._pending() if sums and not x._contents.has_sparse)
+        sharing = (x for x in dense if not sums.isdisjoint(_sums([x._contents])))
+        self.materialize([*self._stale(memories), *sharing], lines, reads)
         self.tape.written |= memories  # type: ignore[arg-type]
         self.masks.forget(memories)
         for array in self._replaceable if OUTSIDE in memories else ():
@@ -445,8 +458,16 @@ def _kind(term: Term, operands: Sequence[Any]) -> type:
     return np.ndarray if term.ndim else term.type.dtype.type
 
 
-def _has_sum(term: Term) -> bool:
-    return any(isinstance(x, Reduce) for x in ordered([term]))
+def _sums(terms: Sequence[Term]) -> set[Term]:
+    return {x for x in ordered(terms) if isinstance(x, Reduce)}
+
+
+def _shared(reads: Sequence[Term], parts: Sequence[Term], others: Sequence[Term]) -> set[Term]:
+    """The parts from which to compute some terms, so that they repeat no sum of the others."""
+    sums = _sums(others) if reads else set()
+    own = {x: found for x in parts if sums and not sums.isdisjoint(found := _sums([x]))}
+    least = {x for x in own if all(own.get(y) != own[x] for y in ordered(x.operands))}
+    return least & {*ordered(reads, operands=lambda x: () if x in least else x.operands)}
 
 
 def _element(value: Any) -> Any:

@@ -112,7 +112,7 @@ def _write_term(memory: Memory, array: Array, value: Term) -> None:
         return [f"if {overlaps}: {buffered}", f"else: {direct.text(tape)}"]
 
     with tape.history.writing([base._name]):
-        return memory.store([base], lines)
+        return memory.store([base], lines, [value])
 
 
 def _is_view(term: Term, base: Term) -> bool:

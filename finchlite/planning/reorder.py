@@ -274,8 +274,10 @@ class Product:
         taken = [factor for factor in rest if spanned.issuperset(factor[1])]
         others = [factor for factor in rest if not spanned.issuperset(factor[1])]
         needed = {*self.output, *(x for _, labels in others for x in labels)} - {None}
+        # The labels that only dense factors have come last, where a loop over them has vectors.
+        by_kind = sorted(taken, key=lambda factor: not self.estimates[factor[0]].is_sparse)
         kept = tuple(
-            x for x in dict.fromkeys(x for _, labels in taken for x in labels) if x in needed
+            x for x in dict.fromkeys(x for _, labels in by_kind for x in labels) if x in needed
         )
         term = self.contracted(taken, kept)
         return self.nest(taken, kept).cost + self.estimates.entries(term), [*others, (term, kept)]
