@@ -90,7 +90,24 @@ def of_align(term: Align, gradient: Term) -> Term:
     axes = term.detail
     total = summed(gradient, term.shape, [a for a in range(term.ndim) if a not in axes])
     back = [axes.index(a) if a in axes else None for a in range(term.ndim)]
-    return shapes.align(total, back, tuple(1 if a is None else total.shape[a] for a in axes))
+    shape = tuple(1 if a is None else total.shape[a] for a in axes)
+    return _without_transpose(shapes.align(total, back, shape))
+
+
+def _without_transpose(term: Term) -> Term:
+    """`(A @ B).T` as `B.T @ A.T`, so that a gradient is computed in the layout of its operand."""
+    match term:
+        case Align((Reduce((Map(factors, ops.multiply) as product,), (ops.add, axes, *_)),)) if (
+            None not in term.detail
+            and [*term.detail] != sorted(term.detail)
+            and all(x.ndim == product.ndim for x in factors)
+        ):
+            kept = [a for a in range(product.ndim) if a not in axes]
+            order = [*(a for _, a in sorted(zip(term.detail, kept, strict=True))), *axes]
+            own = elementwise(ops.multiply, *(shapes.permute_dims(x, order) for x in factors))
+            total = reduce(ops.add, own, range(len(kept), product.ndim))
+            return shapes.align(total, sorted(term.detail), term.shape)
+    return term
 
 
 def of_extreme(

@@ -298,3 +298,26 @@ def test_a_routine_without_a_derivative_may_stand_aside():
         return (a[order] * np.median(x) * (a > np.median(a))).sum(), np.median(a)
 
     assert_allclose(fl.grad(f, has_aux=True)(x)[0], [1, 0, 0])
+
+
+@pytest.mark.parametrize("has_momentum", [False, True])
+def test_a_training_step_computes_each_product_once(has_momentum):
+    def loss(weights, X):
+        return (np.tanh(X @ weights[0]) @ weights[1]).var()
+
+    def step(weights, means, X):
+        for w, m, g in zip(weights, means, fl.grad(loss)(weights, X), strict=True):
+            if has_momentum:
+                m += 0.5 * (g - m)
+            w -= 0.1 * (m + g)
+
+    def arguments():
+        own = np.random.default_rng(0).random((5, 64, 64)) / 64
+        return [*map(np.array, own[:2])], [*map(np.array, own[2:4])], own[4].copy()
+
+    found, expected = arguments(), arguments()
+    with fl.options(backend="llvm"):
+        report = fl.explain(fl.jit(step), *arguments())
+        fl.jit(step)(*found), step(*expected)
+    assert_allclose(found[:2], expected[:2])
+    assert sum(row.calls for row in report.profile if row.name == "contraction") == 5
