@@ -198,7 +198,8 @@ cbrt = _ufunc("cbrt", cost="library", derivative="g / (3 * z * z)")
 hypot = _ufunc(
     "hypot",
     cost="polynomial",
-    derivative="g * x / where(z == 0, 1, z), g * y / where(z == 0, 1, z)",
+    derivative="g * where(z == 0, 0.5, x) / where(z == 0, 1, z), "
+    "g * where(z == 0, 0.5, y) / where(z == 0, 1, z)",
 )
 exp = _ufunc("exp", cost="polynomial", derivative="g * z")
 exp2 = _ufunc("exp2", cost="polynomial", derivative="g * z * log(2)")

@@ -13,7 +13,7 @@ import numpy as np
 
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import is_scalar, scalar_ftype
-from finchlite.arrays.array import Array, as_array
+from finchlite.arrays.array import Array, as_array, unwrapped
 from finchlite.arrays.tracer import StandIn
 from finchlite.capture.proxy import Proxy, is_internal_caller, kind_of
 from finchlite.capture.tape import Source, Tape
@@ -35,6 +35,12 @@ _ON_INTEGERS: dict[Any, Any] = {
 _ON_INTEGERS |= {min: ops.minimum, max: ops.maximum, operator.neg: ops.negative}
 _BINARY = "add sub mul truediv floordiv mod and or xor lshift rshift"
 _COMPARISONS = "eq ne lt le gt ge"
+
+#: A NumPy scalar has these too. They have a derivative as operations on an array.
+_ARRAY_METHODS = {
+    *("sum", "mean", "prod", "min", "max", "var", "std", "cumsum", "cumprod", "clip", "round"),
+    *("T", "transpose", "reshape", "ravel", "flatten", "squeeze", "repeat", "copy"),
+}
 
 
 class Number(Proxy, StandIn):
@@ -93,6 +99,8 @@ class Number(Proxy, StandIn):
             raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
         if name in ("dtype", "shape", "ndim", "size"):
             return getattr(self._example, name)
+        if name in _ARRAY_METHODS and self._is_late and self._tape.history.is_recording:
+            return getattr(self._tape.memory.array(unwrapped(self)[0])._as(self._kind), name)
         if not callable(member := getattr(self._kind, name)):
             return computed(self._tape, getattr, self, name)
         return lambda *rest, **options: computed(self._tape, member, self, *rest, **options)
