@@ -18,6 +18,7 @@ import finchlite as fl
 from finchlite import config
 from finchlite.codegen.numba_backend import NumbaBackend
 from finchlite.ecosystem.threadpools import runs_dask_tasks
+from tests.gradients.checks import by_differences
 from tests.helpers import ROOT, assert_same, run_python, small_values
 
 RNG = np.random.default_rng(0)
@@ -337,6 +338,24 @@ def test_state_goes_from_task_to_task_as_a_value(client):
         future = client.submit(step, future, 3, workers=worker)
     result, expected = future.result(120), step.__wrapped__(start, 12)
     np.testing.assert_allclose([result["x"], result["v"]], [expected["x"], expected["v"]])
+
+
+def test_gradients_run_on_workers(client):
+    x, rate = np.random.default_rng(0).random(23), 0.25
+
+    def energy(u):
+        for _ in range(2):
+            u = u + rate * np.sin(np.roll(u, 1) - u)
+        return (u * u).sum()
+
+    blocks, gradient = da.from_array(x, 8), fl.grad(energy)
+    lazy = (
+        blocks.map_blocks(gradient, meta=x),
+        blocks.map_overlap(gradient, depth=4, boundary="periodic", meta=x),
+    )
+    apart, whole = client.gather(client.compute(lazy))
+    np.testing.assert_allclose(apart, by_blocks(gradient, x, 8))
+    np.testing.assert_allclose(whole, by_differences(energy, [x], 0), atol=1e-7)
 
 
 def test_the_stencil_example(client, capsys):
