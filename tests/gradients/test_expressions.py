@@ -1,5 +1,7 @@
 """Array expressions, each on a matrix A of 4 by 3, a square S, a vector x of 3, and a number c."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -56,10 +58,18 @@ def each(text):
     return [x.strip() for line in text.strip().splitlines() for x in line.split(";")]
 
 
-def function_of(text):
-    """And its arguments, which are the names that it uses."""
+IMPORTS = """
+import math, numpy as np, scipy.fft, scipy.special, finchlite as fl
+from numpy.lib.stride_tricks import sliding_window_view
+"""
+
+
+@pytest.fixture
+def program(text, tmp_path):
+    """A function in a file, and its arguments, which are the names that it uses."""
     names = [x for x in "ASxc" if x in compile(text, "", "eval").co_names]
-    return eval(f"lambda {', '.join(names)}: {text}"), names
+    (path := tmp_path / "f.py").write_text(f"{IMPORTS}def f({', '.join(names)}): return {text}")
+    return runpy.run_path(str(path))["f"], names
 
 
 def operands(names, dtype=float):
@@ -75,20 +85,20 @@ def interpreted():
 
 
 @pytest.mark.parametrize("text", each(EXPRESSIONS))
-def test_expression(text):
-    function, names = function_of(text)
+def test_expression(program):
+    function, names = program
     check(weighted(function), *operands(names))
 
 
 @pytest.mark.parametrize("text", each(OF_COMPLEX))
-def test_complex_expression(text):
-    function, names = function_of(text)
+def test_complex_expression(program):
+    function, names = program
     check(weighted(function), *operands(names, complex))
 
 
 @pytest.mark.parametrize("text", each(EXPRESSIONS)[::3])
-def test_second_derivative(text):
-    function, names = function_of(text)
+def test_second_derivative(program):
+    function, names = program
     loss = weighted(lambda *given: np.sin(function(*given)))
     check(weighted(fl.grad(loss)), *operands(names))
 
