@@ -64,7 +64,7 @@ def check(seed, backend, longest):
         try:
             compiled = any_schedule(case.rng, kernel).compile(**case.arguments)
         except fl.ScheduleError as error:
-            assert "format" in str(error)
+            assert "format" in str(error) or "entries of" in str(error)  # only sparsity forbids it
             compiled = kernel.compile(**case.arguments)
         print(compiled.notation)
         assert_same(dense(compiled(**case.arguments)), case.expected)

@@ -44,7 +44,7 @@ def test_attention_stores_no_scores(function, batch):
 
 
 LONG_LOOP = """
-import resource, numpy as np, finchlite as fl
+import re, numpy as np, finchlite as fl
 
 def loss(u, rate, steps):
     for _ in range(steps):
@@ -56,7 +56,8 @@ with fl.options(backend="llvm"):
     slope = gradient(u, 0.01, 10_000)[1]
     low, high = (fl.jit(loss)(u.copy(), 0.01 + x, 10_000) for x in (-1e-7, 1e-7))
 assert abs((high - low) / 2e-7 / slope - 1) < 1e-5
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**20  # in KiB
+# The peak of this program alone, in KiB. getrusage would include that of its parent.
+assert int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) < 2**20
 """
 
 
