@@ -11,6 +11,7 @@ from tests import test_generated_sparse as sparse
 from tests import test_generated_statements as statements
 from tests import test_generated_values as values
 from tests.capture import test_generated_programs as programs
+from tests.gradients import test_generated as gradients
 from tests.kernels import test_sparse_updates as sparse_updates
 from tests.schedule import test_fusion as fusion
 from tests.schedule import test_regroup as regroup
@@ -57,6 +58,8 @@ FAMILIES = {
     "time_tiles": time_tiles.check,
     "sparse_updates": sparse_updates.check,
     "programs": programs.check,
+    "program_gradients": gradients.check_program,
+    "kernel_gradients": gradients.check_kernel,
     "conversions": sparse.check_conversion,
     "einsums": _planned(arrays.check_einsum, [14, 12, 7, 5, 4], [200, 50, 20, 11, 8]),
     "trees": _planned(arrays.check_tree, 10, 60),

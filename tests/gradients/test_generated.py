@@ -1,12 +1,13 @@
 """Seeded programs and kernels, against finite differences."""
 
-import runpy
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import finchlite as fl
 from finchlite.gradients.loops import sequences
+from tests.capture.twins import with_source
 from tests.gradients.checks import check, numbers, weighted
 from tests.gradients.test_expressions import operands
 from tests.helpers import pick, seeds
@@ -83,35 +84,50 @@ def loops_of(rng, indices, count):
         )
 
 
-def loaded(path, header, lines):
-    body = "".join(f"    {x}\n" for x in lines)
-    path.write_text(f"import numpy as np\nimport finchlite as fl\n{header}\n{body}")
-    print(body)
-    return runpy.run_path(str(path))["f"]
+def loaded(header, lines):
+    print(text := "\n    ".join([header, *lines]) + "\n")
+    exec(with_source(text), scope := {"np": np, "fl": fl, "__name__": "generated"})
+    return scope["f"]
 
 
-@pytest.fixture
-def seeded(seed, monkeypatch):
-    """Every other case has checkpoints, and every tenth runs as machine code."""
-    if seed % 2:
-        monkeypatch.setattr(sequences, "MEMORY_BUDGET", 0)
-        monkeypatch.setattr(sequences, "MAX_SHORT_LOOP", 0)
-    with fl.options(backend=["notation", "assembly"][seed // 2 % 2] if seed % 10 else "llvm"):
+@contextmanager
+def seeded(seed, backend):
+    """Every other case has checkpoints."""
+    with pytest.MonkeyPatch.context() as patch, fl.options(backend=backend):
+        if seed % 2:
+            patch.setattr(sequences, "MEMORY_BUDGET", 0)
+            patch.setattr(sequences, "MAX_SHORT_LOOP", 0)
         yield np.random.default_rng(seed)
 
 
+def check_program(seed, backend):
+    with seeded(seed, backend) as rng:
+        lines = "B, k = A * A, 0", *statements_of(rng, 2, 3), "return A * x + B"
+        check(weighted(loaded("def f(A, S, x):", lines)), *operands("ASx"))
+
+
+def check_kernel(seed, backend):
+    with seeded(seed, backend) as rng:
+        kernel = loaded(
+            "@fl.kernel\ndef f(A, x, y):", ["s = x[0]", *loops_of(rng, [], 2), "return s"]
+        )
+
+        def call(A, x, y):
+            return kernel(A, x, y) + A * y
+
+        check(weighted(call), *(numbers(rng, shape) for shape in ((3, 3), 3, 3)))
+
+
+def backend_for(seed):
+    """Every tenth case runs as machine code."""
+    return ["notation", "assembly"][seed // 2 % 2] if seed % 10 else "llvm"
+
+
 @pytest.mark.parametrize("seed", seeds(16))
-def test_program(seeded, tmp_path):
-    lines = "B, k = A * A, 0", *statements_of(seeded, 2, 3), "return A * x + B"
-    check(weighted(loaded(tmp_path / "program.py", "def f(A, S, x):", lines)), *operands("ASx"))
+def test_program(seed):
+    check_program(seed, backend_for(seed))
 
 
 @pytest.mark.parametrize("seed", seeds(24))
-def test_kernel(seeded, tmp_path):
-    lines = "s = x[0]", *loops_of(seeded, [], 2), "return s"
-    kernel = loaded(tmp_path / "kernel.py", "@fl.kernel\ndef f(A, x, y):", lines)
-
-    def call(A, x, y):
-        return kernel(A, x, y) + A * y
-
-    check(weighted(call), *(numbers(seeded, shape) for shape in ((3, 3), 3, 3)))
+def test_kernel(seed):
+    check_kernel(seed, backend_for(seed))
