@@ -1,17 +1,16 @@
-"""Stand-ins for arrays: NumPy's, finchlite's and SciPy's."""
+"""The stand-in for an array. `variants` has those for types that behave unlike NumPy's."""
 
 import inspect
 import operator
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from finchlite.arrays import links
 from finchlite.arrays.array import Array, link
-from finchlite.arrays.methods import is_operand
 from finchlite.arrays.operations import apply
 from finchlite.capture.containers import leaves
 from finchlite.capture.numbers import Number, computed, number_of
@@ -32,7 +31,6 @@ _UPDATING = {"fill", "partition", "put", "sort", "setdiag", "eliminate_zeros", "
 _UPDATING |= {"sum_duplicates", "prune"}
 #: The methods that take the same arguments as NumPy's function of that name.
 _AS_FUNCTIONS = {"cumsum", "cumprod", "nonzero", "repeat", "take", "trace", "conjugate"}
-_UNLIKE_NUMPY = {"size", "std", "var", "min", "max", "transpose", "dot", "round", "squeeze"}
 _UNSUPPORTED = {"byteswap", "dump", "resize", "setfield", "setflags", "tofile"}
 
 
@@ -47,14 +45,16 @@ class Traced(Proxy, Array):
     #: Whether SciPy would have left the zeros out, as its operators on two matrices do.
     _drops_zeros: bool
 
+    #: The subclasses, latest first. Each has a static `_stands_for`, which tests a real type.
+    _variants: ClassVar[list[Any]] = []
+
+    def __init_subclass__(cls) -> None:
+        Traced._variants.insert(0, cls)
+
     def _as(self, kind: type) -> "Traced":
         """Make it stand for another type of array."""
-        is_matrix = any(x is np.matrix or x.__name__ == "spmatrix" for x in kind.__mro__)
-        if is_scipy_class(kind):
-            cls: type = SciPyMatrix if is_matrix else SciPyArray
-        else:
-            cls = Matrix if is_matrix else TorchTensor if package_of(kind) == "torch" else Traced
         self._kind = kind
+        cls = next((x for x in self._variants if x._stands_for(kind)), Traced)
         vars(object)["__class__"].__set__(self, cls)
         return self
 
@@ -267,13 +267,6 @@ class Traced(Proxy, Array):
         return super().__repr__() if is_internal_caller() else self._tape.text(repr, self)
 
 
-def _buffer(matrix: Any, name: str) -> np.ndarray:
-    """A read-only copy, since an update of it would not reach the array that is traced."""
-    array = getattr(matrix, name).copy()
-    array.flags.writeable = False
-    return array
-
-
 def _as_list(array: Any) -> Any:
     return array.tolist()
 
@@ -292,22 +285,10 @@ def _or_routine(name: str) -> Any:
     return method
 
 
-for _name in [
-    "sum",
-    "prod",
-    "min",
-    "max",
-    "argmin",
-    "argmax",
-    "any",
-    "all",
-    "mean",
-    "var",
-    "std",
-    "astype",
-    "clip",
-    "round",
-]:
+for _name in (
+    *("sum", "prod", "min", "max", "argmin", "argmax", "any", "all", "mean", "var", "std"),
+    *("astype", "clip", "round"),
+):
     setattr(Traced, _name, _or_routine(_name))
 
 
@@ -342,172 +323,16 @@ def _with_sparse(
     return tape.sparse_operation(build, operands, options, kind, drops_zeros)
 
 
-class TorchTensor(Traced):
-    """It serves as an array, but the methods that mean something else in PyTorch are refused."""
-
-    __slots__ = ()
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _UNLIKE_NUMPY and not is_internal_caller():
-            raise self._tape.refuse(f"fl.jit cannot trace PyTorch's .{name}; use np.asarray first")
-        return object.__getattribute__(self, name)
-
-    def detach(self) -> Any:
-        return self
-
-    cpu = detach
-
-    def numpy(self) -> Any:
-        return Array.__getitem__(self, ...)._as(np.ndarray)
-
-
-class SciPyArray(Traced):
-    """Its slices are copies, and few of its operators update it in place."""
-
-    __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self)  # or SciPy's own operators would look for its buffers
-
-    @property
-    def size(self) -> int:
-        return self._held.size if is_internal_caller() else self.nnz
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("data", "indices", "indptr") and self._origin is None:
-            return self._tape.routine(_buffer, (self, name), {})
-        return super().__getattr__(name)
-
-    def __getitem__(self, key: Any) -> Any:
-        if not isinstance(result := super().__getitem__(key), Traced) or result._origin:
-            return result
-        result = result._detached()
-        return result._as(self._kind if result.ndim else result.dtype.type)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self._origin is None:
-            return super().__setitem__(key, value)
-        self._tape.effect(operator.setitem, (self, key, value), {}, writes=[self])
-
-    def _update(self, build: Callable[..., Term], other: Any, **options: Any) -> Any:
-        scales = {"multiply": operator.imul, "divide": operator.itruediv}
-        function = scales.get(getattr(options.get("op"), "name", ""))
-        if function is None or not _is_scalar(other):
-            return NotImplemented
-        if self._origin is None:
-            return super()._update(build, other, **options)
-        self._tape.effect(function, (self, other), {}, writes=[self])
-        return self
-
-    def diagonal(self, k: int = 0) -> Any:  # type: ignore[override]
-        return self._apply(_dense_diagonal, self, k=k)._as(np.ndarray)
-
-    def multiply(self, other: Any) -> Any:
-        return Array.__mul__(self, other)
-
-    def power(self, exponent: Any) -> Any:
-        return Array.__pow__(self, exponent)
-
-
-def _dense_diagonal(x: Term, k: int) -> Term:
-    return stored(shapes.diagonal(x, shapes.integer(k, "k"), (0, 1)), "dense")
-
-
-def _keeping_axes(name: str) -> Any:
-    def method(self: Traced, axis: Any = None, *rest: Any, **options: Any) -> Any:
-        options["keepdims"] = axis is not None
-        return getattr(Array, name)(self, axis, *rest, **options)
-
-    return method
-
-
-class Matrix(Traced):
-    """`np.matrix`: it always has two axes, `*` is the matrix product, and `**` its power."""
-
-    __slots__ = ()
-
-    def __mul__(self, other: Any) -> Any:
-        return Array.__mul__(self, other) if _is_scalar(other) else self @ other
-
-    def __rmul__(self, other: Any) -> Any:
-        return Array.__rmul__(self, other) if _is_scalar(other) else self.__rmatmul__(other)
-
-    def __imul__(self, other: Any) -> Any:
-        return Array.__imul__(self, other) if _is_scalar(other) else self.__imatmul__(other)
-
-    def __pow__(self, exponent: Any) -> Any:
-        if self.shape[0] != self.shape[1] or (exponent := operator.index(exponent)) < 1:
-            return self._tape.routine(pow, (self, exponent), {})
-        if exponent == 1:
-            return self.copy()
-        half = self if exponent < 4 else self ** (exponent // 2)
-        return half @ half @ self if exponent % 2 else half @ half
-
-    def __ipow__(self, exponent: Any) -> Any:
-        if self._kind is not np.matrix:
-            return NotImplemented
-        self[...] = self**exponent
-        return self
-
-    def __getitem__(self, key: Any) -> Any:
-        if not isinstance(result := super().__getitem__(key), Traced):
-            return result
-        if result.ndim == 1:
-            is_column = isinstance(key, tuple) and len(key) > 1 and _is_scalar(key[1])
-            result = Array.__getitem__(result, (..., None) if is_column else None)
-        return result._as(self._kind if result.ndim else result.dtype.type)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if ufunc is np.multiply and type(operands[0]) is np.ndarray and operands[0].ndim:
-            raise self._tape.refuse(
-                "fl.jit cannot tell `x * A` from np.multiply(x, A) for this matrix; write x @ A, "
-                "or np.multiply(A, x)"
-            )
-        return super().__array_ufunc__(ufunc, method, *operands, **options)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function.__name__ in ("sum", "mean", "min", "max", "transpose") and arguments:
-            return getattr(arguments[0], function.__name__)(*arguments[1:], **options)
-        if function in (np.shape, np.ndim):
-            return super().__array_function__(function, types, arguments, options)
-        return self._tape.routine(function, arguments, options)
-
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        result = super().reshape(*shape, **options)
-        row: Any = Array.__getitem__(result, None)
-        return row._as(self._kind) if result.ndim == 1 else result
-
-    def squeeze(self, axis: Any = None) -> Any:
-        return self.ravel() if 1 in self.shape else self
-
-    @property
-    def A(self) -> Any:
-        view: Any = Array.__getitem__(self, ...)
-        return view._as(np.ndarray)
-
-    @property
-    def A1(self) -> Any:
-        return self.A.ravel()
-
-    sum, prod, mean, var, std = map(_keeping_axes, ("sum", "prod", "mean", "var", "std"))
-    min, max, argmin, argmax = map(_keeping_axes, ("min", "max", "argmin", "argmax"))
-    any, all = map(_keeping_axes, ("any", "all"))
-
-
-class SciPyMatrix(Matrix, SciPyArray):
-    __slots__ = ()
-
-
-def _is_scalar(x: Any) -> bool:
-    return isinstance(x, Number) or (is_operand(x) and np.ndim(x) == 0)
+def is_matrix_class(kind: type) -> bool:
+    """Whether `*` is the matrix product for a type, as for `np.matrix` and SciPy's `spmatrix`."""
+    return any(x is np.matrix or x.__name__ == "spmatrix" for x in kind.__mro__)
 
 
 def as_scipy_would(result: Any, operands: Any, operation: Any, options: dict[str, Any]) -> Any:
     """Give the result of an operator or a method the type that SciPy or `np.matrix` would."""
     arrays = [x for x in operands if isinstance(x, Array | np.ndarray) and x.ndim]
-    sparse = [x for x in arrays if isinstance(x, SciPyArray)]
-    has_matrix = any(isinstance(x, Matrix) for x in arrays)
+    sparse = [x for x in arrays if isinstance(x, Traced) and is_scipy_class(x._kind)]
+    has_matrix = any(isinstance(x, Traced) and is_matrix_class(x._kind) for x in arrays)
     if not isinstance(result, Traced) or not (sparse or has_matrix):
         return result
     if any(issubclass(kind_of(x), Array) for x in arrays):

@@ -6,31 +6,25 @@ arrays. An array that comes back is copied into a buffer of the program, once it
 
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from finchlite.algebra.ftypes import INT64, WEAK_INT, NumberFType, is_scalar, number, scalar_ftype
-from finchlite.arrays.array import term_of, unwrapped
+from finchlite.algebra.ftypes import INT64, WEAK_INT, NumberFType, scalar_ftype
 from finchlite.capture.arrays import Traced
 from finchlite.capture.closing import FETCH
-from finchlite.capture.containers import leaves, mapped
 from finchlite.capture.mirrors import after_store, through
-from finchlite.capture.numbers import Number, computed, number_of
+from finchlite.capture.numbers import Number
 from finchlite.capture.outputs import converted_text
 from finchlite.capture.proxy import Proxy
 from finchlite.capture.raising import raise_again, raising
-from finchlite.capture.routines import RoutineCall, located, spelled
+from finchlite.capture.routines import located, spelled
 from finchlite.capture.scalars import expression_of
 from finchlite.capture.stores import SPARSE_UPDATE
 from finchlite.capture.tape import user_position
 from finchlite.capture.windows import Window, view_of
 from finchlite.errors import AssertError
-from finchlite.logic.terms import Routine
 from finchlite.notation.nodes import Access, Assert, Declare, Invoke
-from finchlite.planning.programs import EMPTY
 from finchlite.symbolic.expressions import FALSE, Cast, Expression, Literal, Variable
 
 
@@ -90,45 +84,6 @@ class _Arguments:
         return text
 
 
-@dataclass(eq=False)
-class Pure:
-    """A routine as a callback that uses only its operands, and so can be called again at any time.
-
-    It takes a tensor for each `_Operand` among its arguments, and then those that it fills.
-    """
-
-    routine: RoutineCall
-    arguments: Any
-    count: int
-    gives_sizes: bool = False
-
-    def given(self, operands: Sequence[Any], *, as_given: bool = False) -> Any:
-        """The arguments and the options. Unless `as_given`, a scalar gets its own type."""
-        rest = iter(operands)
-
-        def filled(x: Any) -> Any:
-            if type(x) is not _Operand:
-                return x
-            value = next(rest)
-            is_number = issubclass(x.kind, int | float | complex | np.generic)
-            return x.kind(value[()]) if is_number and not as_given else value
-
-        return mapped(filled, self.arguments)
-
-    def __call__(self, *operands: Any) -> None:
-        arguments, options = self.given(operands)
-        result = self.routine(*arguments, **options)
-        values = result if isinstance(result, tuple) else [result]
-        values = [[n for x in values for n in np.shape(x)]] if self.gives_sizes else values
-        for target, value in zip(operands[self.count :], values, strict=True):
-            target[...] = value
-
-
-@dataclass
-class _Operand:
-    kind: type
-
-
 class Callbacks:
     def __init__(self, tape: Any) -> None:
         self.tape, self.memory = tape, tape.memory
@@ -138,7 +93,7 @@ class Callbacks:
     ) -> None:
         region = self.tape.region
         if writes and self.tape.history.is_recording:
-            raise self.tape.refuse(_not_differentiated(name))
+            raise self.tape.refuse(not_differentiated(name))
         region.emit(Invoke(name, len(region.callbacks), (*reads.values(),), (*writes.values(),)))
         region.callbacks.append((", ".join([*reads, *writes]), lines))
 
@@ -155,7 +110,7 @@ class Callbacks:
         """The variable of the replay that gets its result. With `retains` it may keep arguments."""
         tape, region, routine = self.tape, self.tape.region, located(function)
         if tape.history.is_recording and (targets or retains) and function is not raise_again:
-            raise tape.refuse(_not_differentiated(routine.name))
+            raise tape.refuse(not_differentiated(routine.name))
         if any(x._held.has_sparse for x in targets):
             raise tape.refuse(SPARSE_UPDATE)
         name, given = name or tape.variable(), _Arguments(tape, routine.name, targets, retains)
@@ -170,63 +125,6 @@ class Callbacks:
             else:
                 array[...] = own
         return name
-
-    def pure(self, function: Any, arguments: Any, options: Any, example: Any, shape: Any) -> Any:
-        """The result of a routine, in a function that is differentiated."""
-        tape, memory, routine = self.tape, self.memory, located(function)
-        examples = example if isinstance(example, tuple) else (example,)
-        operands: list[Traced] = []
-
-        def operand(x: Any) -> Any:
-            if not isinstance(x := number_of(x), Traced | Number):
-                return x
-            operands.append(memory.array(term_of(unwrapped(x)[0]))._as(np.ndarray))
-            return _Operand(x._kind)
-
-        call = Pure(routine, mapped(operand, (tuple(arguments), options)), len(operands))
-        if (
-            tape.history.depth > 1  # the backward pass of a callback has no derivative
-            or not all(is_scalar(x) or type(x) is np.ndarray for x in examples)
-            or any(isinstance(x, Proxy) for x in leaves(call.arguments))
-            or any(x._held.has_sparse for x in operands)
-        ):
-            raise tape.refuse(_not_differentiated(routine.name))
-        memory.emit(operands)
-        reads, ranks = [Variable(str(x._name)) for x in operands], list(map(np.ndim, examples))
-        sizes = iter(shape or ())
-        if shape is None and any(ranks):
-            tensor, guesses = (
-                Variable(tape.region.new("sizes")),
-                [n for x in examples for n in np.shape(x)],
-            )
-            tape.region.emit(Declare(tensor, None, (Literal(len(guesses)),), INT64))
-            self.invoke(replace(call, gives_sizes=True), reads, [tensor])
-            sizes = iter(self._sizes_in(tensor, guesses))
-        results = [
-            memory.array(
-                Routine((), EMPTY, (*islice(sizes, rank),), number(np.result_type(x)))
-            )._as(np.ndarray)
-            for x, rank in zip(examples, ranks, strict=True)
-        ]
-        memory.emit(results)
-        self.invoke(call, reads, [Variable(str(x._name)) for x in results])
-        own = [
-            x if type(y) is np.ndarray else computed(tape, type(y), tape.scalar(x))
-            for x, y in zip(results, examples, strict=True)
-        ]
-        return tuple.__new__(type(example), own) if isinstance(example, tuple) else own[0]
-
-    def invoke(self, call: Any, reads: Sequence[Expression], writes: Sequence[Variable]) -> None:
-        self.tape.region.emit(
-            Invoke(call.routine.name, self.number_of(call), (*reads,), (*writes,))
-        )
-
-    def number_of(self, call: Any) -> int:
-        """Make a function one of the region's callbacks."""
-        region = self.tape.region
-        region.pure[own := len(region.callbacks)] = call
-        region.callbacks.append(("*operands", [self.tape.call_text(call, "*operands")]))
-        return own
 
     def assign(self, name: str, value: Any) -> str:
         return self.call(_same, [value], {}, (), retains=True, name=name)
@@ -282,9 +180,9 @@ class Callbacks:
 
     def sizes(self, text: str, example: Any) -> tuple[Any, ...]:
         tensor = self._received(f"{text}.shape", (Literal(example.ndim),), INT64)
-        return self._sizes_in(tensor, example.shape)
+        return self.sizes_in(tensor, example.shape)
 
-    def _sizes_in(self, tensor: Variable, examples: Sequence[int]) -> tuple[Any, ...]:
+    def sizes_in(self, tensor: Variable, examples: Sequence[int]) -> tuple[Any, ...]:
         values = (Cast(Access(tensor, (Literal(axis),)), WEAK_INT) for axis in range(len(examples)))
         numbers = map(self.tape.region.scalar, values, examples, ["size"] * len(examples))
         return tuple(self.tape.solver.size(x._name) for x in numbers)
@@ -295,7 +193,7 @@ class Callbacks:
         self._emit(FETCH, {}, {"a0": Variable(str(array._name))}, [f"a0[...] = {text}"])
 
 
-def _not_differentiated(name: str) -> str:
+def not_differentiated(name: str) -> str:
     return (
         f"a function that is differentiated cannot use {name} inside a loop or a branch on "
         "computed values; move it out, or give the loop a fixed length"

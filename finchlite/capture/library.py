@@ -18,7 +18,7 @@ import numpy as np
 from finchlite.algebra.ftypes import ELEMENT_NAMES
 from finchlite.arrays.array import Array, as_array
 from finchlite.arrays.operations import apply
-from finchlite.capture.arrays import Matrix, SciPyArray, Traced
+from finchlite.capture.arrays import Traced
 from finchlite.capture.containers import List, leaves, mapped, pinned
 from finchlite.capture.numbers import Number, computed, is_integer, is_number
 from finchlite.capture.objects import Instance, real_class
@@ -35,6 +35,7 @@ from finchlite.capture.origins import (
 )
 from finchlite.capture.proxy import Proxy, kind_of
 from finchlite.capture.tape import Tape
+from finchlite.capture.variants import Matrix, SciPyArray
 from finchlite.functions.numpy_functions import FUNCTIONS
 from finchlite.logic.elementwise import stored
 from finchlite.tensors.interchange import is_scipy_class
@@ -196,12 +197,8 @@ def numeric(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) -
         and (made := tape.from_items(first)) is not None
     ):
         arguments = made, *arguments[1:]
-    elif (
-        tape.history.is_recording  # a routine would have no derivative
-        and (isinstance(first, Number) and first._is_late)
-        and (function in FUNCTIONS and name not in _OF_NUMBERS)
-    ):
-        arguments = as_array(first)._as(np.result_type(first._example).type), *arguments[1:]
+    elif _needs_array_form(tape, function, arguments):
+        arguments = as_array(first)._as(np.dtype(kind_of(first)).type), *arguments[1:]
     if converts and arguments and (result := _converted(name, *arguments, **options)) is not None:
         return result
     if (result := tape.native(function, arguments, options)) is not NotImplemented:
@@ -244,6 +241,21 @@ def numeric(tape: Any, function: Any, arguments: Any, options: dict[str, Any]) -
     elif not any(isinstance(x, Proxy) for x in found):
         result = _constant(tape, function(*pinned(arguments), **pinned(options)))
     return tape.routine(function, arguments, options) if result is NotImplemented else result
+
+
+def _needs_array_form(tape: Tape, function: Any, arguments: Any) -> bool:
+    """Whether a function of computed numbers should take the first as an array with no axes.
+
+    It would otherwise be a routine, which runs in Python and has no derivative.
+    """
+    if not any(isinstance(x, Number) and x._is_late for x in arguments):
+        return False
+    if not (function in FUNCTIONS and is_number(arguments[0])):
+        return False
+    if function.__name__ not in _OF_NUMBERS:
+        return tape.history.is_recording
+    is_operator = function in (np.real, np.imag, np.clip) and all(map(is_number, arguments))
+    return bool(tape.region or tape.history.is_recording) and not is_operator
 
 
 def _constant(tape: Any, value: Any) -> Any:

@@ -36,13 +36,9 @@ from finchlite.logic.terms import Input, Map, Reduce, Routine, Term
 from finchlite.planning.estimates import Estimates
 from finchlite.planning.programs import NATIVE_ROUTINES
 from finchlite.routines.calls import routine
-from finchlite.symbolic.linear import MAX_CONSTANT
-from finchlite.tensors.dense import is_addressable
 from finchlite.tensors.interchange import is_scipy_class
-from finchlite.tensors.strides import may_overlap_itself, packed
+from finchlite.tensors.strides import packed
 
-#: NumPy's flag for an array that owns its memory, which makes no difference to a plan.
-_OWNS_DATA = 4
 #: The routines that `prelude` has loops for.
 _WITH_LOOPS = "concat", "stack", "cumulative_sum", "cumulative_prod"
 #: A term with no more elements than this in any part is computed by NumPy while tracing.
@@ -87,45 +83,6 @@ class Memory:
         self._checked.add(term)
         return None
 
-    def outside(self, origin: str, is_argument: bool) -> Traced:
-        """The stand-in for an array that the prologue has read."""
-        tape, real, name = self.tape, self.tape.values[origin], origin
-        if type(real) is not np.ndarray:
-            is_array = isinstance(real, Array)
-            name = tape.read(f"{origin}._held" if is_array else tape.call_text(_storage, origin))
-            tape.guard_type(name)
-        value = tape.values[name]
-        is_packed = type(value) is np.ndarray and value.flags.forc
-        if type(value) is np.ndarray:
-            facts = {
-                "dtype": value.dtype,
-                "ndim": value.ndim,
-                f"flags.num | {_OWNS_DATA}": value.flags.num | _OWNS_DATA,
-            }
-            tape.guard(" and ".join(f"{name}.{x} == {tape.constant(y)}" for x, y in facts.items()))
-        if not is_packed:
-            tape.guard(f"{tape.call_text(_described, name)} == {tape.constant(_described(value))}")
-        old = term_of(value)
-        term = Input(
-            None, None, tuple(self._size(f"{name}.shape[{a}]") for a in range(old.ndim)), old.type
-        )
-        term.has_sparse = old.has_sparse
-        array = self.array(term)._as(type(real))
-        source = Source(OUTSIDE, is_argument=is_argument, is_guarded=is_packed)
-        self.place(array, name, source, getattr(value, "strides", ())).detail = getattr(
-            value, "ftype", None
-        )
-        self.give_origin(array, origin)
-        if OUTSIDE in tape.written and type(value) is not np.ndarray:
-            self._reload(array)
-        return array
-
-    def _size(self, text: str) -> Any:
-        """Sizes of 0 and 1 are classes of their own, as is one too large for arithmetic."""
-        tape = self.tape
-        size = variable(tape, name := tape.read(text))
-        return tape.solver.size(name, 2) if 1 < size._example < MAX_CONSTANT else size._pinned()
-
     def place(self, array: Traced, name: str, source: Source, strides: Any = ()) -> Input:
         """From now on, the array is read from a variable."""
         old = array._contents
@@ -144,9 +101,9 @@ class Memory:
         if not self.is_dense(array):
             self._replaceable.append(array)
 
-    def _reload(self, array: Traced) -> None:
+    def reload(self, array: Traced) -> None:
         assert array._origin and array._name
-        name = self.tape.assign(self.tape.call_text(_storage, array._origin))
+        name = self.tape.assign(self.tape.call_text(storage_of, array._origin))
         old = self.tape.sources[array._name]
         self.place(array, name, Source(OUTSIDE, True, old.is_argument, False, array._contents))
 
@@ -301,7 +258,8 @@ class Memory:
         """The term of a sparse array that was made before the present region."""
         if not self.has_early_sizes(array._held) or links.behind_views(array._held).operands:
             raise self.tape.refuse(
-                "fl.jit cannot pass on this sparse array inside a loop or a branch"
+                "fl.jit cannot pass this sparse array to a function inside a compiled loop or "
+                "branch; compute it before that statement"
             )
         return array._held
 
@@ -440,7 +398,7 @@ class Memory:
         self.tape.written |= memories  # type: ignore[arg-type]
         self.masks.forget(memories)
         for array in self._replaceable if OUTSIDE in memories else ():
-            self._reload(array)
+            self.reload(array)
         for array in self._live.values():
             if array._link:
                 array._link.seen = None  # it may depend on a computed index that is now in memory
@@ -479,26 +437,8 @@ def _makes_arrays(operand: Any) -> bool:
     return issubclass(kind := kind_of(operand), Array) or is_scipy_class(kind)
 
 
-def _storage(array: Any) -> Any:
+def storage_of(array: Any) -> Any:
     return unwrapped(array)[0]
-
-
-def _described(storage: Any) -> Any:
-    """All of it that a trace depends on, but for its sizes."""
-    if isinstance(storage, Term):
-        return storage.ndim, storage.type, storage.has_sparse
-    if type(storage) is not np.ndarray:
-        return storage.ftype
-    strides, shape = storage.strides, storage.shape
-    merges = [a == b * n for a, b, n in zip(strides, strides[1:], shape[1:], strict=False)]
-    order = sorted(range(len(shape)), key=lambda axis: abs(strides[axis]))
-    return (
-        order,
-        merges,
-        [not x for x in strides],
-        is_addressable(storage),
-        may_overlap_itself(shape, strides),
-    )
 
 
 def in_own_memory(term: Term) -> tuple[Term, tuple[int, ...]]:

@@ -15,7 +15,7 @@ import numpy as np
 from finchlite.arrays import links
 from finchlite.arrays.array import Array, as_array, holding, link
 from finchlite.arrays.operations import finished
-from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.escapes import Escaped, escape
 from finchlite.capture.memory import Memory, in_own_memory
@@ -24,6 +24,7 @@ from finchlite.capture.opaque import Opaque
 from finchlite.capture.origins import is_library
 from finchlite.capture.proxy import Fixed, Maybe
 from finchlite.capture.tape import Tape
+from finchlite.capture.variants import SciPyArray
 from finchlite.logic.elementwise import stored
 from finchlite.logic.instances import is_stretch
 from finchlite.logic.terms import Input, Term

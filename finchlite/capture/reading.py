@@ -29,6 +29,7 @@ from finchlite.arrays.wrapping import neighbour_operand
 from finchlite.capture import library, objects
 from finchlite.capture.containers import Dict, List, constant_items
 from finchlite.capture.functions import Module, stand_in_function
+from finchlite.capture.inputs import outside_array
 from finchlite.capture.kernels import call_kernel
 from finchlite.capture.memory import Memory
 from finchlite.capture.numbers import variable
@@ -81,9 +82,9 @@ def stand_in(tape: Tape, memory: Memory, name: str, is_argument: bool) -> Any:
         return variable(tape, name)
     if is_neighbour(real):
         tape.guard_type(copy := tape.read(tape.call_text(neighbour_operand, name)))
-        return tape.remember(name, memory.outside(copy, is_argument), distinct_as=kind)
+        return tape.remember(name, outside_array(memory, copy, is_argument), distinct_as=kind)
     if _is_array(real):
-        return tape.remember(name, memory.outside(name, is_argument), distinct_as=kind)
+        return tape.remember(name, outside_array(memory, name, is_argument), distinct_as=kind)
     if kind in _DICTS:
         items = Dict(tape, name, kind, is_argument=is_argument)
         return tape.remember(name, items, distinct_as=dict)

@@ -162,7 +162,7 @@ def call_routine(memory: Memory, function: Any, arguments: Any, options: dict[st
     retains = not all(is_number(x) or isinstance(x, np.ndarray) for x in leaves(_as_tuple(example)))
     shape = _known_shape(function, arguments, options, arrays, example)
     if tape.region and tape.history.is_recording and not shared:
-        return tape.calls.pure(function, arguments, options, example, shape)
+        return tape.pure_call(function, arguments, options, example, shape)
     name = tape.effect(function, arguments, options, retains=retains)
     result = tape.late(name, example, shape)
     if name in tape.history.definitions:

@@ -11,12 +11,13 @@ import numpy as np
 
 from finchlite.arrays import links
 from finchlite.arrays.array import Array, as_array
-from finchlite.capture.arrays import SciPyArray, Traced
+from finchlite.capture.arrays import Traced
 from finchlite.capture.computation import Computation
 from finchlite.capture.memory import Memory
 from finchlite.capture.mirrors import after_store
 from finchlite.capture.numbers import is_integer
 from finchlite.capture.tape import Source
+from finchlite.capture.variants import SciPyArray
 from finchlite.errors import FormatError
 from finchlite.logic import elementwise, shapes
 from finchlite.logic.graph import ordered, substituted
@@ -75,7 +76,9 @@ def require_writable(memory: Memory, array: Array) -> None:
     base, values = array._base, memory.tape.values
     view = links.layout(base._contents, array._steps) if array._steps else None
     if view is not None and not view.flags.writeable:
-        raise FormatError("it is written, but its elements share memory, as in a broadcast array")
+        raise FormatError(
+            "it cannot be written to, because its elements share memory, as in a broadcast array"
+        )
     if base._origin in values:
         given, real = values[base._origin], values[base._name]
         require_output(real if isinstance(given, Array) else given, real)

@@ -23,6 +23,7 @@ from finchlite.capture.numbers import is_number, variable
 from finchlite.capture.opaque import Opaque
 from finchlite.capture.outputs import Outputs, converted
 from finchlite.capture.passes import reads_both_ways
+from finchlite.capture.pure_calls import call_pure
 from finchlite.capture.raising import is_inside_try, raise_again, raising, require_own
 from finchlite.capture.routines import call_routine, located, name_of
 from finchlite.capture.solver import Solver
@@ -352,6 +353,11 @@ class Trace(Tape):
 
         sparse.__name__ = getattr(options.get("op"), "name", build.__name__)
         return self.routine(sparse, operands, options)
+
+    def pure_call(
+        self, function: Any, arguments: Any, options: dict[str, Any], example: Any, shape: Any
+    ) -> Any:
+        return call_pure(self, function, arguments, options, example, shape)
 
     def numeric(self, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         return library.numeric(self, function, arguments, options)

@@ -11,6 +11,7 @@ from finchlite.capture.history import Block, Program, step
 from finchlite.capture.kernels import Names
 from finchlite.capture.native import NativeProgram
 from finchlite.capture.numbers import variable
+from finchlite.capture.pure_calls import register
 from finchlite.capture.tape import Source
 from finchlite.gradients import routines, sparse
 from finchlite.gradients.formulas import gradient_type
@@ -108,7 +109,7 @@ def _with_callbacks(tape: Any, backward: Function, tensors: set[str], forward: P
     for number in calls:
         call = forward.callbacks[number // 2]
         call = routines.Pullback(call) if number % 2 else call
-        own[tape.calls.number_of(call) if tape.region else len(own)] = call
+        own[register(tape, call) if tape.region else len(own)] = call
     numbers = dict(zip(calls, own, strict=True))
     backward = rewrite(
         backward, lambda x: x.replace(number=numbers[x.number]) if isinstance(x, Invoke) else None

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from finchlite.capture.callbacks import Pure
 from finchlite.capture.numbers import number_of
 from finchlite.capture.origins import module_of
+from finchlite.capture.pure_calls import Pure
 from finchlite.gradients.formulas import no_derivative
 
 Rule = Callable[..., tuple[Any, ...]]

@@ -7,7 +7,7 @@ import finchlite as fl
 from finchlite.driver.program import Program
 from tests.capture.twins import with_source
 from tests.codegen.test_signals import interrupt
-from tests.helpers import NATIVE, run_python
+from tests.helpers import NATIVE, assert_same, run_python
 
 
 def jitted(body):
@@ -100,6 +100,22 @@ def test_explain_names_every_routine(tmp_path):
     for text in (str(report), " ".join(report.remarks), (tmp_path / "report.html").read_text()):
         for name in ("numpy.fft.rfft on line 2", "numpy.linalg.solve on line 3", "sort"):
             assert f"Routine: {name}" in text
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("np.where(a[i] > k, a[i], 2)", "np.where(i > k, 1.5, a[i])", "np.where(1, a[i], k)"),
+        *("np.clip(a[i], None, k)", "np.clip(i, 1, a[2])", "np.round(a[i] / 3, 1)", "np.round(i)"),
+    ],
+)
+def test_array_functions_of_numbers_are_compiled(value, dtype):
+    function = jitted(f"s = a[0]\nfor i in range(len(a)): s = s + {value}\nreturn s")
+    a = np.arange(5, dtype=dtype)
+    with fl.options(backend="assembly"):
+        assert_same(function(a, 2), function.__wrapped__(a, 2))
+        assert "Routine" not in str(fl.explain(function, a, 2))
 
 
 ENDLESS = [

@@ -386,3 +386,12 @@ def semirings(A, S, x):
 @program
 def own_semiring(A, S, x):
     return fl.einsum("ik,kj,j->ij", A, S * 0.3, x, reduce=either, combine=leaky)
+
+
+@program
+def uses_array_functions_of_numbers(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += np.where(x[i] > 1, x[i], 2 * x[i]) * np.where(i > 1, 1.5, x[0])
+        total += np.clip(x[i], None, 1.2) + np.round(x[i], 1) * np.dot(2.0, x[i])
+    return total
