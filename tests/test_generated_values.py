@@ -139,7 +139,7 @@ def scheduled(rng, text, arguments):
     try:
         compiled = any_schedule(rng, kernel).compile(*arguments)
     except fl.ScheduleError as error:
-        assert "format" in str(error)
+        assert "format" in str(error) or "entries of" in str(error)  # only sparsity forbids it
         compiled = kernel.compile(*arguments)
     print(compiled.notation)
     return compiled
