@@ -176,7 +176,7 @@ def _transformed(function: Any, x: Term, lengths: Integers, axes: tuple[int, ...
 def _frequencies(function: Any, n: int, d: float, dtype: Any, device: Any) -> Array:
     require_device(device)
     if kind_of(dtype := element_type(float if dtype is None else dtype)) != "f":
-        raise DTypeError(f"frequencies are of a real floating type, not {dtype}")
+        raise DTypeError(f"the dtype of frequencies must be a real floating type, not {dtype}")
     if (n := shapes.integer(n, "n")) < 1 or float(d) == 0:
         raise DomainError(f"there are no frequencies for {n} samples that are {d} apart")
     with allocating("the result", [n]), np.errstate(all="ignore"):

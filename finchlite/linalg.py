@@ -77,7 +77,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     if ord in norms.ENTRYWISE_ORDERS:
         return apply(norms.matrix_norm, x, ord=ord, axes=(-2, -1), keepdims=keepdims)
     if ord not in (2, -2, "nuc"):
-        raise DomainError(f"ord is 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, not {ord!r}")
+        raise DomainError(f"ord must be 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, not {ord!r}")
     order = 1 if ord == "nuc" else math.inf if ord == 2 else -math.inf
     return vector_norm(svdvals(x)[..., None], axis=(-2, -1), keepdims=keepdims, ord=order)
 
@@ -198,7 +198,7 @@ def _matrix_rank(x: Any, rtol: Any = None) -> Any:
 
 def _matrices(x: Term) -> Shape:
     if x.ndim < 2:
-        raise ShapeError(f"an array of shape {x.shape} holds no matrices")
+        raise ShapeError(f"an array of shape {x.shape} has too few axes to hold matrices")
     return x.shape
 
 

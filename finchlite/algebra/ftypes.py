@@ -133,7 +133,7 @@ def element_type(dtype: Any) -> np.dtype:
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype") from None
     if name not in ELEMENT_NAMES:
-        raise DTypeError(f"{name} is not an element type; these are: {', '.join(ELEMENT_NAMES)}")
+        raise DTypeError(f"{name} is not an element type; choose from {', '.join(ELEMENT_NAMES)}")
     return _NATIVE.setdefault(dtype, np.dtype(name))
 
 

@@ -188,7 +188,9 @@ class Array(Methods, Exchange):
     def _element(self) -> Any:
         computed(self)  # first, since a traced array has more to say
         if self.size != 1:
-            raise ShapeError(f"an array of shape {self.shape} is not one number")
+            raise ShapeError(
+                f"an array of shape {self.shape} cannot be converted to a single number"
+            )
         return self.to_numpy().reshape(())[()]
 
     def __bool__(self) -> bool:

@@ -12,13 +12,13 @@ from finchlite.arrays.tracer import tracer
 
 
 def lazy(x: Any, /) -> Array:
-    """An `Array` on which operations wait for `compute`. It holds `x` by reference."""
+    """An `Array` whose operations are deferred until `compute`. It does not copy `x`."""
     x = np.asarray(x) if is_scalar(x) else x
     return as_array(x) if tracer.get() else holding(operand_term(x, unwrapped(x)[0]))
 
 
 def compute(x: Any, /) -> Any:
-    """The value of a pending `Array`, or of a tuple of them, which then share their work."""
+    """Compute a pending `Array`, or a tuple of them in one plan that shares their common parts."""
     if type(x) not in (tuple, list) or not any(map(_is_array, x)):
         return compute([as_array(x)])[0]
     if tracer.get():

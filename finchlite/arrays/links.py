@@ -157,7 +157,8 @@ def written_back(view: Term, value: Term) -> Term:
             return indexing.assigned(source, value, *rows, key=[indexing.Slot()] * source.ndim)
         case Align() | Windows():
             raise FormatError(
-                "it is written, but its elements share memory, as in a broadcast array"
+                "it cannot be written to, because its elements share memory, as in a broadcast "
+                "array"
             )
     parts = [value if op is view.detail else elementwise(op, source) for op in (ops.real, ops.imag)]
     return elementwise(ops.make_complex, *parts)

@@ -136,7 +136,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """
     require_device(device)
     if not hasattr(x, "__dlpack__"):
-        raise DTypeError(f"a {type(x).__name__} does not speak DLPack; use fl.asarray")
+        raise DTypeError(f"a {type(x).__name__} does not support DLPack; use fl.asarray")
     array = dlpack.from_dlpack(x, device=device, copy=copy)
     return asarray(array, copy=None if copy else copy)  # the producer has made the copy
 
@@ -151,7 +151,7 @@ def from_coords(
 ) -> Array:
     """An `Array` of entries, in coo unless `format` says otherwise. Duplicates are summed.
 
-    `coords` is rank by count.
+    `coords` has a row for each axis and a column for each entry.
     """
     shape = checked_shape(integers(shape))
     wanted = resolve("coo" if format is None else format, len(shape))
@@ -177,7 +177,7 @@ def _stored(x: Term, dtype: Any, format: Format | str | None, copy: bool) -> Ter
 
 def _fill(value: Any, dtype: np.dtype, *, exact: bool) -> Any:
     if not is_scalar(value):
-        raise DTypeError(f"a fill value is a number, not a {type(value).__name__}")
+        raise DTypeError(f"a fill value must be a number, not a {type(value).__name__}")
     fill = fill_literal(value, dtype).value
     if exact and kind_of(dtype) in "biu" and not same_value(fill, value):
         raise DTypeError(f"{dtype} cannot hold the fill value {value}")

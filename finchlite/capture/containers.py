@@ -50,7 +50,9 @@ class Dict(Proxy, MutableMapping[Any, Any]):
         if isinstance(key, tuple):
             return f"({''.join(f'{self._key(x)}, ' for x in key)})"
         if (origin := self._tape.origin(key)) is None and isinstance(type(key), ClassProxy):
-            raise self._tape.refuse("fl.jit cannot look up an object that the function has made")
+            raise self._tape.refuse(
+                "fl.jit cannot use an object that the function created as a key"
+            )
         return origin or self._tape.constant(key)
 
     def __contains__(self, key: Any) -> bool:

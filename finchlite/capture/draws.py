@@ -21,13 +21,15 @@ def drawn(
     targets = arguments[:1] if name == "shuffle" else [] if out is None else [out]
     if not all(kind_of(x) is not list and hasattr(x, "_held") for x in targets):
         raise tape.refuse(
-            "fl.jit can draw in place only into an array; use the result of permutation, or "
-            "leave out `out`"
+            "fl.jit can shuffle or fill only an array with random numbers; use the result of "
+            "permutation, or leave out `out`"
         )
     if name == "choice" and isinstance(twin.__self__, random.Random) and arguments:
         kinds = set(map(kind_of, leaves(arguments[0])))
         if len(kinds) > 1 or not kinds <= {int, float, range}:
-            raise tape.refuse("fl.jit can only follow random.choice among numbers of one type")
+            raise tape.refuse(
+                "under fl.jit, random.choice can choose only among numbers of one type"
+            )
     example = tape.example_result(twin, arguments, options, name, targets)
     result = tape.effect(method, (generator, *arguments), options, writes=targets, retains=False)
     return (

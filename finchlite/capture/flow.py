@@ -480,7 +480,8 @@ class Frame:
                 break
         else:
             raise flow.tape.refuse(
-                "fl.jit cannot find types for the variables that this loop changes"
+                "fl.jit cannot find types for the variables that this loop changes; give each the "
+                "same type and rank in every iteration"
             )
         junction.finish(merged, lambda: [make(tuple(statements))], has_run=has_run)
         flow.open.pop()

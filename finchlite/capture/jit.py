@@ -33,7 +33,7 @@ MAX_ATTEMPTS = 10
 
 
 def jit(function: Callable[..., Any], /) -> "Jitted":
-    """Compile a NumPy function, with its loops and branches. It means what it means in Python.
+    """Compile a NumPy function, with its loops and branches. It behaves as it does in Python.
 
     Each call reads the arguments, globals and attributes that the function uses, and makes its
     updates. It is traced again for new types, but not for new sizes or trip counts.

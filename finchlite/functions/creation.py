@@ -33,14 +33,14 @@ def ones(shape: Any, *, dtype: Any = None, device: Any = None, format: Layout = 
 
 
 def empty(shape: Any, *, dtype: Any = None, device: Any = None, format: Layout = None) -> Array:
-    """An array whose elements are yet to be set, of float64 by default."""
+    """An uninitialized array, of float64 by default."""
     return zeros(shape, dtype=dtype, device=device, format=format)
 
 
 def full(
     shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, format: Layout = None
 ) -> Array:
-    """An array of one value. A sparse one has it as its fill, and stores nothing."""
+    """An array filled with one value. A sparse one has it as its fill, and stores nothing."""
     require_device(device)
     shape = shapes.shape_of(shape)
     dtype = as_array(fill_value).dtype if dtype is None else element_type(dtype)
@@ -65,12 +65,12 @@ def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
 
 
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
-    """An array whose elements are yet to be set, with the shape, dtype and format of another."""
+    """An uninitialized array with the shape, dtype and format of another."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
-    """An array of one value, with the shape, dtype and format of another."""
+    """An array filled with one value, with the shape, dtype and format of another."""
     require_device(device)
     x = as_array(x)
     dtype = x.dtype if dtype is None else element_type(dtype)
@@ -103,16 +103,19 @@ def eye(
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
 ) -> Array:
-    """The numbers from `start` up to `stop`, but without it. One bound alone is the stop."""
+    """Evenly spaced numbers from `start` up to, but not including, `stop`.
+
+    With one argument, that is the stop and the start is 0.
+    """
     require_device(device)
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
     if complex in map(type, (start, stop, step)):
-        raise DTypeError("the bounds and the step of a range must be real")
+        raise DTypeError("the start, stop and step of a range must be real numbers")
     if step == 0 or not math.isfinite(count := (stop - start) / step):
         raise DomainError(f"there is no range from {start} to {stop} by {step}")
     dtype = element_type(type(start + stop + step) if dtype is None else dtype)
     if dtype.kind == "b":
-        raise DTypeError("a range is not of bool")
+        raise DTypeError("a range cannot have the dtype bool")
     wide = np.dtype(type(start + stop + step)) if number(dtype).is_narrow else dtype
     for end in (start, start + step)[: max(math.ceil(count), 0)]:
         convert(end, wide)  # it raises if the integer does not fit
@@ -131,7 +134,7 @@ def linspace(
     device: Any = None,
     endpoint: bool = True,
 ) -> Array:
-    """So many evenly spaced numbers from `start` to `stop`."""
+    """`num` evenly spaced numbers from `start` to `stop`."""
     require_device(device)
     start, stop, shape = _number(start), _number(stop), shapes.shape_of((num,))
     dtype = None if dtype is None else element_type(dtype)
@@ -140,7 +143,7 @@ def linspace(
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Array, ...]:
-    """Each vector repeated over the grid of them all. With "xy" the first two axes are swapped."""
+    """Coordinate grids from coordinate vectors. With "xy" the first two axes are swapped."""
     if indexing not in ("xy", "ij"):
         raise DomainError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     vectors, axes = [as_array(x) for x in arrays], list(range(len(arrays)))
@@ -180,7 +183,9 @@ def _like_term(x: Term, value: Term, dtype: np.dtype) -> Term:
     if not x.has_sparse:
         return _full_term(value, x.shape, dtype)
     if value.ndim:
-        raise ShapeError(f"a fill is one number, not an array of shape {value.shape}")
+        raise ShapeError(
+            f"a fill value must be a single number, not an array of shape {value.shape}"
+        )
     return routine(_full_like, _sparse_like, [x, value], x.shape, number(dtype), dtype=dtype)
 
 

@@ -45,7 +45,7 @@ class IntegerInfo:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """The limits of a floating type, or of an array's. Those of a complex one are its parts'."""
+    """The limits of a floating dtype, or of an array's. For a complex dtype, those of its parts."""
     if kind_of(dtype := _dtype_of(type)) not in "fc":
         raise DomainError(f"{dtype} is not a floating type")
     info = type_info(dtype)
@@ -68,7 +68,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if not isinstance(kind, str):
         return np.dtype(dtype) == element_type(kind)
     if kind not in _KINDS:
-        raise DomainError(f"{kind!r} is not a kind of dtype; these are: {', '.join(_KINDS)}")
+        raise DomainError(f"{kind!r} is not a kind of dtype; choose from {', '.join(_KINDS)}")
     dtype = np.dtype(dtype)  # one of ml_dtypes that is not an element type has no known kind
     return kind_of(element_type(dtype) if is_ml_dtype(dtype) else dtype) in _KINDS[kind]
 

@@ -155,7 +155,7 @@ def _on_dask(
 
 def _order(order: Any) -> str:
     if not isinstance(order := order or "K", str) or order.upper() not in ("C", "F", "A", "K"):
-        raise DomainError(f"order is one of C, F, A and K, not {order!r}")
+        raise DomainError(f"order must be one of C, F, A and K, not {order!r}")
     return order.upper()
 
 
@@ -191,5 +191,6 @@ def _search(optimize: Any) -> Any:
         return tuple(tuple(map(index, step)) for step in optimize)
     except TypeError:
         raise DomainError(
-            f"optimize is a bool, a path or one of {', '.join(logic.SEARCHES)}, not {optimize!r}"
+            f"optimize must be a bool, a path or one of {', '.join(logic.SEARCHES)}, not "
+            f"{optimize!r}"
         ) from None

@@ -100,7 +100,10 @@ trunc = _function(ops.trunc)
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
-    """`x1` where the condition holds, and `x2` elsewhere. Sparse beside its fill stays sparse."""
+    """`x1` where the condition holds, and `x2` elsewhere.
+
+    A choice between a sparse array and its fill value stays sparse.
+    """
     if (fill := _as_fill(x2, x1)) is not None:
         return apply(_with_fill, condition, x1, fill=fill, number=2)
     if (fill := _as_fill(x1, x2)) is not None:

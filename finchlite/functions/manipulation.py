@@ -45,17 +45,17 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
 
 
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Any:
-    """The elements shifted around along some axes, or in row-major order."""
+    """The elements shifted cyclically along some axes, or along the flattened array."""
     return apply(_roll_term, x, shift=shapes.integers(shift, "a shift"), axis=axis)
 
 
 def tile(x: Any, repetitions: Sequence[int], /) -> Any:
-    """The whole array, so many times along each axis."""
+    """The whole array, repeated the given number of times along each axis."""
     return apply(_tile_term, x, counts=shapes.integers(repetitions, "the repetitions"))
 
 
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
-    """Each element so many times along an axis. `repeats` is one count, or one for each index."""
+    """Each element repeated along an axis. `repeats` is one count, or one for each index."""
     given = as_array(repeats)
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"the repeats must be integers, not {given.dtype}")
@@ -67,12 +67,12 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
-    """The elements at these indices along an axis, or in row-major order."""
+    """The elements at these indices along an axis. With no axis, the array is flattened first."""
     return _taken(_take_term, x, indices, axis)
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
-    """From each fiber along an axis, the elements at the indices in the matching fiber."""
+    """The elements at `indices` along an axis. The other axes of `indices` match those of `x`."""
     return _taken(_take_along_term, x, indices, axis)
 
 
@@ -95,7 +95,7 @@ def triu(x: Any, /, *, k: int = 0) -> Array:
 
 
 def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
-    """The differences of neighbours along an axis, taken `n` times."""
+    """The differences of adjacent elements along an axis, taken `n` times."""
     ends = [end for end in (prepend, append) if end is not None]
     return apply(_diff_term, x, *ends, axis=axis, n=n, number=int(prepend is not None))
 
@@ -117,7 +117,7 @@ def _concat_term(*parts: Term, axis: int | None) -> Term:
         return _concat_term(*map(_flat, parts), axis=0)
     first = parts[0].shape
     if not first:
-        raise ShapeError("arrays of rank 0 have no axis to be joined along")
+        raise ShapeError("arrays of rank 0 cannot be concatenated")
     axis = shapes.axis_of(axis, len(first))
     for x in parts:
         if x.ndim != len(first) or not all(
@@ -258,7 +258,9 @@ def _take_term(x: Term, indices: Term, axis: int | None) -> Term:
 
 def _take_along_term(x: Term, indices: Term, axis: int) -> Term:
     if indices.ndim != x.ndim:
-        raise ShapeError(f"indices of shape {indices.shape} lack the rank of the shape {x.shape}")
+        raise ShapeError(
+            f"indices of shape {indices.shape} must have as many axes as the shape {x.shape}"
+        )
     axis = shapes.axis_of(axis, x.ndim)
     grid = [
         shapes.align(Count((), None, (size,), INT64), (a,), shapes.resized((1,) * x.ndim, a, size))
@@ -270,7 +272,7 @@ def _take_along_term(x: Term, indices: Term, axis: int) -> Term:
 
 def _triangle_term(x: Term, k: int, keeps: Any) -> Term:
     if x.ndim < 2:
-        raise ShapeError(f"an array of shape {x.shape} holds no matrices")
+        raise ShapeError(f"an array of shape {x.shape} has too few axes to hold matrices")
     k = min(max(k, -x.shape[-2]), x.shape[-1]) if x.has_sparse or abs(k) >= 2**62 else k
     if x.has_sparse:
         return routine(_triangle, _sparse_triangle, [x], x.shape, x.type, k=k, keeps=keeps)

@@ -17,7 +17,7 @@ ENTRYWISE_ORDERS = ("fro", 1, -1, math.inf, -math.inf)
 
 def vector_norm(x: Term, ord: Any, axis: Any, keepdims: bool) -> Term:
     if not hasattr(ord, "__float__") or math.isnan(ord):
-        raise DomainError(f"the order of a vector norm is a real number, not {ord!r}")
+        raise DomainError(f"the order of a vector norm must be a real number, not {ord!r}")
     return _rounded(_norm(_floating(x), float(ord), axis, keepdims), x)
 
 

@@ -67,7 +67,7 @@ def _nan_extreme(name: str, identity: float) -> Function:
 def _nan_position(name: str, identity: float) -> Function:
     def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         if isnan(a).all(axis).any():
-            raise DomainError(f"a slice that is all NaN has no {name}")
+            raise DomainError(f"a slice that contains only NaN has no {name}")
         return _skipping_nan(name, identity)(a, axis, keepdims=keepdims)
 
     return position
@@ -235,7 +235,9 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 def _where(condition: Any, /, *choices: Any) -> Any:
     if len(choices) not in (0, 2):
-        raise ShapeError("where takes a condition alone, or with two arrays to choose from")
+        raise ShapeError(
+            "where takes either a condition, or a condition and two arrays to choose from"
+        )
     return where(condition, *choices) if choices else ordering.nonzero(condition)
 
 

@@ -46,12 +46,15 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> Any:
-    """Where each element of `x2` would go in the sorted vector `x1`, which `sorter` may order."""
+    """The index at which each element of `x2` would be inserted into the sorted vector `x1`.
+
+    If `x1` is not sorted, `sorter` gives the indices that sort it.
+    """
     return apply(_search_term, x1, x2, *[sorter] * (sorter is not None), side=side)
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Any:
-    """Whether each element of `x1` is in `x2`, or with `invert` is not. A sparse `x1` stays so."""
+    """Whether each element of `x1` is in `x2`; `invert` negates that. Sparse stays sparse."""
     return apply(_isin_term, x1, x2, invert=bool(invert))
 
 
@@ -86,7 +89,7 @@ def unique_values(x: Any, /) -> Any:
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:
-    """The distinct elements, in order, and how often each occurs. A fill counts like any other."""
+    """The distinct elements, in order, and how often each occurs. Unstored elements count too."""
     return UniqueCounts(*distinct(x, equal_nan=False))
 
 
@@ -97,7 +100,7 @@ def unique_inverse(x: Any, /) -> UniqueInverse:
 
 
 def unique_all(x: Any, /) -> UniqueAll:
-    """The distinct elements, where each is first, the index of each element, and the counts."""
+    """The distinct elements, their first indices, the inverse indices, and their counts."""
     if not isinstance(value := computed(x), np.ndarray):
         raise would_be_dense("the inverse of unique", value)
     values, first, positions, counts = np.unique(_wide(value), True, True, True, equal_nan=False)
@@ -166,7 +169,7 @@ def _search_term(x1: Term, x2: Term, *sorter: Term, side: str) -> Term:
     if x1.ndim != 1 or any(x.shape != x1.shape for x in sorter):
         raise ShapeError(f"the array to search, and its sorter, must be vectors, not {x1.shape}")
     if any(x.type.kind not in "iu" for x in sorter):
-        raise DTypeError(f"a sorter holds integers, not {sorter[0].type}")
+        raise DTypeError(f"a sorter must hold integers, not {sorter[0].type}")
     return routine(_searchsorted, None, [x1, x2, *sorter], x2.shape, INT64, side=side)
 
 

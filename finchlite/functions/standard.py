@@ -26,8 +26,8 @@ def astype(
 ) -> Any:
     """The elements converted to `dtype`, bit for bit as NumPy and ml_dtypes convert them.
 
-    With `saturate`, what is out of range, infinities too, becomes the nearest finite value. A NaN
-    stays one, or is 0 as an integer. In a kernel it takes only a scalar and a dtype.
+    With `saturate`, a value that is out of range or infinite becomes the nearest finite value.
+    NaN stays NaN, or becomes 0 in an integer type. In a kernel it takes only a scalar and a dtype.
     """
     require_device(device)
     is_in_memory = isinstance(x, Array) and not isinstance(x._held, Term)
@@ -77,12 +77,12 @@ def max(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
 
 
 def any(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Whether some element is not zero."""
+    """Whether any element is nonzero."""
     return apply(reductions.truth, x, op=ops.logical_or, axis=axis, keepdims=keepdims)
 
 
 def all(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Whether no element is zero."""
+    """Whether every element is nonzero."""
     return apply(reductions.truth, x, op=ops.logical_and, axis=axis, keepdims=keepdims)
 
 
@@ -105,9 +105,9 @@ def var(
     keepdims: bool = False,
     ddof: float = 0,
 ) -> Any:
-    """The sum of squared deviations from the mean, over their number less `correction`.
+    """The variance: the sum of the n squared deviations from the mean, over `n - correction`.
 
-    `ddof` is NumPy's name for that, which xarray uses.
+    `ddof` is NumPy's name for `correction`, and xarray uses it.
     """
     return apply(reductions.var, x, axis=axis, correction=correction + ddof, keepdims=keepdims)
 
@@ -141,7 +141,11 @@ def matmul(x1: Any, x2: Any, /) -> Any:
 
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Any:
-    """The sum of products over so many last and first axes, or over two sequences of axes."""
+    """The sum of products over the axes that `axes` names.
+
+    An integer n pairs the last n axes of `x1` with the first n of `x2`. Two sequences name the axes
+    of each operand.
+    """
     return apply(products.tensordot, x1, x2, axes=axes)
 
 
@@ -171,7 +175,7 @@ def expand_dims(x: Any, /, axis: int | tuple[int, ...] = 0) -> Any:
 
 
 def squeeze(x: Any, /, axis: Axis = None) -> Any:
-    """The array without these axes of size 1, or without all such."""
+    """The array without the given axes, which must have size 1. By default, all such axes go."""
     return apply(shapes.squeeze, x, axis=axis)
 
 

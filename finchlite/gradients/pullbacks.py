@@ -67,7 +67,9 @@ def with_pullback(
         given = [held(as_array(x)) for x in _cotangents(kinds, cotangent)]
         for x, shape in zip(given, sizes, strict=True):
             if x.shape != shape:
-                raise ShapeError(f"a result of shape {shape} has no cotangent of shape {x.shape}")
+                raise ShapeError(
+                    f"a result of shape {shape} cannot take a cotangent of shape {x.shape}"
+                )
         return backward(*given, config.current())
 
     return result, pullback

@@ -69,7 +69,9 @@ class Forward:
             history.depth -= 1
             history.protected = protected
         if tape.region is not self.region:
-            raise tape.refuse("a function that is differentiated must end its loops and branches")
+            raise tape.refuse(
+                "a function that is differentiated must leave its loops and branches before it ends"
+            )
         self.mark = mark
 
     def source(self, x: Any, is_lasting: bool) -> Any:
@@ -148,7 +150,8 @@ class Forward:
         for result, gradient in zip(self.results, gradients, strict=True):
             if gradient.ndim != result.ndim or not all(map(agree, gradient.shape, result.shape)):
                 raise ShapeError(
-                    f"a result of shape {result.shape} has no cotangent of shape {gradient.shape}"
+                    f"a result of shape {result.shape} cannot take a cotangent of shape "
+                    f"{gradient.shape}"
                 )
             seeds += [(result, terms.typed(gradient, result))] if is_inexact(result.type) else []
         tape.history.depth += 1  # so that its sums are saved, and computed only once

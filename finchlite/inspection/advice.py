@@ -104,7 +104,7 @@ def _strides(activity: Activity) -> Found:
             return
     if max(activity.estimate.counts.values()) >= MANY_STEPS and not inner.vectorized:
         remedy = (
-            f"No other loop order is open to it, so store {access.base} with that axis "
+            f"No other loop order is legal, so store {access.base} with that axis "
             "innermost, as np.asfortranarray or a transposed copy does."
         )
         yield activity.statement, f"{cause} {remedy}"
@@ -167,7 +167,7 @@ def _dense_visits(activity: Activity) -> Found:
             text = (
                 f"{_operand(activity, listed[0].base.name)} is visited densely: {loop.index} runs "
                 "through its unstored elements too, since there is work to do at their fill. "
-                "Make it a factor of the whole term, and compute what is left apart."
+                "Make it a factor of the whole term, and compute the remaining terms separately."
             )
             yield find(loop.body, Update)[-1], text
 

@@ -27,7 +27,7 @@ def disagreement(a: Any, b: Any, tolerance: float | None) -> str | None:
     if a is None and b is None:
         return None
     if isinstance(a, tuple | dict | None) or isinstance(b, tuple | dict | None):
-        return f"one is a {type(a).__name__}, and the other an unlike {type(b).__name__}"
+        return f"one is a {type(a).__name__}, but the other is a different {type(b).__name__}"
     a, b = map(_array, (a, b))
     if a.shape != b.shape:
         return f"the shapes are {a.shape} and {b.shape}"

@@ -31,8 +31,8 @@ _PURPOSES = {
     "_parts": "holds a partial result for each chunk, so that threads share nothing",
     "_transposed": "is a transposed copy, since the loops run against the order of its storage",
     "_work": "is a workspace, since the result is not written in the order of its storage",
-    "_row": "keeps one row at hand, since it is used several times",
-    "_column": "holds one of a contraction's few columns, so that vectors can run along it",
+    "_row": "caches one row, since it is used several times",
+    "_column": "holds one column of a narrow product contiguously, so that it can be vectorized",
     "_product": "holds a block of rows of a product, which is taken out of its loop to be packed",
     "_sum": "accumulates in a wider type, so that the result rounds once",
 }
@@ -219,7 +219,7 @@ class _Remarks:
             and self.is_automatic
             and not any(x.grain is not None for x in find(loop, Loop))
         ):
-            why = self.obstacle(loop, context) or "its entries may be far fewer than its indices"
+            why = self.obstacle(loop, context) or "it may have far fewer entries than indices"
             yield (
                 f"No threads for {name}: {why}.",
                 loop,
@@ -230,7 +230,11 @@ class _Remarks:
             around = ", each with its own run of the loops inside" * contains(loop.body, Loop)
             yield f"Vectors: {name} runs in lanes{around}.", loop
         elif is_own and self.appends_vectors(loop):
-            yield f"Vectors: {name} appends in lanes, where each entry's place is known.", loop
+            yield (
+                f"Vectors: {name} appends several entries at once, since the position of each is "
+                "known.",
+                loop,
+            )
         elif is_own and not loop.vectorized and not contains(loop.body, Loop):
             reason = (
                 why_scalar(loop, self.typing)

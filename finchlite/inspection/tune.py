@@ -41,10 +41,11 @@ CAUTION = 10
 
 @with_short_tracebacks
 def tune(kernel: Kernel, /, *arguments: Any, seconds: float = 30, **keywords: Any) -> Kernel:
-    """Try loop orders, tiles, unrolling and threading for so many seconds, and give the fastest.
+    """Try loop orders, tiles, unrolling and threading for `seconds`, and return the fastest.
 
     Each candidate runs on copies of the arguments, and has to agree with the automatic schedule.
-    That one is given unless another clearly beats it. `str(best.notation)` is source to paste.
+    That schedule is returned unless another is clearly faster.
+    `str(best.notation)` is source to paste.
     """
     if not isinstance(kernel, Kernel):
         raise ArgumentError(f"fl.tune takes a kernel, made by fl.kernel, not {kernel!r}")

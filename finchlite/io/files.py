@@ -78,7 +78,7 @@ def read(
             shard = partial(read, dtype=dtype, mmap=mmap, kind="safetensors", is_shard=True)
             return shards.read(source, name, shard)
         if (kind := kind or found or kind_of(name)) not in _MODULES:
-            raise FormatError(f"no format starts with {start!r}; name one with kind=")
+            raise FormatError(f"no known file format starts with {start!r}; name one with kind=")
         value = _MODULES[kind].read(source, dtype, mmap)
         if entirely and kind == "npy" and source.peek(1):
             raise FormatError(
@@ -136,7 +136,7 @@ def dropped(metadata: Mapping[str, str]) -> str:
 
 def _check_kind(kind: object) -> None:
     if kind not in (None, *KINDS):
-        raise DomainError(f"kind is one of {', '.join(KINDS)}, not {kind!r}")
+        raise DomainError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
 
 
 def _path(file: Any, method: str) -> str | None:

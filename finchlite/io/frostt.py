@@ -92,7 +92,7 @@ def write(stream: Any, x: Any) -> None:
     if is_complex(array.dtype):
         raise DTypeError(f"FROSTT holds real numbers, not {array.dtype}")
     if not array.ndim or 0 in array.shape:
-        raise ShapeError(f"FROSTT has only entries, so it cannot hold the shape {array.shape}")
+        raise ShapeError(f"FROSTT stores only entries, so it cannot record the shape {array.shape}")
     coords, values = text.coordinates(array)
     if values.dtype.kind != "f":
         for value in values[(values > 2**53) | (values < -(2**53))].tolist():

@@ -137,7 +137,7 @@ def write(stream: Any, x: Any, metadata: Mapping[str, str]) -> None:
     if not isinstance(metadata, Mapping) or not all(
         isinstance(text, str) for item in metadata.items() for text in item
     ):
-        raise FormatError(f"metadata maps strings to strings, unlike {shown(metadata)}")
+        raise FormatError(f"metadata must map strings to strings, but is {shown(metadata)}")
     arrays = members(x)
     if _METADATA in arrays:
         raise FormatError(f"safetensors reserves the name {_METADATA!r}")

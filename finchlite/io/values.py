@@ -112,7 +112,7 @@ def tensor(x: Any) -> np.ndarray | Array:
 def dense(x: Any) -> np.ndarray:
     if isinstance(array := tensor(x), Array):
         raise FormatError(
-            f"a {array.format} array cannot go here; "
+            f"a {array.format} array cannot be saved in this file; "
             "save it alone as npz, mtx, tns or binsparse, or make it dense first, with to_numpy() "
             "or --format dense"
         )
@@ -126,7 +126,7 @@ def members(x: Any) -> dict[str, np.ndarray]:
     arrays = {}
     for key, value in (x if isinstance(x, Mapping) else {"arr_0": x}).items():
         if not isinstance(key, str) or any("\ud800" <= letter <= "\udfff" for letter in key):
-            raise FormatError(f"the names in an archive are Unicode text, not {key!r}")
+            raise FormatError(f"the names in an archive must be valid Unicode strings, not {key!r}")
         with naming(repr(key)):
             arrays[key] = dense(value)
     return arrays

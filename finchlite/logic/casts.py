@@ -28,7 +28,9 @@ def upcast_floating(x: Term) -> Term:
 
 def _saturated(x: Term, target: NumberFType) -> Term:
     if "c" in (x.type.kind, target.kind):
-        raise DTypeError(f"complex numbers have no range to saturate at, from {x.type} to {target}")
+        raise DTypeError(
+            f"saturation is not defined for complex numbers, so cannot cast {x.type} to {target}"
+        )
     x = convert(x, x.type.widened.strong)
     (low, high), (least, greatest) = limits(target.dtype), limits(x.type.dtype)
     if x.type.kind == target.kind == "f":

@@ -171,12 +171,12 @@ def _output(labels: Labels | None, inputs: Sequence[Labels]) -> Labels:
         labels = (..., *sorted(x for x, n in counts.items() if n == 1 and not isinstance(x, _Dots)))  # type: ignore[type-var]
     if dots and ... not in labels:
         raise SubscriptError(
-            f"the output {_spelled(labels)} has no '...' for the axes that the operands' ones "
-            "stand for"
+            f"the output {_spelled(labels)} has no '...' for the axes that '...' covers in the "
+            "operands"
         )
     for label in labels:
         if label is not ... and (label not in counts or labels.count(label) > 1):
-            problem = "is there twice" if label in counts else "is on no operand"
+            problem = "is there twice" if label in counts else "does not appear in any operand"
             raise SubscriptError(f"the label {label!r} of the output {problem}")
     return _with_dots(labels, dots)
 
@@ -186,7 +186,7 @@ def _converted(
 ) -> list[Term]:
     """The operands in the type of the result. As in NumPy's einsum, no scalar is weak."""
     if casting not in CASTINGS:
-        raise DomainError(f"casting is one of {', '.join(CASTINGS)}, not {casting!r}")
+        raise DomainError(f"casting must be one of {', '.join(CASTINGS)}, not {casting!r}")
     ftype: NumberFType = (
         reduce(promote, sorted((x.type.strong for x in operands), key=lambda t: t.kind in "biu"))
         if dtype is None

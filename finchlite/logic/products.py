@@ -125,7 +125,10 @@ def _batch(shape: Sequence[int]) -> Labels:
 
 def matmul(a: Term, b: Term) -> Term:
     if not (a.ndim and b.ndim):
-        raise ShapeError(f"matmul takes no scalar, but the shapes are {a.shape} and {b.shape}")
+        raise ShapeError(
+            f"matmul needs operands with at least one axis, but the shapes are {a.shape} and "
+            f"{b.shape}"
+        )
     _require_equal("matmul", a, a.ndim - 1, b, max(b.ndim - 2, 0))
     batch = broadcast_shape([a.shape[:-2], b.shape[:-2]])
     rows, columns = ("row",) * (a.ndim > 1), ("column",) * (b.ndim > 1)

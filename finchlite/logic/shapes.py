@@ -126,7 +126,9 @@ def swapaxes(x: Term, first: int, second: int) -> Term:
 
 def matrix_transpose(x: Term) -> Term:
     if x.ndim < 2:
-        raise ShapeError(f"an array of shape {x.shape} holds no matrices to transpose")
+        raise ShapeError(
+            f"an array of shape {x.shape} needs at least two axes to be transposed as a matrix"
+        )
     return moveaxis(x, -1, -2)
 
 

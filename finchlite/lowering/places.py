@@ -15,7 +15,7 @@ OUTSIDE = Leaf(FALSE)
 
 
 class Unstored(Literal):
-    """The fill, where nothing is stored. Unlike any other float, an unstored zero annihilates."""
+    """The fill, where nothing is stored. An unstored zero times anything, even NaN, is zero."""
 
 
 @dataclass(frozen=True, eq=False)

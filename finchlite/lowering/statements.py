@@ -352,7 +352,9 @@ class StatementLowering(ExpressionLowering):
             if (variable := update.variable) in private or variable in found:
                 continue
             merge = merge_operator(update.op, variable.type)
-            assert merge is not None, "the schedule's check allows only true reductions"
+            assert merge is not None, (
+                "the schedule's legality check should have allowed only reductions here"
+            )
             other = self.code.names.variable(f"{variable.name}_other", variable.type)
             merged = self.code.block(partial(self.statement, Update(variable, merge, other)))
             found[variable] = Reduction(

@@ -334,7 +334,8 @@ class Typing:
                     is_alike = first.type == second.type and first.name in self.ranks
                     if not is_alike or (first.name in self.given) != (second.name in self.given):
                         raise DTypeError(
-                            f"{first} and {second} are not alike, so cannot be swapped"
+                            f"{first} and {second} can be swapped only if they are tensors of one "
+                            "type, and both or neither are arguments"
                         )
                 case Reset(tensor, value):
                     return node.replace(

@@ -90,7 +90,9 @@ def _with_one_return(function: Function, names: Namespace, given: frozenset[str]
     for node in returns:
         is_alike = (type(node.value) is tuple) == (type(first.value) is tuple)
         if not is_alike or len(node.values) != len(first.values) or (node.values and not is_total):
-            raise NotationError("a kernel must return as many values on every path", node.position)
+            raise NotationError(
+                "a kernel must return the same number of values on every path", node.position
+            )
     results: list[Expression] = []
     for values in zip(*(x.values for x in returns), strict=True):
         named = [x for x in values if isinstance(x, Variable) and x.name in tensors]

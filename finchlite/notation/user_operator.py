@@ -82,7 +82,7 @@ def define_operator(definition: Function, algebra: dict[str, Any], function: Any
     elements = {key: algebra[key] for key in ELEMENTS if algebra.get(key) is not None}
     flags: dict[str, Any] = {key: True for key in FLAGS if algebra.get(key)}
     if not arity or ((elements or flags) and arity != 2):
-        needed = "two operands to have an algebra" if arity else "an operand"
+        needed = "two operands to have algebraic properties" if arity else "an operand"
         raise NotationError(f"operator {name} needs {needed}", definition.position)
 
     def only_in_kernels(*operands: Any) -> Any:

@@ -68,8 +68,8 @@ class Entries:
         own = cls.of(x)
         if math.prod(own.shape) and not same_value(convert(own.fill, dtype), fill):
             raise UnsupportedError(
-                f"sparse arrays with the fills {fill} and {own.fill} would make a dense one "
-                "together; call to_numpy() on one of them"
+                f"sparse arrays with the fills {fill} and {own.fill} would give a dense result; "
+                "call to_numpy() on one of them"
             )
         return cls(own.coords, convert(own.values, dtype), own.shape, fill)
 

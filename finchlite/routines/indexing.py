@@ -111,7 +111,9 @@ def _checked_types(indices: Sequence[Term]) -> tuple[list[Term], Shape]:
     """The arrays, dense, and their common shape."""
     for x in indices:
         if x.type.kind not in "iu" and x.size:
-            raise BoundsError(f"an array of {x.type} cannot serve as indices, which are integers")
+            raise BoundsError(
+                f"an array of {x.type} cannot be used as indices, which must be integers"
+            )
     try:
         shape = broadcast_shape([x.shape for x in indices])
     except ShapeError as error:

@@ -105,7 +105,7 @@ def as_numpy(value: Any) -> np.ndarray:
         raise kind(f"cannot read this {type(value).__name__} as an array: {error}") from None
     if array.dtype == object and not isinstance(value, np.ndarray):
         raise DTypeError(
-            f"expected numbers, but got a {type(value).__name__} that NumPy cannot hold"
+            f"expected an array of numbers, but got a {type(value).__name__} that NumPy cannot hold"
         )
     return array
 

@@ -305,7 +305,7 @@ class DenseAccessor:
     def increment(self, value: Any) -> Self:
         """Replace the element with `op(element, value)`."""
         if self.op is None:
-            raise NotationError("this access has no operator, so it can only be read")
+            raise NotationError("this access has no update operator, so it can only be read")
         self.tensor.buffer.store(self.position, self.op(self.unwrap(), value))
         return self
 
@@ -328,9 +328,11 @@ def require_output(value: Any, array: np.ndarray) -> None:
         )
     strides = [s // array.itemsize if is_addressable(array) else s for s in array.strides]
     if geometry.may_overlap_itself(array.shape, strides):
-        raise FormatError("it is written, but its elements share memory, as in a broadcast array")
+        raise FormatError(
+            "it cannot be written to, because its elements share memory, as in a broadcast array"
+        )
     if not array.flags.writeable:
-        raise FormatError("it is written, but the array is read-only")
+        raise FormatError("it cannot be written to, because it is read-only")
 
 
 def _operator(op: Any) -> Operator | None:

@@ -29,7 +29,7 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if min(shape, default=0) < 0:
         raise FormatError(f"the shape {shape} has a negative size")
     if max(shape, default=0) > MAX_AXIS:
-        raise UnsupportedError(f"an axis has at most 2**56 indices, but the shape is {shape}")
+        raise UnsupportedError(f"an axis can have at most 2**56 indices, but the shape is {shape}")
     return shape
 
 

@@ -121,7 +121,11 @@ M = np.ones((2, 3))
             "'j' has size 3 in operand 0.*2 in operand 1",
         ),
         (lambda: fl.einsum("ii", M), fl.ShapeError, "'i' has both the sizes 2 and 3"),
-        (lambda: fl.einsum("ij->k", M), fl.ShapeError, "'k' of the output is on no operand"),
+        (
+            lambda: fl.einsum("ij->k", M),
+            fl.ShapeError,
+            "'k' of the output does not appear in any operand",
+        ),
         (lambda: fl.einsum("ij->ii", M), fl.ShapeError, "twice"),
         (lambda: fl.einsum("...j->j", M), fl.ShapeError, "no '...'"),
         (lambda: fl.einsum("i.j", M), ValueError, "not a label"),

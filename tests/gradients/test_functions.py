@@ -247,7 +247,7 @@ def test_a_pullback_inside_a_loop():
         (lambda: fl.grad(cubes, has_aux=True)(x), TypeError, "return a pair"),
         (lambda: fl.grad(cubes, argnums=1)(x), TypeError, "1 arguments"),
         (lambda: fl.grad(3), TypeError, "only a function"),
-        (lambda: fl.vjp(np.sin, x)[1](x[:2]), fl.ShapeError, "no cotangent of shape"),
+        (lambda: fl.vjp(np.sin, x)[1](x[:2]), fl.ShapeError, "cannot take a cotangent of shape"),
         (lambda: fl.vjp(lambda a: (a, a), x)[1](x), fl.ShapeError, "structure"),
     ],
 )

@@ -192,7 +192,7 @@ def test_mistakes_in_a_call(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\W+a\.npy"):
         fl.save(tmp_path / "absent/a.npy", MATRIX)
     for call, cause in [
-        (lambda: saved(MATRIX, "csv"), "kind is one of"),
+        (lambda: saved(MATRIX, "csv"), "kind must be one of"),
         (lambda: loaded(b"1 1 1\n"), "kind="),
         (lambda: loaded(b""), "empty"),
         (lambda: loaded(saved(MATRIX), dtype=str), "type of number"),

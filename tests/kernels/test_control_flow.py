@@ -227,7 +227,7 @@ def test_schedules_respect_jumps():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("if x[0]: return 1", "as many values on every path"),
+        ("if x[0]: return 1", "the same number of values on every path"),
         ("if x[0]: return x\n    return 1", "on every path"),
         ("for i, j in fl.loops():\n        if x[i, j]: break", "over several indices"),
         ("while x[0]: s = 1\n    return s", "may have no value"),

@@ -48,5 +48,5 @@ def checking() -> Iterator[None]:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         is_own = isinstance(error, FinchError)
-        cause = error.args[0] if is_own else f"its arguments do not fit it: {error}"
+        cause = error.args[0] if is_own else f"its arguments are invalid: {error}"
         raise FormatError(cause) from None

@@ -117,7 +117,9 @@ def computed(node: Any, operands: list[Any], result: Declaration) -> Any:
     x, *others = operands = list(map(dequantize, operands))
     match node:
         case n.XNNBatchMatrixMultiply():
-            require(min(y.ndim for y in operands) >= 2, "an operand holds no matrices")
+            require(
+                min(y.ndim for y in operands) >= 2, "an operand has too few axes to hold matrices"
+            )
             return x @ (others[0].mT if node.flags else others[0])
         case n.XNNGlobalAvgPooling2d():
             return x.mean((-3, -2), keepdims=rank == x.ndim)

@@ -222,7 +222,7 @@ class Dependences:
                 a, b, same, [(outer, True), (inner, False)]
             ):
                 raise self._conflict(
-                    action, a, b, f"an order that {outer.index} and {inner.index} decide"
+                    action, a, b, f"an order that depends on {outer.index} and {inner.index}"
                 )
 
     def _is_dense(self, name: str) -> bool:
@@ -345,7 +345,7 @@ class Dependences:
         number = "one element" if isinstance(a.target, Access) else a.name
         if not self._is_dense(a.name):
             return ScheduleError(
-                f"cannot {action}: the format of {a.name} takes one update at a time",
+                f"cannot {action}: the format of {a.name} does not allow concurrent updates",
                 a.statement.position,
             )
         what = f"the update of `{a.target}`"
