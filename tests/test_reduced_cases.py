@@ -1,8 +1,10 @@
 """The smallest programs that showed each kind of fault that fuzzing and its follow-up found."""
 
+import numpy as np
 import pytest
 
 import finchlite as fl
+from finchlite.errors import InternalError
 
 HUGE = "0x" + "f" * 4000
 
@@ -76,3 +78,29 @@ def test_operations_on_constants_print_and_parse_back(expression):
 def test_assembly_that_python_cannot_print_again(expression):
     with pytest.raises(fl.NotationError, match="not an assembly expression"):
         fl.assembly.parse(f"def f():\n    a = {expression}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "w = fl.declare(1, shape=(2,)); w = x.shape[0]",
+        "for i in range(2): w = x.shape[0]\n    w = fl.declare(1, shape=(2,))",
+        "w = x.shape[0]; w[0] = 1",
+        "w = x.shape[0]; a = w[0]",
+        "w = x.shape[0]; w[...] = 1",
+        "w = x.shape[0]; a = w.shape[0]",
+        "w = x.shape[0]; v = fl.declare(0, shape=w.shape)",
+        "w = x.shape[0]; a = fl.padded(w, 0)[0]",
+        "x = x.shape[0]; a = x[0]",
+    ],
+)
+def test_a_name_that_is_both_a_size_and_a_tensor(body):
+    with pytest.raises(fl.FinchError) as caught, fl.options(backend="notation"):
+        fl.kernel(f"def f(x, a):\n    {body}\n    return a")(np.ones(3), 1)
+    assert not isinstance(caught.value, InternalError)
+
+
+def test_a_vector_of_strided_bools(backend):
+    x = (np.random.default_rng(0).random((6, 57, 3)) < 0.1)[..., 0]
+    np.testing.assert_array_equal(fl.argmax(x, axis=1), x.argmax(1))
+    np.testing.assert_array_equal(fl.equal(x, x[::-1]), x == x[::-1])

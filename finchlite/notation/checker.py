@@ -104,6 +104,7 @@ class _Checker:
         self.parameters = [p.name for p in function.parameters]
         self.ranks = ranks(function)
         self.scalars = set(assigned_scalars(function.body))
+        self.tensors = {x.tensor.name for x in find(function, Declare)}
         self.declared: set[str] = set()
         self.indices: list[str] = []
         #: For each loop around the statement, the names that have a value at each of its breaks.
@@ -166,6 +167,10 @@ class _Checker:
             case Update(Variable(name), op):
                 parts = parts[1:] if op is ops.overwrite else parts
                 self.require(name not in self.indices, f"cannot assign to the loop index {name}")
+                self.require(
+                    op is not ops.overwrite or name not in self.tensors,
+                    f"{name} is a tensor; `{name}[...] = value` sets its elements",
+                )
             case Reset(tensor):
                 self.tensor(tensor)
             case Swap(first, second):

@@ -134,10 +134,8 @@ def picked(unit: Unit, sources: Sequence[Code], count: int, picks: Sequence[int]
     is_whole = ctype.lanes == count > 1 and result.lanes == len(picks) and not ctype.is_mask
     if is_whole and len(sources) == 2 and not (ctype.is_wide or result.is_wide):
         return _shuffled(sources[0], sources[1], picks)
-    sign = "-" * result.is_mask
-    return from_lanes(
-        result, [f"{sign}{lane(unit, sources[n // count], n % count)}" for n in picks]
-    )
+    lanes = [lane(unit, sources[n // count], n % count) for n in picks]
+    return from_lanes(result, [f"-{x.within(UNARY)}" if result.is_mask else x for x in lanes])
 
 
 def each_lane(unit: Unit, scalar: Callable[..., Code], *operands: Code) -> tuple[list[str], CType]:
