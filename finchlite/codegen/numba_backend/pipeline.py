@@ -11,7 +11,16 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba.core import codegen, compiler, lowering, registry, typed_passes, types, untyped_passes
+from numba.core import (
+    codegen,
+    compiler,
+    lowering,
+    registry,
+    transforms,
+    typed_passes,
+    types,
+    untyped_passes,
+)
 from numba.core.compiler_machinery import PassManager, register_pass
 
 from finchlite.codegen.emitters import calls
@@ -29,18 +38,30 @@ class _Lower(lowering.Lower):
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
+class _Translation(untyped_passes.TranslateByteCode):
+    """From bytecode to Numba's IR, without the steps that take quadratic time.
+
+    One is the liveness analysis, which only places `del`s. Generated code counts no references.
+    """
+
+    _name = "finchlite_translation"
+
+    def run_pass(self, state: Any) -> bool:
+        state.bc.labels = set(state.bc.labels)  # it is searched at every instruction
+        super().run_pass(state)
+        state.func_ir.blocks = transforms.canonicalize_cfg(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
     _name, lowering_class = "finchlite_lowering", _Lower
 
 
 _PASSES = (
-    untyped_passes.TranslateByteCode,
+    _Translation,
     untyped_passes.FixupArgs,
-    untyped_passes.IRProcessing,
     typed_passes.NopythonTypeInference,
-    typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
-    typed_passes.AnnotateTypes,
     _Lowering,
     typed_passes.NoPythonBackend,
 )
