@@ -143,12 +143,12 @@ class StatementLowering(ExpressionLowering):
             )
         # Branch on a sparse element that is searched for, if its fill would simplify the update.
         is_sparse = isinstance(node.target, Place) and not node.target.view.is_dense
+        may_store_nothing = is_sparse and not _at_fills(node)
         for place in _searched(node.value):
             if _is_exact(node) and getattr(place.part, "value", None):
                 continue  # it is cheaper to add a zero than to mispredict
-            fill = constant(place.base.type.fill_value, place.type).value
-            absent, plain = (_replaced(node, place, kind(fill)) for kind in (Unstored, Literal))
-            if is_sparse or len(list(walk(absent))) < len(list(walk(plain))):
+            absent, plain = (_replaced(node, place, x(_fill(place))) for x in (Unstored, Literal))
+            if may_store_nothing or len(list(walk(absent))) < len(list(walk(plain))):
                 return self.if_stored(node, place, absent)
         if isinstance(target := node.target, Variable):
             value = node.value if node.op is ops.overwrite else Call(node.op, (target, node.value))
@@ -379,6 +379,17 @@ def _searched(value: Node) -> Iterator[Place]:
         yield value
     for child in value.children[: 1 if isinstance(value, Conditional | Place) else None]:
         yield from _searched(child)
+
+
+def _fill(place: Place) -> Any:
+    return constant(place.base.type.fill_value, place.type).value
+
+
+def _at_fills(update: Update) -> Body:
+    """What is left of an update if none of the elements that it searches for is stored."""
+    fills = {x: Unstored(_fill(x)) for x in _searched(update.value)}
+    own = update.replace(value=rewrite(update.value, before=fills.get))
+    return simplify_body((own,), Facts(), bound_names((update,)), ()) if fills else (own,)
 
 
 def _is_exact(update: Update) -> bool:
