@@ -95,7 +95,7 @@ def test_every_kernel_of_any_function():
             (x.copy(),),
             ["No threads for i: there is a dependence", "No vectors for i"],
         ),
-        (fl.sin, (fl.asarray(A, format="csr"),), ["Vectors: j appends in lanes"]),
+        (fl.sin, (fl.asarray(A, format="csr"),), ["Vectors: j appends several entries"]),
         (fl.nextafter, (x, x + 1), ["No vectors for i: it calls the C library"]),
         (matvec.tile(i=2), (A, x), ["exactly as it was scheduled", "i_tile steps by 2"]),
     ],
