@@ -104,3 +104,12 @@ def test_a_vector_of_strided_bools(backend):
     x = (np.random.default_rng(0).random((6, 57, 3)) < 0.1)[..., 0]
     np.testing.assert_array_equal(fl.argmax(x, axis=1), x.argmax(1))
     np.testing.assert_array_equal(fl.equal(x, x[::-1]), x == x[::-1])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["assert 0 == 2, 'i'", "assert -1 == 2.5", "fl = x; a = fl.imag", "np = x; a = np.real"],
+)
+def test_statements_print_and_parse_back(statement):
+    program = fl.kernel(f"def f(x, a):\n    {statement}\n    return a").notation
+    assert fl.notation.parse(str(program)) == program

@@ -150,6 +150,8 @@ class NotationPrinter(Printer):
                 return [f"{tensor.name}[...] = {self.text(value)}"]
             case Agree(left, right, index):
                 test = self.text(Call(ops.equal, (left, right)))
+                if isinstance(left, Literal) and isinstance(right, Literal):  # not `fl.equal(...)`
+                    test = f"{self.text(left)} == {self.text(right)}"
                 return [f"assert {test}, {index!r}" if index else f"assert {test}"]
             case Freeze(tensor) | Thaw(tensor):
                 return [f"fl.{type(node).__name__.lower()}({tensor.name})"]

@@ -59,7 +59,7 @@ class Scope:
                     raise self.source.fail(f"{name} is a variable, and cannot be called", node)
                 raise self.source.fail(f"the name {name} is not defined", node)
             case ast.Attribute(owner, name):
-                return self._attribute(owner, name, node)
+                return self._attribute(owner, name, node, called)
             case ast.Subscript(owner, ast.Constant(key)):
                 container = self._value(owner)
                 if isinstance(container, tuple | dict):
@@ -111,11 +111,11 @@ class Scope:
                     return function(self.dtype(argument))
         return NOT_STATIC
 
-    def _attribute(self, owner: ast.expr, name: str, node: ast.expr) -> Any:
+    def _attribute(self, owner: ast.expr, name: str, node: ast.expr, called: bool) -> Any:
         if isinstance(owner, ast.Name) and owner.id in self.local_names:
             value = self.outer.get(owner.id)
             is_module = value is FL or isinstance(value, ModuleType)
-            if not is_module or name in ("shape", "dtype", "real", "imag"):
+            if not is_module or (not called and name in ("shape", "dtype", "real", "imag")):
                 return NOT_STATIC
         elif (value := self._value(owner)) is NOT_STATIC:
             return NOT_STATIC
