@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from finchlite.algebra import ops
 from finchlite.algebra.ftypes import FType, TensorFType
 from finchlite.errors import DTypeError, NotationError, ShapeError
+from finchlite.notation.messages import assigned_tensor
 from finchlite.notation.nodes import (
     Access,
     CastLike,
@@ -84,8 +85,7 @@ class _Binder:
     def statement(self, node: Statement) -> Statement:
         match node:
             case Update(Variable(name), ops.overwrite) if name in self.ranks:
-                message = f"{name} is a tensor; `{name}[...] = value` sets its elements"
-                raise NotationError(message, node.position)
+                raise NotationError(assigned_tensor(name), node.position)
             case Update(Access(Variable(name))) | Reset(Variable(name)) if name not in self.ranks:
                 raise DTypeError(
                     f"{name} is updated in place, so it must be an array", node.position

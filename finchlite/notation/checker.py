@@ -3,6 +3,7 @@
 from finchlite.algebra import ops
 from finchlite.errors import RUNTIME_ERRORS, NotationError
 from finchlite.notation.jumps import always_jumps, is_endless, without_jumps
+from finchlite.notation.messages import assigned_tensor
 from finchlite.notation.nodes import (
     Access,
     Agree,
@@ -168,8 +169,7 @@ class _Checker:
                 parts = parts[1:] if op is ops.overwrite else parts
                 self.require(name not in self.indices, f"cannot assign to the loop index {name}")
                 self.require(
-                    op is not ops.overwrite or name not in self.tensors,
-                    f"{name} is a tensor; `{name}[...] = value` sets its elements",
+                    op is not ops.overwrite or name not in self.tensors, assigned_tensor(name)
                 )
             case Reset(tensor):
                 self.tensor(tensor)

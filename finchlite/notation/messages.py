@@ -1,4 +1,4 @@
-"""The wording of errors found at run time, shared by the interpreter and by compiled code.
+"""The wording of errors that several passes, or the interpreter and compiled code, share.
 
 Each `{}` is filled with a value when the error is raised.
 """
@@ -62,3 +62,7 @@ def not_stored(name: str) -> str:
         f"this would change an element that {name} does not store, and a kernel can update only "
         "the stored values of a sparse argument; test for the entry first, or declare a result"
     )
+
+
+def assigned_tensor(name: str) -> str:
+    return f"{name} is a tensor; `{name}[...] = value` sets its elements"
